@@ -1,0 +1,92 @@
+# SPDX-License-Identifier: GPL-2.0
+"""QEMU's command line, and the choice between KVM and emulation."""
+
+import os
+import platform
+import subprocess
+from pathlib import Path
+
+from . import CACHE, say
+from .build import Kernel
+
+BASE = [
+    *("qemu-system-x86_64", "-nodefaults", "-no-user-config", "-no-reboot"),
+    *("-display", "none", "-machine", "pc,nvdimm=on,usb=off"),
+]
+KVM = ["-accel", "kvm", "-cpu", "host"]
+# Emulated string instructions move one byte at a time, so keep memcpy away from them.
+EMULATED_CPU = ["-cpu", "max,-erms,-fsrm"]
+KERNEL_ARGUMENTS = (
+    "console=ttyS0 loglevel=5 panic=-1 oops=panic panic_on_warn=1 softlockup_panic=1 "
+    "hung_task_panic=1 sysctl.kernel.panic_on_rcu_stall=1 kasan.fault=panic "
+    "no_timer_check tsc=reliable cryptomgr.notests"
+)
+TRIAL_SECONDS = 8
+
+
+def escape(path: Path) -> str:
+    """Quote a path for use inside an option."""
+    return str(path).replace(",", ",,")
+
+
+def boots_under_kvm(kernel: Kernel) -> bool:
+    """Boot with no root file system: the kernel gets as far as missing it, unless KVM is broken."""
+    say("trying KVM ...")
+    trial = [*BASE, *KVM, "-m", "1G", "-smp", "2", "-serial", "stdio"]
+    trial += ["-kernel", str(kernel.directory / "vmlinux"), "-append", KERNEL_ARGUMENTS]
+    try:
+        result = subprocess.run(
+            trial, stdin=subprocess.DEVNULL, capture_output=True, timeout=TRIAL_SECONDS, check=False
+        )
+    except subprocess.TimeoutExpired:
+        return False
+    return b"Unable to mount root" in result.stdout
+
+
+def use_kvm(kernel: Kernel) -> bool:
+    """Whether KVM works. On some nested hosts it opens and then hangs, so it gets one trial."""
+    if chosen := os.environ.get("METAROCE_ACCEL"):
+        return chosen == "kvm"
+    if not os.access("/dev/kvm", os.R_OK | os.W_OK):
+        return False
+    answer = CACHE / f"accel-{platform.release()}"
+    if not answer.exists():
+        works = boots_under_kvm(kernel)
+        if not works:
+            say("KVM does not work on this machine; using emulation")
+        answer.write_text("kvm" if works else "tcg")
+    return answer.read_text() == "kvm"
+
+
+def boot(kernel: Kernel, cpus: int, memory_gib: int, counted: bool) -> list[str]:
+    """A machine that boots `kernel` on a private copy of the root image.
+
+    The image is persistent memory rather than a disk. Reading it never puts the guest to sleep,
+    which is fast, and gives the counted clock no idle time to skip.
+    """
+    if counted:
+        processor = ["-accel", "tcg", "-icount", "shift=0,sleep=off", *EMULATED_CPU]
+    else:
+        processor = KVM if use_kvm(kernel) else ["-accel", "tcg", *EMULATED_CPU]
+    image = CACHE / "root.img"
+    size = image.stat().st_size
+    return [
+        *BASE,
+        *processor,
+        *("-smp", str(cpus)),
+        *("-m", f"{memory_gib}G,slots=1,maxmem={memory_gib + (size >> 30) + 1}G"),
+        "-object",
+        f"memory-backend-file,id=root,mem-path={escape(image)},size={size},"
+        "share=off,readonly=on,rom=off,reserve=off",
+        *("-device", "nvdimm,memdev=root"),
+        *("-kernel", str(kernel.directory / "vmlinux")),
+        *("-initrd", str(kernel.directory / "initramfs")),
+        *("-append", KERNEL_ARGUMENTS),
+        *("-device", "virtio-serial-pci,max_ports=6"),
+    ]
+
+
+def export(tag: str, directory: Path) -> list[str]:
+    """Offer a directory to the guest over 9p."""
+    options = f"mount_tag={tag},security_model=none,multidevs=remap"
+    return ["-virtfs", f"local,path={escape(directory)},{options}"]
