@@ -1,0 +1,2 @@
+# SPDX-License-Identifier: GPL-2.0
+"""What the selftests and benchmarks share: KTAP output, processes and fabrics."""
