@@ -5,26 +5,30 @@ The guest's side is `init`. On the control port it says "ready", waits for "go",
 "exit STATUS".
 """
 
+import hashlib
 import os
 import re
 import selectors
 import shlex
 import shutil
+import signal
 import socket
 import subprocess
 import sys
 import tempfile
 import threading
 import time
-from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO, Self
 
 from . import CACHE, LAB, TREE, LabError, qemu
 from .build import Kernel
+from .template import WAITING, Monitor
 
+VIRTIO_PORTS = ("control", "stdin", "stdout", "stderr")
 BOOT_SECONDS = 300
 # The guest writes to the control port every few seconds for as long as it can schedule.
 SILENCE_SECONDS = 180
@@ -88,25 +92,20 @@ class Machine:
         self.control = bytearray()
         self.heard = time.monotonic()
         self.ports: dict[str, socket.socket] = {}
-        self._inherited = [link] if link else []
         self._cleanup = ExitStack()
 
     def __enter__(self) -> Self:
+        settings = self.settings
         with ExitStack() as cleanup:
             directory = Path(cleanup.enter_context(tempfile.TemporaryDirectory(".run", dir=CACHE)))
             self._write_job(directory)
-            command = self._command(directory)
-            process = cleanup.enter_context(
-                subprocess.Popen(
-                    ["setpriv", "--pdeathsig", "TERM", *command],
-                    stdin=subprocess.DEVNULL if self.settings.command else None,
-                    pass_fds=[end.fileno() for end in self._inherited],
-                )
-            )
-            # QEMU restores a terminal only if it is asked to stop.
-            cleanup.callback(process.kill if self.settings.command else process.terminate)
-            for end in self._inherited:
-                end.close()
+            processor = qemu.processor(settings.kernel, settings.counted)
+            if processor == qemu.KVM:
+                options = qemu.memory(settings.memory_gib, None, qemu.ROOT_IMAGE, write_back=False)
+                options += qemu.boot(settings.kernel)
+                cleanup.enter_context(self._qemu(directory, processor + options))
+            else:
+                cleanup.enter_context(self._resumed(directory, processor))
             self._cleanup = cleanup.pop_all()
         return self
 
@@ -185,28 +184,87 @@ class Machine:
             trees = [word for stage in settings.stages for word in ("-C", str(stage), ".")]
             subprocess.check_call(["tar", "-cf", str(directory / "stage.tar"), *trees])
 
-    def _chardev(self, name: str) -> list[str]:
-        self.ports[name], theirs = socket.socketpair()
-        self._inherited.append(theirs)
-        return ["-chardev", f"socket,id={name},fd={theirs.fileno()}"]
-
-    def _command(self, directory: Path) -> list[str]:
+    @contextmanager
+    def _resumed(self, directory: Path, processor: list[str]) -> Iterator[None]:
+        """Run the guest from a template, which is made first if this hardware has none."""
         settings = self.settings
-        command = qemu.boot(settings.kernel, settings.cpus, settings.memory_gib, settings.counted)
-        command += [*self._chardev("console"), "-serial", "chardev:console"]
-        for name in ("control", "stdin", "stdout", "stderr"):
-            command += [*self._chardev(name), "-device", f"virtserialport,chardev={name},name={name}"]
+        options = processor + qemu.boot(settings.kernel, "lab_template=1")
+        hardware = (
+            (options, settings.cpus, settings.memory_gib, len(settings.shares), self.node),
+            (bool(settings.command), bool(self.link), qemu.ROOT_IMAGE.stat().st_size),
+            [Path(file).stat().st_mtime_ns for file in (qemu.BASE[0], __file__, qemu.__file__)],
+        )
+        key = hashlib.sha256(repr(hardware).encode()).hexdigest()[:16]
+        saved = settings.kernel.directory / "templates" / key
+        if not saved.exists():
+            self._save(directory, options, saved)
+        options += qemu.memory(settings.memory_gib, saved / "ram", qemu.ROOT_IMAGE, write_back=False)
+        with self._qemu(directory, [*options, "-incoming", "defer"]):
+            Monitor(self.ports["monitor"]).restore(saved / "state")
+            self.ports["console"].sendall(b"%d\n" % time.time())
+            yield
+
+    def _save(self, directory: Path, options: list[str], saved: Path) -> None:
+        fresh = directory / "template"
+        fresh.mkdir()
+        memory = qemu.memory(self.settings.memory_gib, fresh / "ram", fresh / "root", write_back=True)
+        with self._qemu(directory, options + memory):
+            self.ports["console"].settimeout(BOOT_SECONDS)
+            with suppress(TimeoutError, ConnectionError):
+                while WAITING not in self.console and (data := self.ports["console"].recv(4096)):
+                    self.console += data
+            if WAITING not in self.console or KERNEL_FAULT.search(self.console):
+                self.show_console()
+                raise LabError("the guest's kernel does not boot")
+            Monitor(self.ports["monitor"]).save(fresh / "state")
+        self.console.clear()
+        self.heard = time.monotonic()
+        saved.parent.mkdir(exist_ok=True)
+        # Another run may have saved the same one meanwhile.
+        with suppress(OSError):
+            fresh.rename(saved)
+
+    @contextmanager
+    def _qemu(self, directory: Path, options: list[str]) -> Iterator[None]:
+        """Run QEMU, with a socket in `ports` for each of its streams."""
+        command = ["setpriv", "--pdeathsig", "TERM", *qemu.BASE, *options]
+        with ExitStack() as theirs:
+            inherited = [self.link.fileno()] if self.link else []
+            for name in ("console", "monitor", *VIRTIO_PORTS):
+                self.ports[name], end = socket.socketpair()
+                inherited.append(theirs.enter_context(end).fileno())
+                command += ["-chardev", f"socket,id={name},fd={end.fileno()}"]
+            process = subprocess.Popen(
+                command + self._devices(directory),
+                stdin=subprocess.DEVNULL if self.settings.command else None,
+                pass_fds=inherited,
+            )
+        with process:
+            try:
+                yield
+            finally:
+                # QEMU restores a terminal only if it is asked to stop.
+                process.send_signal(signal.SIGKILL if self.settings.command else signal.SIGTERM)
+
+    def _devices(self, directory: Path) -> list[str]:
+        settings = self.settings
+        options = ["-smp", str(settings.cpus), "-serial", "chardev:console"]
+        options += ["-mon", "monitor,mode=control", "-device", "virtio-serial-pci,max_ports=6"]
+        # Makes the copies of a template draw different random numbers.
+        options += ["-device", "vmgenid"]
+        for name in VIRTIO_PORTS:
+            options += ["-device", f"virtserialport,chardev={name},name={name}"]
         if not settings.command:
-            command += ["-chardev", "stdio,id=tty,signal=off", "-device", "virtconsole,chardev=tty"]
+            options += ["-chardev", "stdio,id=tty,signal=off", "-device", "virtconsole,chardev=tty"]
         exports = {"lab": directory, "modules": settings.modules, "tree": TREE}
         exports |= {f"share{index}": share for index, share in enumerate(settings.shares)}
         for tag, path in exports.items():
-            command += qemu.export(tag, path)
+            options += qemu.export(tag, path)
         if self.link:
             address = f"addr.type=fd,addr.str={self.link.fileno()}"
-            command += ["-netdev", f"stream,id=link,server=off,{address}", "-device"]
-            command += [f"virtio-net-pci,netdev=link,romfile=,mac=02:00:00:00:00:0{self.node + 1}"]
-        return command
+            options += ["-netdev", f"stream,id=link,server=off,{address}", "-device"]
+            options += [f"virtio-net-pci,netdev=link,romfile=,mac=02:00:00:00:00:0{self.node + 1}"]
+        return options
 
 
 def relay(selector: selectors.BaseSelector, seconds: float) -> bool:

@@ -10,7 +10,7 @@ from . import CACHE, say
 from .build import Kernel
 
 BASE = [
-    *("qemu-system-x86_64", "-nodefaults", "-no-user-config", "-no-reboot"),
+    *("/usr/bin/qemu-system-x86_64", "-nodefaults", "-no-user-config", "-no-reboot"),
     *("-display", "none", "-machine", "pc,nvdimm=on,usb=off"),
 ]
 KVM = ["-accel", "kvm", "-cpu", "host"]
@@ -21,6 +21,7 @@ KERNEL_ARGUMENTS = (
     "hung_task_panic=1 sysctl.kernel.panic_on_rcu_stall=1 kasan.fault=panic "
     "no_timer_check tsc=reliable cryptomgr.notests"
 )
+ROOT_IMAGE = CACHE / "root.img"
 TRIAL_SECONDS = 8
 
 
@@ -58,31 +59,37 @@ def use_kvm(kernel: Kernel) -> bool:
     return answer.read_text() == "kvm"
 
 
-def boot(kernel: Kernel, cpus: int, memory_gib: int, counted: bool) -> list[str]:
-    """A machine that boots `kernel` on a private copy of the root image.
+def processor(kernel: Kernel, counted: bool) -> list[str]:
+    """The accelerator and the CPU model."""
+    if counted:
+        return ["-accel", "tcg", "-icount", "shift=0,sleep=off", *EMULATED_CPU]
+    return KVM if use_kvm(kernel) else ["-accel", "tcg", *EMULATED_CPU]
+
+
+def boot(kernel: Kernel, *arguments: str) -> list[str]:
+    """Boot `kernel` into its initramfs."""
+    return [
+        *("-kernel", str(kernel.directory / "vmlinux")),
+        *("-initrd", str(kernel.directory / "initramfs")),
+        *("-append", " ".join([KERNEL_ARGUMENTS, *arguments])),
+    ]
+
+
+def memory(gib: int, ram: Path | None, root: Path, write_back: bool) -> list[str]:
+    """RAM, from a file if one is given, and the root image.
 
     The image is persistent memory rather than a disk. Reading it never puts the guest to sleep,
     which is fast, and gives the counted clock no idle time to skip.
     """
-    if counted:
-        processor = ["-accel", "tcg", "-icount", "shift=0,sleep=off", *EMULATED_CPU]
-    else:
-        processor = KVM if use_kvm(kernel) else ["-accel", "tcg", *EMULATED_CPU]
-    image = CACHE / "root.img"
-    size = image.stat().st_size
+    mapping = "share=on" if write_back else "share=off,readonly=on,rom=off,reserve=off"
+    backend = f"file,mem-path={escape(ram)},{mapping}" if ram else "ram"
+    size = ROOT_IMAGE.stat().st_size
     return [
-        *BASE,
-        *processor,
-        *("-smp", str(cpus)),
-        *("-m", f"{memory_gib}G,slots=1,maxmem={memory_gib + (size >> 30) + 1}G"),
-        "-object",
-        f"memory-backend-file,id=root,mem-path={escape(image)},size={size},"
-        "share=off,readonly=on,rom=off,reserve=off",
+        *("-m", f"{gib}G,slots=1,maxmem={gib + (size >> 30) + 1}G"),
+        *("-object", f"memory-backend-{backend},id=ram,size={gib}G"),
+        *("-machine", "memory-backend=ram"),
+        *("-object", f"memory-backend-file,mem-path={escape(root)},{mapping},id=root,size={size}"),
         *("-device", "nvdimm,memdev=root"),
-        *("-kernel", str(kernel.directory / "vmlinux")),
-        *("-initrd", str(kernel.directory / "initramfs")),
-        *("-append", KERNEL_ARGUMENTS),
-        *("-device", "virtio-serial-pci,max_ports=6"),
     ]
 
 
