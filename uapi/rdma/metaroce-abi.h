@@ -49,6 +49,8 @@ enum metaroce_ring_flags {
 	METAROCE_RING_DOORBELL = 1 << 0,
 	/* The queue overflowed or its device is gone. Completions already in it are valid. */
 	METAROCE_RING_BROKEN = 1 << 1,
+	/* The queue pair's state does not allow posting to this work queue. */
+	METAROCE_RING_CLOSED = 1 << 2,
 };
 
 struct metaroce_ring_header {
