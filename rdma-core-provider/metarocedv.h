@@ -49,7 +49,8 @@ int metarocedv_query_device(struct ibv_context *context, struct metarocedv_devic
 			    uint32_t inlen);
 
 enum metarocedv_qp_flags {
-	METAROCEDV_QP_UNORDERED_COMPLETION = 1 << 0,
+	METAROCEDV_QP_UNORDERED_SEND = 1 << 0,
+	METAROCEDV_QP_UNORDERED_RECV = 1 << 1,
 };
 
 struct metarocedv_qp_init_attr {

@@ -135,11 +135,14 @@ struct ibv_qp *metarocedv_create_qp(struct ibv_context *context, struct ibv_qp_i
 	if (inlen < sizeof(*dv_attr))
 		return fail_with(EINVAL);
 	if (dv_attr->comp_mask ||
-	    !check_comp_mask(dv_attr->flags, METAROCEDV_QP_UNORDERED_COMPLETION))
+	    !check_comp_mask(dv_attr->flags,
+			     METAROCEDV_QP_UNORDERED_SEND | METAROCEDV_QP_UNORDERED_RECV))
 		return fail_with(EOPNOTSUPP);
 
-	if (dv_attr->flags & METAROCEDV_QP_UNORDERED_COMPLETION)
-		options.flags |= METAROCE_CREATE_QP_UNORDERED;
+	if (dv_attr->flags & METAROCEDV_QP_UNORDERED_SEND)
+		options.flags |= METAROCE_CREATE_QP_UNORDERED_SEND;
+	if (dv_attr->flags & METAROCEDV_QP_UNORDERED_RECV)
+		options.flags |= METAROCE_CREATE_QP_UNORDERED_RECV;
 	if (dv_attr->profile) {
 		size_t length = strlen(dv_attr->profile);
 

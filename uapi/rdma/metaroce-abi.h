@@ -209,8 +209,9 @@ struct metaroce_create_srq_resp {
 enum metaroce_create_qp_flags {
 	/* Add the tag (source_qpn >> 24) to the queue pair (source_qpn & 0xffffff). */
 	METAROCE_CREATE_QP_TAG = 1 << 0,
-	/* Requests and receives complete as soon as they are delivered. */
-	METAROCE_CREATE_QP_UNORDERED = 1 << 1,
+	/* The requests, or the receives, complete as soon as they are delivered. */
+	METAROCE_CREATE_QP_UNORDERED_SEND = 1 << 1,
+	METAROCE_CREATE_QP_UNORDERED_RECV = 1 << 2,
 };
 
 struct metaroce_create_qp {
