@@ -2,12 +2,16 @@
 #
 # Included last by each suite's Makefile, which sets:
 #
-#   TEST_PROGS       scripts that print KTAP
-#   TEST_PROGS_LONG  the same, for `make test-long` only
-#   TEST_GEN_PROGS   C programs that print KTAP: NAME is built from NAME.c
-#   TEST_GEN_FILES   C programs and NAME.bpf.o objects that the tests use
-#   TEST_FILES       other files that the tests need
-#   COMMON_SRCS      C files linked into every program of the suite
+#   TEST_PROGS          scripts that print KTAP, for `make test`
+#   TEST_GEN_PROGS      C programs that do: NAME is built from NAME.c
+#   TEST_PROGS_HOST     scripts that need no VM, for `make unit`
+#   TEST_PROGS_LONG     scripts for `make test-long`
+#   TEST_PROGS_PAIR     the same, run in two VMs at once
+#   TEST_PROGS_COUNTED  the same, run on the counted clock
+#   TEST_PROGS_DEBUG    scripts that need the debug kernel, for `make test-debug`
+#   TEST_PROGS_SOAK     scripts that run for $SOAK_SECONDS, for `make soak`
+#   TEST_GEN_FILES      C programs and NAME.bpf.o objects that the tests use
+#   COMMON_SRCS         C files linked into every program of the suite
 
 selftests := $(abspath $(dir $(lastword $(MAKEFILE_LIST))))
 OUTPUT ?= $(selftests)/../build/selftests/$(notdir $(CURDIR))
@@ -26,8 +30,19 @@ common := $(addprefix $(OUTPUT)/,$(COMMON_SRCS:.c=.o))
 headers := $(wildcard *.h $(selftests)/lib/*.h $(selftests)/../uapi/rdma/*.h \
 	$(selftests)/../rdma-core-provider/*.h)
 
+# In a kernel tree, kselftest adds run_tests. The rules that compile stay ours.
+kselftest := $(abspath $(selftests)/../..)
+ifneq ($(wildcard $(kselftest)/kselftest.h),)
+override selfdir := $(kselftest)
+OVERRIDE_TARGETS := 1
+export PYTHONPATH := $(selftests)
+export PATH := $(OUTPUT):$(PATH)
+export kselftest_override_timeout ?= 600
+include $(kselftest)/lib.mk
+endif
+
 .DEFAULT_GOAL := all
-.PHONY: all install-programs list list-long
+.PHONY: all install-programs list
 .SECONDARY:
 
 all: $(programs)
@@ -46,8 +61,8 @@ $(OUTPUT)/%: $(OUTPUT)/%.o $(common)
 install-programs: all
 	$(if $(programs),install -D -t $(DESTDIR)/usr/local/bin $(programs))
 
+# One line for each kind of program.
 list:
-	@echo $(TEST_GEN_PROGS) $(TEST_PROGS)
-
-list-long:
-	@echo $(TEST_PROGS_LONG)
+	@echo GEN $(TEST_GEN_PROGS)
+	@echo QUICK $(TEST_PROGS)
+	@$(foreach kind,HOST LONG PAIR COUNTED DEBUG SOAK,echo $(kind) $(TEST_PROGS_$(kind));)

@@ -98,7 +98,7 @@ class Build:
 
     def __init__(self, kernel: Kernel) -> None:
         self.kernel = kernel
-        # The Makefile derives the same name.
+        # scripts/lint derives the same name.
         self.directory = CACHE / "build" / hashlib.sha256(bytes(TREE)).hexdigest()[:8]
         self.for_kernel = self.directory / f"{kernel.series}-{kernel.flavour}"
         self.for_kernel.mkdir(parents=True, exist_ok=True)
@@ -154,7 +154,6 @@ class Build:
             [
                 f"KDIR={self.kernel.directory}/build",
                 f"MODULE_O={self.for_kernel}/module",
-                *(["LLVM=1"] if self.kernel.flavour == "debug" else []),
                 "install-module",
             ],
         )
@@ -166,7 +165,7 @@ class Build:
 
         provider = tree("rdma-core-provider/Makefile", "rdma-core-provider", "uapi")
         yield part("provider", provider, "install-provider")
-        cli = tree("rust/cli/Cargo.toml", "rust/cli", "rust/transport/src", "rust/Cargo.lock")
+        cli = tree("rust/cli/Makefile", "rust/cli", "rust/transport/src", "rust/Cargo.lock")
         yield part("cli", cli, "install-cli")
         for makefile in sorted(TREE.glob("selftests/*/Makefile")):
             suite = makefile.parent

@@ -198,7 +198,9 @@ class Machine:
         saved = settings.kernel.directory / "templates" / key
         if not saved.exists():
             self._save(directory, options, saved)
-        options += qemu.memory(settings.memory_gib, saved / "ram", qemu.ROOT_IMAGE, write_back=False)
+        options += qemu.memory(
+            settings.memory_gib, saved / "ram", qemu.ROOT_IMAGE, write_back=False
+        )
         with self._qemu(directory, [*options, "-incoming", "defer"]):
             Monitor(self.ports["monitor"]).restore(saved / "state")
             self.ports["console"].sendall(b"%d\n" % time.time())
@@ -207,7 +209,9 @@ class Machine:
     def _save(self, directory: Path, options: list[str], saved: Path) -> None:
         fresh = directory / "template"
         fresh.mkdir()
-        memory = qemu.memory(self.settings.memory_gib, fresh / "ram", fresh / "root", write_back=True)
+        memory = qemu.memory(
+            self.settings.memory_gib, fresh / "ram", fresh / "root", write_back=True
+        )
         with self._qemu(directory, options + memory):
             self.ports["console"].settimeout(BOOT_SECONDS)
             with suppress(TimeoutError, ConnectionError):

@@ -1,28 +1,60 @@
 # SPDX-License-Identifier: GPL-2.0
 #
 # The top-level targets that work in the build root or the lab, and so need nothing installed.
+#
+#   TESTS='verbs apps/quick*'   run only these suites or programs
+#   ARGS=...                    options for demo, bench and profile
 
 enter := selftests/lab/enter
 lab := selftests/lab/run
-series := $(or $(METAROCE_KERNEL_SERIES),7.2)
-# build.py derives the same name.
-lab_out = $(METAROCE_CACHE)/build/$(shell printf %s '$(CURDIR)' | sha256sum | cut -c 1-8)
+check = selftests/run $(foreach pattern,$(TESTS),--only '$(pattern)')
+SOAK_SECONDS ?= 1800
 
-in_root := clippy-abstractions clippy-module
-.PHONY: $(in_root) lab-build
+.PHONY: test lint unit selftests test-long test-debug test-install soak format deb
+.PHONY: clippy-abstractions clippy-module
 
-lab-build:
-	@$(lab) --build-only
+test: ## run the linters, the unit tests and the quick selftests
+	@$(check) lint unit quick
 
-ifndef METAROCE_IN_ROOT
-$(in_root):
-	@$(enter) env MAKEFLAGS= make -s -j$$(nproc) $@ $(MAKEOVERRIDES)
-else
-clippy-abstractions: object := metaroce_abstractions.o
-clippy-module: object := rust/driver/metaroce.o
-clippy-abstractions clippy-module: KDIR = $(METAROCE_CACHE)/linux-$(series)/stock/build
-clippy-abstractions clippy-module: MODULE_O = $(lab_out)/$(series)-stock/clippy
-clippy-abstractions clippy-module:
-	selftests/lab/mkkernel $(series) stock
-	+$(kbuild) CLIPPY=1 KRUSTFLAGS='-Copt-level=0 -Cdebuginfo=0 $(DENY)' $(object)
+lint: ## run the linters; lint-NAME runs one
+	@$(check) lint
+
+lint-%:
+	@$(enter) scripts/lint $*
+
+clippy-abstractions:
+	@$(enter) scripts/lint --clippy metaroce_abstractions.o
+
+clippy-module:
+	@$(enter) scripts/lint --clippy rust/driver/metaroce.o
+
+unit: ## run the tests that need no VM
+	@$(check) unit
+
+selftests: ## run the quick selftests
+	@$(check) quick
+
+test-long: ## run the selftests that `make test` leaves out
+	@$(check) long
+
+test-debug: ## run the quick selftests and the fault injection on the debug kernel
+	@$(check) --kernel debug quick debug
+
+soak: ## run mixed traffic with shifting faults on the debug kernel, for SOAK_SECONDS
+	@$(check) --kernel debug --soak-seconds $(SOAK_SECONDS) soak
+
+test-install: deb ## install from the packages and from a clone on a clean Debian, and boot each
+	@scripts/package/test-install $(out)/deb
+
+format: ## format the Rust and Python sources, or only FILES
+	@$(enter) scripts/lint --format $(FILES)
+
+deb: ## build Debian packages in build/deb
+	@mkdir -p $(out)/deb
+	@$(enter) --share $(out)/deb scripts/package/mkdeb $(out)/deb
+
+ifeq ($(wildcard selftests/bench/targets.mk),)
+.PHONY: demo bench profile
+demo bench profile:
+	@$(lab) --counted -- selftests/bench/$@.py $(ARGS)
 endif

@@ -79,7 +79,9 @@ class Fabric:
         for router, netdevs in self._links(plane, toward):
             # netem keeps the options that a change leaves out, so start from a new one.
             qdiscs = ("pfifo", faults.netem())
-            router.batch("tc", *(f"qdisc replace dev {n} root {q}" for n in netdevs for q in qdiscs))
+            router.batch(
+                "tc", *(f"qdisc replace dev {n} root {q}" for n in netdevs for q in qdiscs)
+            )
 
     def drops(self, plane: int | None = None, toward: Host | None = None) -> int:
         """How many packets the routers have dropped since `set_faults`."""
@@ -115,7 +117,7 @@ class Fabric:
         """Start `server` on b, and `client` on a once the server is ready.
 
         Both are expanded. The default client is the server's command with b's address added. The
-        server is ready when it listens on TCP or rdma_cm, or when it prints `ready` if that is given.
+        server is ready when it listens on TCP or rdma_cm, or when it prints `ready`, if given.
         """
         client = client or [*words(server), "{peer}"]
         tcp = self.b.tcp_listeners()
@@ -214,7 +216,9 @@ def _connect(spaces: list[Namespace], cables: list[tuple[_End, _End]], mtu: int)
     ends = cables + [(far, near) for near, far in cables]
     for space in spaces:
         own = [(near, far) for near, far in ends if near.space is space]
-        space.batch("ip", "link set lo up", *(line for near, far in own for line in near.setup(far)))
+        space.batch(
+            "ip", "link set lo up", *(line for near, far in own for line in near.setup(far))
+        )
         if isinstance(space, Host):
             space.ports = [near.port for near, _ in own]
 
@@ -246,7 +250,7 @@ def _add_devices(fabric: Fabric, driver: str | None) -> None:
 
 @contextmanager
 def direct(driver: str | None = "metaroce", planes: int = 1, mtu: int = MTU) -> Iterator[Fabric]:
-    """Hosts joined by a veth pair per plane. `driver` is "metaroce", "rxe", or None for no device."""
+    """Hosts joined by a veth pair per plane. `driver` is "metaroce", "rxe", or None for none."""
     with _hosts(driver, routers=0) as fabric:
         cables = [
             (_End(fabric.a, f"eth{plane}", plane, 0, 1), _End(fabric.b, f"eth{plane}", plane, 0, 2))

@@ -104,7 +104,9 @@ class Host(Namespace):
     def add_device(self, driver: str = "metaroce") -> None:
         """Create the device on every plane, and wait for its GIDs. rxe takes only the first."""
         ports = self.ports if driver == "metaroce" else self.ports[:1]
-        self.batch("rdma", *(f"link add {self.device} type {driver} netdev {p.netdev}" for p in ports))
+        self.batch(
+            "rdma", *(f"link add {self.device} type {driver} netdev {p.netdev}" for p in ports)
+        )
         self.gid_index()
 
     def delete_device(self) -> None:

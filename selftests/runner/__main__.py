@@ -1,0 +1,97 @@
+# SPDX-License-Identifier: GPL-2.0
+"""The runner's command line and its report."""
+
+import argparse
+import signal
+import subprocess
+import sys
+import time
+from fnmatch import fnmatchcase
+
+from . import checks
+from .checks import Check
+from .results import Results
+
+
+def parse_arguments() -> tuple[argparse.Namespace, list[Check]]:
+    """Read the command line and choose the checks. Exits if there are none."""
+    parser = argparse.ArgumentParser(
+        prog="selftests/run",
+        description="Run groups of checks. The last line counts the cases.",
+    )
+    add = parser.add_argument
+    add("groups", nargs="+", choices=checks.GROUPS)
+    add(
+        "--only",
+        action="append",
+        metavar="PATTERN",
+        help="a suite, or SUITE/PROGRAM with wildcards",
+    )
+    add("--kernel", choices=("stock", "debug"), default="stock", help="(default: stock)")
+    add("--soak-seconds", type=int, default=1800, metavar="N", help="(default: 1800)")
+    arguments = parser.parse_args()
+    chosen = [
+        check
+        for group in arguments.groups
+        for check in checks.in_group(group, arguments.kernel, arguments.soak_seconds)
+        if any(
+            fnmatchcase(check.name, pattern if "/" in pattern else f"{pattern}/*")
+            for pattern in arguments.only or ["*"]
+        )
+    ]
+    if not chosen:
+        parser.error(f"no such check in {' '.join(arguments.groups)}")
+    return arguments, chosen
+
+
+class Report:
+    """Runs checks, and keeps their results for the end."""
+
+    def __init__(self) -> None:
+        self.total = Results()
+        self._rows: list[str] = []
+
+    def run(self, check: Check) -> bool:
+        """Run a check with its output shown as it comes. Returns whether it passed."""
+        print(f"== {check.name}", flush=True)
+        start = time.monotonic()
+        lines = []
+        with subprocess.Popen(
+            ["setpriv", "--pdeathsig", "TERM", *check.command],
+            cwd=check.directory,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            text=True,
+            errors="replace",
+        ) as process:
+            for line in process.stdout or ():
+                print(f"   {line.rstrip()}", flush=True)
+                lines.append(line)
+        results = check.read("".join(lines), process.returncode)
+        self._rows.append(f"{check.name:<36}{time.monotonic() - start:5.0f} s  {results}")
+        self._rows += [f"    FAILED: {case}" for case in results.failed]
+        self.total += results
+        return not results.failed
+
+    def show(self) -> None:
+        """Print a row for each check, and the totals."""
+        print("", *self._rows, "", self.total, sep="\n")
+
+
+def main() -> int:
+    """Run the chosen checks, those in VMs last and only if everything builds."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    arguments, chosen = parse_arguments()
+    report = Report()
+    for check in chosen:
+        if not check.in_vm:
+            report.run(check)
+    in_vm = [check for check in chosen if check.in_vm]
+    if in_vm and report.run(checks.build(arguments.kernel)):
+        for check in in_vm:
+            report.run(check)
+    report.show()
+    return 1 if report.total.failed else 0
+
+
+sys.exit(main())
