@@ -1,0 +1,62 @@
+# SPDX-License-Identifier: GPL-2.0
+"""A metaroce device in the lab, cabled to a namespace that holds the scripted peer."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+from lib import fabric
+from lib.host import Host
+from wire.controls import Controls, Value
+from wire.link import Link
+from wire.packet import UDP_PORT
+from wire.session import Bench
+from wire.verbs import Agent, QpType
+
+VETH_GBPS = 10
+
+
+def settings(host: Host) -> Path:
+    return Path("/sys/kernel/config/metaroce", host.device)
+
+
+def counters(host: Host) -> Path:
+    """The directory of the device's counters, which from now on are never stale."""
+    directory = host.sysfs / "ports/1/hw_counters"
+    (directory / "lifespan").write_text("0")
+    return directory
+
+
+def _controls(directory: Path, counted: Path) -> Controls:
+    def setter(name: str, value: Value) -> None:
+        (directory / name).write_text(str(value))
+
+    return Controls(setter, lambda name: int((counted / name).read_text()))
+
+
+@contextmanager
+def cabled(planes: int = 1) -> Iterator[fabric.Fabric]:
+    """Host a has the device. Host b has none."""
+    with fabric.direct(driver=None, planes=planes, mtu=9000) as net:
+        net.a.add_device()
+        yield net
+
+
+@contextmanager
+def bench(net: fabric.Fabric, qp_type: QpType, ipv6: bool, profile: bool) -> Iterator[Bench]:
+    """With `profile`, settings are made in a profile that the peer's address selects."""
+    local, remote = (host.ipv6 if ipv6 else host.ipv4 for host in (net.b, net.a))
+    net.a.gid_index(remote)
+    with ExitStack() as stack:
+        directory = settings(net.a)
+        if profile:
+            directory /= "profiles/peer"
+            directory.mkdir()
+            stack.callback(directory.rmdir)
+            (directory / "prefixes").write_text(f"{local}/{128 if ipv6 else 32}")
+        with net.b.entered():
+            link = stack.enter_context(Link(local, remote, UDP_PORT))
+        with net.a.entered():
+            agent = stack.enter_context(Agent(["wire_agent", net.a.device]))
+        with net.b.entered():
+            yield Bench(agent, link, _controls(directory, counters(net.a)), qp_type, VETH_GBPS)

@@ -1,0 +1,102 @@
+# SPDX-License-Identifier: GPL-2.0
+"""Plays a MetaRoCE endpoint, packet by packet, against a device of yours. Prints KTAP."""
+
+import argparse
+import errno
+import ipaddress
+import shlex
+import subprocess
+import sys
+from functools import partial
+
+from lib import ktap
+from wire.cases import (
+    acking,
+    errors,
+    failures,
+    holding,
+    placement,
+    recovery,
+    refusing,
+    sending,
+    tags,
+    validation,
+    windows,
+)
+from wire.controls import Controls, Value
+from wire.link import Link
+from wire.packet import UDP_PORT
+from wire.session import Bench, converse
+from wire.verbs import Agent, QpType
+
+_RESPONDER = (validation, placement, acking, errors, refusing)
+_REQUESTER = (sending, recovery, holding, failures, windows, tags)
+
+CASES = {
+    f"{module.__name__.rpartition('.')[2]}.{name.removeprefix('test_')}": case
+    for module in (*_RESPONDER, *_REQUESTER)
+    for name, case in vars(module).items()
+    if name.startswith("test_")
+}
+
+
+def cases(bench: Bench) -> list[ktap.Case]:
+    """Prepares the device, and returns every case, ready to run."""
+    bench.controls.prepare()
+    return [(name, partial(converse, bench, case)) for name, case in CASES.items()]
+
+
+def _set(command: list[str], name: str, value: Value) -> None:
+    if subprocess.run([*command, f"{name}={value}"], stdout=sys.stderr, check=False).returncode:
+        raise ktap.Skip(f"cannot set {name}={value}")
+
+
+def _count(command: list[str], name: str) -> int:
+    result = subprocess.run([*command, name], stdout=subprocess.PIPE, check=False)
+    if result.returncode:
+        raise ktap.Skip(f"cannot read {name}")
+    return int(result.stdout)
+
+
+def _arguments() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="python3 -m wire.peer", description=__doc__)
+    add = parser.add_argument
+    add("device", help="the RDMA device under test")
+    add("device_address", type=ipaddress.ip_address, help="its IP address")
+    add("peer_address", type=ipaddress.ip_address, help="an address of this host, for the peer")
+    add("cases", nargs="*", help="the cases to run, with wildcards (default: all)")
+    command = partial(add, type=shlex.split, metavar="COMMAND")
+    command("--agent", default="wire_agent", help="starts wire_agent where the device is")
+    command("--set", help="changes a setting, given as a further argument NAME=VALUE")
+    command("--counter", help="prints a counter, given as a further argument NAME")
+    add("--qp-type", choices=("driver", "rc"), default="driver")
+    add("--udp-port", type=int, default=UDP_PORT)
+    add("--link-gbps", type=int, help="the total rate of the device's links")
+    return parser
+
+
+def main() -> None:
+    parser = _arguments()
+    args = parser.parse_intermixed_args()
+    if args.device_address.version != args.peer_address.version:
+        parser.error("the two addresses must be of one family")
+    sys.argv[1:] = args.cases
+    controls = Controls(
+        args.set and partial(_set, args.set), args.counter and partial(_count, args.counter)
+    )
+    local, remote = str(args.peer_address), str(args.device_address)
+    try:
+        with Link(local, remote, args.udp_port) as link, Agent([*args.agent, args.device]) as agent:
+            agent.gid_index(remote)
+            qp_type = QpType[args.qp_type.upper()]
+            ktap.run(cases(Bench(agent, link, controls, qp_type, args.link_gbps)))
+    except OSError as error:
+        hints = {
+            errno.EADDRINUSE: "the peer needs a host or namespace without a MetaRoCE device",
+            errno.EADDRNOTAVAIL: f"{local} must be this host's, and {remote} a GID of the device",
+        }
+        sys.exit(f"{parser.prog}: {hints.get(error.errno or 0, error)}")
+
+
+if __name__ == "__main__":
+    main()
