@@ -16,7 +16,7 @@ libraries := metaroce_transport.o metaroce_bindings.o metaroce_abstractions.o
 driver := rust/driver/metaroce.o
 
 metaroce-y := $(libraries) $(driver) $(helpers:$(src)/%.c=%.o)
-targets += bindings_generated.rs helpers_generated.rs helpers_all.h
+targets += bindings_generated.rs helpers_generated.rs uapi_generated.rs helpers_all.h
 clean-files += libmetaroce_*.rmeta
 
 ccflags-y += -I$(src)/uapi -I$(src)/rust/abstractions/helpers
@@ -26,7 +26,8 @@ rustflags-y += -L$(obj)
 
 # Crates
 
-RUSTFLAGS_metaroce_bindings.o := --extern ffi --extern pin_init
+RUSTFLAGS_metaroce_bindings.o := --extern ffi --extern pin_init \
+	--extern zerocopy --extern zerocopy_derive
 RUSTFLAGS_REMOVE_metaroce_bindings.o := -Dwarnings
 RUSTFLAGS_metaroce_abstractions.o := --extern ffi --extern pin_init --extern kernel \
 	--extern zerocopy --extern zerocopy_derive --extern metaroce_bindings
@@ -53,7 +54,7 @@ $(obj)/metaroce_transport.o: $(src)/rust/transport/src/lib.rs FORCE
 
 $(obj)/metaroce_bindings.o: private crate_compiler = $(RUSTC)
 $(obj)/metaroce_bindings.o: $(src)/rust/abstractions/bindings/lib.rs \
-		$(obj)/bindings_generated.rs $(obj)/helpers_generated.rs FORCE
+		$(obj)/bindings_generated.rs $(obj)/helpers_generated.rs $(obj)/uapi_generated.rs FORCE
 	+$(call if_changed_rule,crate)
 
 $(obj)/metaroce_abstractions.o: $(src)/rust/abstractions/lib.rs $(obj)/metaroce_bindings.o FORCE

@@ -43,3 +43,9 @@ $(obj)/helpers_generated.rs: private bindgen_rename = \
 	s/pub fn rust_helper_(\w*)/$(pound)[link_name = "rust_helper_\1"] pub fn \1/
 $(obj)/helpers_generated.rs: $(obj)/helpers_all.h FORCE
 	$(call if_changed_dep,bindgen)
+
+$(obj)/uapi_generated.rs: private bindgen_flags = --no-doc-comments \
+	--allowlist-item '(metaroce|METAROCE)_.*' \
+	--with-derive-custom-struct '.*=FromBytes,IntoBytes,Immutable,KnownLayout'
+$(obj)/uapi_generated.rs: $(src)/uapi/rdma/metaroce-abi.h FORCE
+	$(call if_changed_dep,bindgen)
