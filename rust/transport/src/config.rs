@@ -1,0 +1,74 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What verbs decide about a connection.
+
+use crate::{wire::Backoff, Settings};
+
+/// The most paths that a connection can use (7.5).
+pub const MAX_PATHS: usize = 16;
+
+/// The most reads and atomics that a requester may be configured to keep outstanding.
+pub const MAX_READS: u32 = 128;
+
+/// The attributes that are known at RTR.
+#[derive(Clone, Copy, Debug)]
+pub struct Config {
+    /// This end's queue pair number.
+    pub local_qp: u32,
+    /// The peer's.
+    pub remote_qp: u32,
+    /// The payload of a full packet: a power of two from 256 to 8192.
+    pub mtu: u32,
+    /// Whether writes and reads take effect in order, as programs expect of `IBV_QPT_RC`.
+    pub ordered_placement: bool,
+    /// The wait to ask of a peer that finds no receive. The default is the setting `brnr_backoff`.
+    pub rnr_backoff: Option<Backoff>,
+    /// The profile.
+    pub settings: Settings,
+}
+
+/// The attributes of a tag that are known at RTR.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct TagConfig {
+    /// The tag.
+    pub tag: u8,
+    /// The first CSN and MSN to expect, in the upper and lower half (10.3).
+    pub receive_psn: u32,
+    /// Whether receives come from a shared queue.
+    pub shared_receives: bool,
+    /// Whether requests complete as soon as they are delivered (3.3.2).
+    pub unordered_requests: bool,
+    /// The same for receives.
+    pub unordered_receives: bool,
+}
+
+/// The attributes that are known at RTS, in the encodings of `ibv_modify_qp`.
+#[derive(Clone, Copy, Debug)]
+pub struct Limits {
+    /// Stands for 4.096 us times two to this power. Zero stands for the setting `qp_timeout`.
+    pub timeout: u8,
+    /// The connection fails after one more than this many timeouts without progress (10.4).
+    pub retry_count: u8,
+    /// How often to try again when the peer has no receive. Seven is for ever.
+    pub rnr_retry: u8,
+    /// The reads and atomics that may be outstanding, on all tags together.
+    pub max_reads: u8,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            timeout: 14,
+            retry_count: 7,
+            rnr_retry: 7,
+            max_reads: 16,
+        }
+    }
+}
+
+/// A way to the peer: a local port, and the addresses that the host keeps for it.
+#[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
+pub struct Path {
+    /// The bit that stands for its far end in the peer's active port set, if that is known.
+    pub remote_port: Option<u8>,
+}

@@ -1,0 +1,49 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! MetaRoCE 1.0, as state machines with no I/O, clock or lock.
+//!
+//! A [`Connection`] is one end of a queue pair. Its [`Host`] feeds it packets and the time, and
+//! does for it whatever touches memory, queues or the network. The kernel module, the simulator,
+//! the tests and the fuzzer all run this same code.
+//!
+//! Numbers in parentheses, like (4.2.3), are sections of the specification.
+//!
+//! The lints below leave no way to panic. Nothing is allocated per packet: queues grow to what
+//! the traffic needs, and are freed when it stops.
+
+#![no_std]
+#![forbid(unsafe_code)]
+#![deny(
+    missing_docs,
+    clippy::arithmetic_side_effects,
+    clippy::expect_used,
+    clippy::indexing_slicing,
+    clippy::panic,
+    clippy::unreachable,
+    clippy::unwrap_used
+)]
+
+mod bitmap;
+mod config;
+mod counters;
+mod device;
+mod host;
+mod serial;
+pub mod settings;
+pub mod wire;
+mod work;
+
+pub use bitmap::Bitmap;
+pub use config::{Config, Limits, Path, TagConfig, MAX_PATHS, MAX_READS};
+pub use counters::Counter;
+pub use device::Device;
+pub use host::{
+    Access, Class, Envelope, Event, Fault, Host, Link, Location, Payload, Platform, Source, Target,
+    Trace,
+};
+pub use serial::Serial;
+pub use settings::Settings;
+pub use work::{Arrival, ArrivalKind, Operation, Rdma, Receive, Request, Status};
+
+/// A time or a duration in nanoseconds. Times come from any clock that does not run backwards.
+pub type Nanos = u64;

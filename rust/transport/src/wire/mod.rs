@@ -1,0 +1,172 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Packet headers (chapter 8).
+//!
+//! The mCRC is the host's to check and to add, with the fastest routine that it has: zlib's CRC-32
+//! over the headers, the payload and the padding, stored low byte first (4.1).
+
+mod ack;
+mod control;
+mod cursor;
+mod data;
+mod framing;
+
+use crate::Counter;
+use cursor::Reader;
+
+pub use ack::{Ack, AckStatus, Backoff, Cancel, Nak};
+pub use control::{Control, ControlKind, Datagram, Echo, EchoError};
+pub use cursor::Header;
+pub use data::{Atomic, AtomicOp, Data, DataKind, Remote, Trailer, WriteEnd};
+pub use framing::{Esun, Framing};
+
+/// The length of the longest headers: those of a BRNR.
+pub const MAX_HEADER: usize = 96;
+
+/// The length of the longest headers that a payload follows: those of a write with immediate.
+pub const MAX_PAYLOAD_HEADER: usize = 52;
+
+/// The length of the mCRC.
+pub const CRC_LEN: usize = 4;
+
+/// The most packets in a message (2.3).
+pub const MAX_PACKETS: u32 = 1 << 16;
+
+const TRANSPORT: u8 = 0b110;
+const CANCEL: u8 = 0xd0;
+const ACK: u8 = 0xd1;
+const CONTROL: u8 = 0xdf;
+
+/// Why a packet cannot be read (8.1.5).
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub enum Malformed {
+    /// It is shorter than its headers say.
+    Short,
+    /// Its opcode belongs to another transport.
+    Transport,
+    /// Its version is not zero.
+    Version,
+}
+
+impl Malformed {
+    /// The counter for such packets.
+    pub fn counter(self) -> Counter {
+        match self {
+            Self::Short => Counter::DropShort,
+            Self::Transport => Counter::DropTransport,
+            Self::Version => Counter::DropVersion,
+        }
+    }
+}
+
+/// The base header (8.1), less its opcode.
+#[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
+pub struct Base {
+    /// The flow: twelve bits.
+    pub flow: u16,
+    /// The queue pair that it is for.
+    pub destination: u32,
+    /// The queue pair that sent it.
+    pub source: u32,
+}
+
+impl Base {
+    /// The base header of an answer.
+    #[inline]
+    #[must_use]
+    pub fn reversed(&self) -> Self {
+        Self {
+            flow: self.flow,
+            destination: self.source,
+            source: self.destination,
+        }
+    }
+
+    #[inline]
+    fn encode(&self, opcode: u8) -> Header {
+        let mut header = Header::new();
+        header
+            .put([opcode, 0])
+            .u16(self.flow & 0xfff)
+            .u32(self.destination)
+            .u32(self.source);
+        header
+    }
+}
+
+/// What follows the base header.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub enum Body {
+    /// A request or a response.
+    Data(Data),
+    /// An ack or a NAK.
+    Ack(Ack),
+    /// An RNR-Cancel.
+    Cancel(Cancel),
+    /// An unreliable control packet.
+    Control(Control),
+    /// This opcode, which is reserved or not implemented.
+    Unknown(u8),
+}
+
+/// A received packet.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub struct Packet {
+    /// The base header.
+    pub base: Base,
+    /// The other headers.
+    pub body: Body,
+    /// Where the payload begins.
+    pub offset: u32,
+    /// The payload's length, less any padding that the headers disclose.
+    pub length: u32,
+}
+
+impl Packet {
+    /// Decodes a packet of `length` bytes, not counting its mCRC.
+    ///
+    /// `head` holds at least its first [`MAX_HEADER`] bytes, or all of it.
+    #[inline]
+    pub fn parse(head: &[u8], length: usize) -> Result<Self, Malformed> {
+        let head = head.get(..length).unwrap_or(head);
+        let mut reader = Reader(head);
+        let [opcode, _] = reader.bytes()?;
+        let flow = reader.u16()?;
+        let base = Base {
+            flow: flow & 0xfff,
+            destination: reader.u32()?,
+            source: reader.u32()?,
+        };
+        if opcode >> 5 != TRANSPORT {
+            return Err(Malformed::Transport);
+        }
+        if flow >> 12 != 0 {
+            return Err(Malformed::Version);
+        }
+
+        let mut pad = 0;
+        let body = match opcode {
+            ACK => Body::Ack(Ack::parse(&mut reader)?),
+            CANCEL => Body::Cancel(Cancel::parse(&mut reader)?),
+            CONTROL => Body::Control(Control::parse(&mut reader)?),
+            _ => Data::parse(opcode, &mut reader, &mut pad)?.map_or(Body::Unknown(opcode), Body::Data),
+        };
+
+        let offset = head.len().saturating_sub(reader.0.len());
+        let mut rest = length.checked_sub(offset.saturating_add(pad));
+        if let Body::Control(Control {
+            kind: ControlKind::Datagram(datagram),
+            ..
+        }) = &body
+        {
+            let stated = datagram.length.into();
+            rest = rest.filter(|rest| *rest >= stated).and(Some(stated));
+        }
+        Ok(Self {
+            base,
+            body,
+            offset: offset as u32,
+            length: rest.ok_or(Malformed::Short)? as u32,
+        })
+    }
+}
