@@ -1,0 +1,158 @@
+# SPDX-License-Identifier: GPL-2.0
+"""The user-space programs under test: how each is run, and what it must print."""
+
+import re
+from dataclasses import dataclass
+
+from lib import ktap
+from lib.fabric import Fabric
+from lib.process import CommandError, Process
+from lib.traffic import crossing
+
+KIB = 1024
+# How long one end may outlive the other.
+LINGER = 20
+# These choose the transport and the device. UCX would otherwise use shared memory or TCP.
+UCX_TRANSPORTS = "UCX_TLS=rc_verbs,ud_verbs,self"
+UCX = f"env {UCX_TRANSPORTS} UCX_NET_DEVICES={{dev}}:1"
+# UCX has a remote flush only for mlx5. On any other device it logs an error and carries on.
+COMPLAINT = re.compile(r"invalid data|mismatch|corrupt| ERROR (?!.*flush.* ([Uu]n|not )supported)")
+
+
+class Stranded(CommandError):
+    """One end finished, and the other kept waiting for it."""
+
+
+@dataclass(frozen=True)
+class Pair:
+    """A server and its client, in the terms of `Fabric.pair`."""
+
+    server: str
+    client: str | None
+    # Bytes that must cross the devices.
+    payload: int
+    # A pattern for the client's output.
+    result: str
+    # The program sends datagrams, and waits for ever if one is lost.
+    unreliable: bool = False
+
+    def __call__(self, net: Fabric) -> None:
+        """Run both ends.
+
+        These programs exit without a handshake, so on any device, losing the very last
+        acknowledgment strands one end. That earns a single second try.
+        """
+        try:
+            self._run(net)
+        except Stranded as error:
+            if not net.routers:
+                raise
+            ktap.log(f"trying again: {error}")
+            self._run(net)
+
+    def _run(self, net: Fabric) -> None:
+        with crossing(net.hosts, self.payload), net.pair(self.server, self.client) as ends:
+            server, client = ends
+            _finish(server, client)
+        assert re.search(self.result, client.output), client.output
+        for end in ends:
+            assert not COMPLAINT.search(end.output), end.output
+
+
+def _finish(server: Process, client: Process) -> None:
+    client.wait_until(lambda: server.status is not None or client.status is not None, "the end", 240)
+    first, last = (client, server) if client.status is not None else (server, client)
+    try:
+        first.wait()
+    except CommandError as error:
+        error.add_note(f"The other end's output:\n{last.output[-4000:]}")
+        raise
+    try:
+        last.wait(LINGER)
+    except CommandError as error:
+        if re.search("still running|retry counter exceeded", str(error)):
+            raise Stranded(str(error)) from None
+        raise
+
+
+def pingpong(kind: str, options: str = "", size: int = 8 * KIB) -> Pair:
+    """One of libibverbs' examples, checking its buffer."""
+    command = f"ibv_{kind}_pingpong -d {{dev}} -g {{gid}} -c -s {size} -n 200 {options}"
+    return Pair(command, None, 400 * size, "200 iters in", unreliable=kind == "ud")
+
+
+def perftest(test: str, rdma_cm: bool) -> Pair:
+    """ib_TEST, connected through rdma_cm or by exchanging QP numbers."""
+    size = 8 if "atomic" in test else 32 * KIB if test.endswith("bw") else 6 * KIB
+    count = 800 if "atomic" in test else 400
+    options = ("-R" if rdma_cm else "-x {gid}") + ("" if "atomic" in test else f" -s {size}")
+    command = f"ib_{test} -d {{dev}} -F -n {count} {options}"
+    return Pair(command, None, size * count, rf"\n +{size} +{count} +\d")
+
+
+def libfabric(provider: str, endpoint: str) -> Pair:
+    """fi_pingpong, checking its data."""
+    command = f"fi_pingpong -p {provider} -e {endpoint} -d {{dev}} -c -S 65536 -I 50"
+    return Pair(command, None, 100 * 64 * KIB, r"64k +50 +=50 ")
+
+
+def ucx(test: str, size: int, count: int) -> Pair:
+    """ucx_perftest, whose client tells the server what to run."""
+    client = f"{UCX} ucx_perftest {{peer}} -P 0 -t {test} -s {size} -n {count} -w 10"
+    return Pair(f"{UCX} ucx_perftest -P 0", client, size * count, rf"Final: +{count} ")
+
+
+def open_mpi(net: Fabric) -> None:
+    """Four ranks, two on each device. They share a namespace, to reach their launcher."""
+    command = (
+        f"env {UCX_TRANSPORTS} mpirun --allow-run-as-root --oversubscribe --mca pml ucx "
+        "--mca pml_ucx_tls any --mca pml_ucx_devices any "
+    )
+    command += " : ".join(
+        f"-np 2 env UCX_NET_DEVICES={host.device}:1 mpi_collectives" for host in net.hosts
+    )
+    with crossing(net.hosts, 3 * 8 * 256 * KIB):
+        output = net.a.run(command, timeout=300)
+    assert output.count("of 4 checked its results") == 4, output
+
+
+PERFTESTS = [f"{verb}_{kind}" for verb in ("write", "read", "send", "atomic") for kind in ("bw", "lat")]
+
+PAIRS = {
+    "ibv_rc_pingpong": pingpong("rc"),
+    "ibv_rc_pingpong_events": pingpong("rc", "-e"),
+    "ibv_rc_pingpong_wr_calls": pingpong("rc", "-N"),
+    "ibv_srq_pingpong": pingpong("srq"),
+    "ibv_uc_pingpong": pingpong("uc"),
+    "ibv_ud_pingpong": pingpong("ud", size=KIB),
+    **{f"ib_{test}": perftest(test, rdma_cm=False) for test in PERFTESTS},
+    **{f"ib_{test}_cm": perftest(test, rdma_cm=True) for test in PERFTESTS},
+    "rping": Pair(
+        "rping -s -a {addr} -V -S 30000 -C 100",
+        "rping -c -a {peer} -V -S 30000 -C 100 -d",
+        200 * 30000,
+        "rping_free_buffers",
+    ),
+    "ucmatose": Pair(
+        "ucmatose -b {addr} -c 4 -C 50 -S 16384",
+        "ucmatose -s {peer} -c 4 -C 50 -S 16384",
+        400 * 16 * KIB,
+        "return status 0",
+    ),
+    "rstream": Pair(
+        "rstream -b {addr} -T v -S 65536 -C 10 -I 5",
+        "rstream -s {peer} -T v -S 65536 -C 10 -I 5",
+        100 * 64 * KIB,
+        r"custom +64k +10 +5 ",
+    ),
+    "fi_pingpong_msg": libfabric("verbs", "msg"),
+    "fi_pingpong_rdm": libfabric("verbs;ofi_rxm", "rdm"),
+    "ucx_tag_lat": ucx("tag_lat", 4 * KIB, 400),
+    "ucx_tag_bw": ucx("tag_bw", 256 * KIB, 50),
+    "ucx_put_lat": ucx("ucp_put_lat", 4 * KIB, 400),
+    "ucx_put_bw": ucx("ucp_put_bw", 64 * KIB, 200),
+    "ucx_get": ucx("ucp_get", 64 * KIB, 200),
+    "ucx_add": ucx("ucp_add", 8, 1000),
+    "ucx_fadd": ucx("ucp_fadd", 8, 800),
+    "ucx_cswap": ucx("ucp_cswap", 8, 800),
+}

@@ -1,0 +1,155 @@
+# SPDX-License-Identifier: GPL-2.0
+"""The kernel's own clients: NVMe over Fabrics and NFS."""
+
+import hashlib
+import json
+import os
+import signal
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+from lib.fabric import Fabric
+from lib.host import Host, Namespace
+from lib.process import run, wait_for
+from lib.traffic import DRIVER, crossing
+
+SIZE = 8 << 20
+SUBSYSTEM = "nqn.2014-08.org.nvmexpress:uuid:00000000-0000-4000-8000-000000000001"
+NVME_PORT = 4420
+NFS_PORT = 20049
+
+
+def _move_home(host: Host, peer: Host, table: int, stack: ExitStack) -> Host:
+    """Move a host to the initial namespace, with rules that keep its traffic on the wire."""
+    (hop,) = json.loads(host.run("ip -j -4 neighbour show nud permanent"))
+    link = f"wire{table}"
+    via = "" if hop["dst"] == peer.ipv4 else f"via {hop['dst']} onlink"
+    host.delete_device()
+    host.batch("ip", f"link set {host.netdev} down", f"link set {host.netdev} name {link} netns 1")
+    moved = Host(None, host.device, [replace(host.ports[0], netdev=link)])
+    rule = f"priority {table} from {host.ipv4} to {peer.ipv4} iif lo lookup {table}"
+    # The two may be ends of one cable, which go together.
+    stack.callback(run, f"ip link delete {link}", check=False)
+    moved.sysctl(f"net.ipv4.conf.{link}.accept_local", 1)
+    moved.batch(
+        "ip",
+        f"address add {host.ipv4}/24 dev {link}",
+        f"link set {link} up",
+        f"neighbour add {hop['dst']} lladdr {hop['lladdr']} dev {link}",
+        f"route add default {via} dev {link} table {table}",
+        f"rule add {rule}",
+    )
+    stack.callback(moved.batch, "ip", f"rule delete {rule}")
+    return moved
+
+
+@contextmanager
+def _in_initial_namespace(net: Fabric) -> Iterator[tuple[Host, Host]]:
+    """Both hosts, in the only namespace where NVMe over RDMA works."""
+    home = Namespace(None)
+    with ExitStack() as stack:
+        hosts = _move_home(net.a, net.b, 1, stack), _move_home(net.b, net.a, 2, stack)
+        home.batch("ip", "rule add priority 3 lookup local", "rule delete priority 0")
+        stack.callback(home.batch, "ip", "rule add priority 0 lookup local", "rule delete priority 3")
+        for host in hosts:
+            host.add_device(DRIVER)
+            stack.callback(host.delete_device)
+        yield hosts
+
+
+@contextmanager
+def _nvme_target(address: str, backing: str) -> Iterator[None]:
+    run("modprobe -a nvmet-rdma nvme-rdma loop")
+    root = Path("/sys/kernel/config/nvmet")
+    subsystem, port = root / "subsystems" / SUBSYSTEM, root / "ports/1"
+    disk = run(f"losetup --find --show {backing}").strip()
+    listener = {"trtype": "rdma", "adrfam": "ipv4", "traddr": address, "trsvcid": str(NVME_PORT)}
+    with ExitStack() as stack:
+        stack.callback(run, f"losetup --detach {disk}")
+        for directory, settings in (
+            (subsystem, {"attr_allow_any_host": "1"}),
+            (subsystem / "namespaces/1", {"device_path": disk, "enable": "1"}),
+            (port, {f"addr_{name}": value for name, value in listener.items()}),
+        ):
+            directory.mkdir()
+            stack.callback(directory.rmdir)
+            for name, value in settings.items():
+                (directory / name).write_text(value)
+        export = port / "subsystems" / SUBSYSTEM
+        export.symlink_to(subsystem)
+        stack.callback(export.unlink)
+        yield
+
+
+def nvme(net: Fabric) -> None:
+    """fio writes blocks of mixed sizes in random order, then reads and verifies them."""
+    with _in_initial_namespace(net) as hosts, tempfile.NamedTemporaryFile() as backing:
+        initiator, target = hosts
+        backing.truncate(SIZE)
+        with _nvme_target(target.ipv4, backing.name), ExitStack() as stack:
+            run(
+                f"nvme connect -t rdma -n {SUBSYSTEM} -a {target.ipv4} -s {NVME_PORT} "
+                f"--host-traddr {initiator.ipv4}"
+            )
+            stack.callback(run, f"nvme disconnect -n {SUBSYSTEM}")
+            disk = wait_for(lambda: next(Path("/dev").glob("nvme*n1"), None), "the NVMe disk")
+            with crossing(hosts, 2 * SIZE):
+                report = run(
+                    f"fio --name=verify --filename={disk} --direct=1 --ioengine=libaio --iodepth=16 "
+                    "--rw=randwrite --bsrange=4k-256k --verify=crc32c --verify_fatal=1 "
+                    "--verify_state_save=0 --output-format=json"
+                )
+            (job,) = json.loads(report)["jobs"]
+            assert job["error"] == 0 and job["read"]["io_bytes"] == SIZE, report
+
+
+@contextmanager
+def _nfs_server(host: Host, directory: Path) -> Iterator[None]:
+    run("modprobe -a nfsd rpcrdma")
+    # A mount of nfsd belongs to a network namespace, so everything runs in one shell there.
+    # nfsdcld tells the server that it has no old clients, which spares the grace period.
+    script = f"""
+        mount -t nfsd nfsd /proc/fs/nfsd
+        mount -t tmpfs tmpfs /var/lib/nfs
+        touch /var/lib/nfs/etab
+        mkdir -p /run/rpc_pipefs
+        mount -t rpc_pipefs none /run/rpc_pipefs
+        nfsdcld --foreground --pipefsdir /run/rpc_pipefs &
+        exportfs -i -o rw,insecure,no_root_squash,no_subtree_check,fsid=0 '*:{directory}'
+        rpc.mountd --foreground -N 2 -N 3 &
+        echo '-3 +4' >/proc/fs/nfsd/versions
+        echo 'rdma {NFS_PORT}' >/proc/fs/nfsd/portlist
+        echo 4 >/proc/fs/nfsd/threads
+        trap 'echo 0 >/proc/fs/nfsd/threads' EXIT
+        echo serving
+        wait
+    """
+    with host.spawn(["bash", "-ec", script]) as server:
+        server.wait_output("serving")
+        try:
+            yield
+        finally:
+            server.kill(signal.SIGTERM)
+
+
+def nfs(net: Fabric) -> None:
+    """Copy a file to the server, mount afresh, and read it back."""
+    data = os.urandom(SIZE + 1)
+    with tempfile.TemporaryDirectory() as scratch:
+        source, exported, mounted = (Path(scratch, name) for name in ("source", "export", "mount"))
+        source.write_bytes(data)
+        exported.mkdir()
+        mounted.mkdir()
+        options = f"vers=4.2,proto=rdma,port={NFS_PORT},soft"
+        mount = f"mount -t nfs -o {options} {net.b.ipv4}:/ {mounted}"
+        script = f"""
+            {mount}; cp {source} {mounted}/copy; umount {mounted}
+            {mount}; md5sum {mounted}/copy; umount {mounted}
+        """
+        with _nfs_server(net.b, exported), crossing(net.hosts, 2 * SIZE):
+            read_back = net.a.run(["bash", "-ec", script]).split()[0]
+        assert (exported / "copy").read_bytes() == data
+        assert read_back == hashlib.md5(data).hexdigest()

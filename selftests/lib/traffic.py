@@ -1,0 +1,31 @@
+# SPDX-License-Identifier: GPL-2.0
+"""Proof, from the devices' counters, that a test's traffic went through them."""
+
+import os
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from .host import Host
+
+# SELFTEST_DRIVER=rxe tells a fault of a test or a program from a fault of the module.
+DRIVER = os.environ.get("SELFTEST_DRIVER", "metaroce")
+RECEIVED_BYTES = "rcvd_bytes" if DRIVER == "rxe" else "rx_bytes"
+
+
+@contextmanager
+def counting(*hosts: Host) -> Iterator[list[Counter[str]]]:
+    """Yield a list that, once the block has ended, says how far each host's counters moved."""
+    before = [Counter(host.counters()) for host in hosts]
+    moved: list[Counter[str]] = []
+    yield moved
+    moved += [Counter(host.counters()) - old for host, old in zip(hosts, before, strict=True)]
+
+
+@contextmanager
+def crossing(hosts: tuple[Host, ...], payload: int) -> Iterator[None]:
+    """Require that every device receives something, and all together at least `payload` bytes."""
+    with counting(*hosts) as moved:
+        yield
+    received = [counters[RECEIVED_BYTES] for counters in moved]
+    assert all(received) and sum(received) >= payload, f"received {received}, not {payload} bytes"

@@ -1,0 +1,123 @@
+// SPDX-License-Identifier: GPL-2.0
+#include "harness.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/wait.h>
+#include <time.h>
+#include <unistd.h>
+
+#define CASE_SECONDS 600
+
+struct place places[2];
+
+static struct test *tests, **last_test = &tests;
+static const char *disruption;
+
+void add_test(struct test *test)
+{
+	*last_test = test;
+	last_test = &test->next;
+}
+
+void fail_at(const char *file, int line, const char *format, ...)
+{
+	va_list arguments;
+
+	printf("# %s:%d: ", file, line);
+	va_start(arguments, format);
+	vprintf(format, arguments);
+	va_end(arguments);
+	putchar('\n');
+	_exit(EXIT_FAILURE);
+}
+
+double now(void)
+{
+	struct timespec time;
+
+	clock_gettime(CLOCK_MONOTONIC, &time);
+	return time.tv_sec + time.tv_nsec / 1e9;
+}
+
+void pause_for(double seconds)
+{
+	usleep(seconds * 1e6);
+}
+
+void disrupt(void)
+{
+	CHECK(disruption);
+	OK(system(disruption));
+}
+
+static bool passes(const struct test *test)
+{
+	pid_t child = fork();
+	int status;
+
+	CHECK(child >= 0);
+	if (!child) {
+		alarm(CASE_SECONDS);
+		test->run();
+		_exit(EXIT_SUCCESS);
+	}
+	CHECK_EQ(waitpid(child, &status, 0), child);
+	if (WIFSIGNALED(status))
+		printf("# %s\n", strsignal(WTERMSIG(status)));
+	return status == 0;
+}
+
+static bool chosen(const struct test *test, char **names)
+{
+	if (!*names)
+		return true;
+	while (*names && strcmp(*names, test->name))
+		names++;
+	return *names;
+}
+
+static int run_tests(char **names, int wanted)
+{
+	int count = 0, number = 0, status = EXIT_SUCCESS;
+
+	for (struct test *test = tests; test; test = test->next)
+		count += chosen(test, names);
+	if (count < wanted)
+		FAIL("no such case");
+	printf("KTAP version 1\n1..%d\n", count);
+	for (struct test *test = tests; test; test = test->next) {
+		double start = now();
+		bool ok;
+
+		if (!chosen(test, names))
+			continue;
+		ok = passes(test);
+		printf("%s %d %s # %.1f s\n", ok ? "ok" : "not ok", ++number,
+		       test->name, now() - start);
+		if (!ok)
+			status = EXIT_FAILURE;
+	}
+	return status;
+}
+
+int main(int argc, char **argv)
+{
+	int option;
+
+	while ((option = getopt(argc, argv, "x:")) == 'x')
+		disruption = optarg;
+	if (option != -1 || argc - optind < 4) {
+		fprintf(stderr,
+			"usage: %s [-x COMMAND] DEVICE ADDRESS PEER_DEVICE PEER_ADDRESS [CASE...]\n",
+			argv[0]);
+		return 2;
+	}
+	for (size_t i = 0; i < ARRAY_SIZE(places); i++) {
+		places[i].device = argv[optind++];
+		places[i].address = argv[optind++];
+	}
+	setlinebuf(stdout);
+	return run_tests(argv + optind, argc - optind);
+}
