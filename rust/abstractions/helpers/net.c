@@ -1,0 +1,127 @@
+// SPDX-License-Identifier: GPL-2.0
+
+#include <linux/if_arp.h>
+#include <linux/if_vlan.h>
+#include <linux/netdevice.h>
+#include <net/ip6_fib.h>
+#include <net/ip_fib.h>
+#include <net/udp.h>
+
+void rust_helper_dev_hold(struct net_device *dev)
+{
+	dev_hold(dev);
+}
+
+void rust_helper_dev_put(struct net_device *dev)
+{
+	dev_put(dev);
+}
+
+struct net *rust_helper_dev_net(const struct net_device *dev)
+{
+	return dev_net(dev);
+}
+
+unsigned int rust_helper_netdev_mtu(const struct net_device *dev)
+{
+	return READ_ONCE(dev->mtu);
+}
+
+int rust_helper_netdev_ifindex(const struct net_device *dev)
+{
+	return READ_ONCE(dev->ifindex);
+}
+
+void rust_helper_netdev_read_mac(const struct net_device *dev, u8 *mac)
+{
+	memcpy(mac, dev->dev_addr, ETH_ALEN);
+}
+
+void rust_helper_netdev_read_name(const struct net_device *dev, char *name)
+{
+	strscpy_pad(name, dev->name, IFNAMSIZ);
+}
+
+bool rust_helper_netdev_is_registered(const struct net_device *dev)
+{
+	return READ_ONCE(dev->reg_state) == NETREG_REGISTERED;
+}
+
+bool rust_helper_netif_running(const struct net_device *dev)
+{
+	return netif_running(dev);
+}
+
+bool rust_helper_netif_carrier_ok(const struct net_device *dev)
+{
+	return netif_carrier_ok(dev);
+}
+
+bool rust_helper_is_vlan_dev(const struct net_device *dev)
+{
+	return is_vlan_dev(dev);
+}
+
+u16 rust_helper_vlan_dev_vlan_id(const struct net_device *dev)
+{
+	return vlan_dev_vlan_id(dev);
+}
+
+int rust_helper_dev_queue_xmit(struct sk_buff *skb)
+{
+	return dev_queue_xmit(skb);
+}
+
+void rust_helper_flowi4_init_udp(struct flowi4 *flow, int oif, u32 mark, u8 tos, __be32 daddr,
+				 __be32 saddr, __be16 dport, __be16 sport)
+{
+	flowi4_init_output(flow, oif, mark, tos, RT_SCOPE_UNIVERSE, IPPROTO_UDP, 0, daddr, saddr,
+			   dport, sport, GLOBAL_ROOT_UID);
+}
+
+int rust_helper_fib_lookup(struct net *net, struct flowi4 *flow, struct fib_result *result)
+{
+	return fib_lookup(net, flow, result, 0);
+}
+
+u32 rust_helper_dst_rt6_cookie(const struct dst_entry *dst)
+{
+	return rt6_get_cookie(dst_rt6_info(dst));
+}
+
+struct dst_entry *rust_helper_dst_check(struct dst_entry *dst, u32 cookie)
+{
+	return dst_check(dst, cookie);
+}
+
+struct net_device *rust_helper_dst_dev_rcu(const struct dst_entry *dst)
+{
+	return dst_dev_rcu(dst);
+}
+
+u32 rust_helper_dst_mtu(const struct dst_entry *dst)
+{
+	return dst_mtu(dst);
+}
+
+int rust_helper_kernel_setsockopt(struct socket *sock, int level, int name, const void *value,
+				  int len)
+{
+	return do_sock_setsockopt(sock, false, level, name, KERNEL_SOCKPTR((void *)value), len);
+}
+
+bool rust_helper_udp_queues_empty(struct sock *sk)
+{
+	return skb_queue_empty_lockless(&sk->sk_receive_queue) &&
+	       skb_queue_empty_lockless(&udp_sk(sk)->reader_queue);
+}
+
+bool rust_helper_ipv6_is_enabled(void)
+{
+	return ipv6_mod_enabled();
+}
+
+bool rust_helper_netdev_is_ethernet(const struct net_device *dev)
+{
+	return dev->type == ARPHRD_ETHER;
+}

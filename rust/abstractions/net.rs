@@ -1,0 +1,38 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The network stack, as a protocol that sends and receives whole batches of packets sees it.
+//!
+//! To send, write packets into a [`Chunk`], attach them to a [`Datagram`] or an [`EthernetFrame`],
+//! and transmit the [`Outgoing`] buffer that results. A [`UdpListener`] or an [`EthernetListener`]
+//! hands each [`Incoming`] buffer to a [`Receiver`], in the softirq in which it arrived.
+
+mod chunk;
+mod device;
+mod ethernet;
+mod incoming;
+mod ip;
+mod notifier;
+mod outgoing;
+mod route;
+mod udp;
+
+pub use self::{
+    chunk::Chunk,
+    device::{Mac, Namespace, NetDevice},
+    ethernet::{EthernetFrame, EthernetListener},
+    incoming::{Envelope, Incoming, Reader, Receiver},
+    ip::{Datagram, UdpHeaders},
+    notifier::{DeviceEvent, Notifier},
+    outgoing::{Outgoing, OutgoingQueue},
+    route::{Route, RouteKey},
+    udp::{Membership, UdpListener},
+};
+
+use crate::bindings;
+
+/// The CRC-32 of Ethernet and zlib, computed with the widest instructions that the CPU has.
+#[inline]
+pub fn crc32(bytes: &[u8]) -> u32 {
+    // SAFETY: The function reads exactly the bytes of the slice.
+    !unsafe { bindings::crc32_le(!0, bytes.as_ptr().cast(), bytes.len()) }
+}

@@ -1,0 +1,166 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Socket buffers that have arrived.
+//!
+//! C header: `include/linux/skbuff.h`
+
+use super::{Mac, UdpHeaders};
+use crate::bindings::{self, sk_buff};
+use core::{
+    marker::PhantomData,
+    ptr::{self, NonNull},
+    slice,
+};
+use kernel::{error::to_result, prelude::*, sync::rcu};
+
+/// The headers that the stack has taken off a buffer.
+pub enum Envelope {
+    /// The buffer holds the payloads of UDP datagrams.
+    Udp(UdpHeaders),
+    /// The buffer holds the payload of an Ethernet frame.
+    Ethernet {
+        /// The sender's address.
+        source: Mac,
+        /// The frame's EtherType.
+        ethertype: u16,
+    },
+}
+
+/// What a listener hands its buffers to.
+pub trait Receiver: Send + Sync + 'static {
+    /// Called in softirq context, on any number of CPUs at once.
+    fn receive(&self, envelope: Envelope, buffer: &Incoming, rcu: &rcu::Guard);
+}
+
+/// A received socket buffer.
+///
+/// # Invariants
+///
+/// The pointer owns a reference to a buffer that nobody writes to, except in its foreign fragments.
+pub struct Incoming(NonNull<sk_buff>);
+
+impl Incoming {
+    /// # Safety
+    ///
+    /// The caller gives up its reference to `skb`, which the stack has delivered.
+    #[inline]
+    pub(super) unsafe fn from_raw(skb: NonNull<sk_buff>) -> Self {
+        Self(skb)
+    }
+
+    /// How many bytes the buffer holds.
+    #[inline]
+    pub fn size(&self) -> usize {
+        // SAFETY: By the invariant the buffer is valid.
+        unsafe { (*self.0.as_ptr()).len as usize }
+    }
+
+    /// The size of each packet in the buffer. The last may be shorter.
+    #[inline]
+    pub fn segment_size(&self) -> usize {
+        // SAFETY: By the invariant the buffer is valid.
+        match unsafe { (*bindings::skb_shinfo(self.0.as_ptr())).gso_size } {
+            0 => self.size(),
+            size => size.into(),
+        }
+    }
+
+    /// The index of the device that the buffer arrived on: the topmost, if several are stacked.
+    #[inline]
+    pub fn ifindex(&self) -> u32 {
+        // SAFETY: By the invariant the buffer is valid.
+        (unsafe { bindings::skb_input_ifindex(self.0.as_ptr()) }) as u32
+    }
+
+    /// Fills `target` with the bytes at `offset`.
+    pub fn copy_to(&self, offset: usize, target: &mut [u8]) -> Result {
+        if offset
+            .checked_add(target.len())
+            .is_none_or(|end| end > self.size())
+        {
+            return Err(EINVAL);
+        }
+        let (offset, len) = (offset as c_int, target.len() as c_int);
+        // SAFETY: The range is inside the buffer, and `target` is valid for as many writes.
+        to_result(unsafe {
+            bindings::skb_copy_bits(self.0.as_ptr(), offset, target.as_mut_ptr().cast(), len)
+        })
+    }
+
+    /// Starts reading the buffer in place.
+    #[inline]
+    pub fn reader(&self) -> Reader<'_> {
+        let skb = self.0.as_ptr();
+        let mut state = bindings::skb_seq_state::default();
+        // A local sender may still be writing to pages that it lent: those must be copied.
+        // SAFETY: By the invariant the buffer is valid.
+        let stable = !unsafe { bindings::skb_has_foreign_frags(skb) };
+        let end = if stable { self.size() as c_uint } else { 0 };
+        // SAFETY: As above, and `state` is valid for writes.
+        unsafe { bindings::skb_prepare_seq_read(skb, 0, end, &mut state) };
+        Reader {
+            state,
+            start: 0,
+            block: ptr::null(),
+            len: 0,
+            _buffer: PhantomData,
+        }
+    }
+}
+
+impl Drop for Incoming {
+    #[inline]
+    fn drop(&mut self) {
+        // SAFETY: By the invariant the reference is ours.
+        unsafe { bindings::consume_skb(self.0.as_ptr()) };
+    }
+}
+
+/// Walks the contiguous blocks of an [`Incoming`] buffer, from front to back.
+///
+/// # Invariants
+///
+/// `state` is a sequential read of the buffer. It last gave the `len` bytes at `block`, which are
+/// at `start` in the buffer and stay mapped until it is used again.
+pub struct Reader<'a> {
+    state: bindings::skb_seq_state,
+    start: usize,
+    block: *const u8,
+    len: usize,
+    _buffer: PhantomData<&'a Incoming>,
+}
+
+impl Reader<'_> {
+    /// Moves forward to the block that has the byte at `offset`.
+    #[inline]
+    pub fn seek(&mut self, offset: usize) {
+        if offset < self.start.wrapping_add(self.len) || offset >= self.state.upper_offset as usize
+        {
+            return;
+        }
+        // SAFETY: By the invariant the state is valid, and the offset does not go backwards.
+        let len =
+            unsafe { bindings::skb_seq_read(offset as c_uint, &mut self.block, &mut self.state) };
+        (self.start, self.len) = (offset, len as usize);
+    }
+
+    /// The `len` bytes at `offset`, if they are all in the current block.
+    #[inline]
+    pub fn get(&self, offset: usize, len: usize) -> Option<&[u8]> {
+        if self.len == 0 {
+            return None;
+        }
+        // SAFETY: By the invariants the block is mapped until `self` is borrowed mutably, and
+        // nobody writes to it: `reader` gives an empty range if somebody might.
+        let block = unsafe { slice::from_raw_parts(self.block, self.len) };
+        block.get(offset.checked_sub(self.start)?..)?.get(..len)
+    }
+}
+
+impl Drop for Reader<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        // SAFETY: By the invariant the state is valid. This unmaps the last block.
+        unsafe { bindings::skb_abort_seq_read(&mut self.state) };
+    }
+}

@@ -1,0 +1,226 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Socket buffers on their way out.
+//!
+//! C header: `include/linux/skbuff.h`
+
+use super::Chunk;
+use crate::bindings::{self, sk_buff};
+use core::{
+    mem::{self, ManuallyDrop},
+    ptr::{self, NonNull},
+};
+use kernel::{prelude::*, sync::rcu};
+
+/// Room for the headers that we add, for a tunnel's and for the link's. A route or a device that
+/// needs more makes it.
+pub(super) const HEADROOM: usize = 192;
+
+/// A socket buffer under construction, whose payload is in page fragments.
+///
+/// # Invariants
+///
+/// The buffer is ours alone and on no list. It started with [`HEADROOM`] and no linear data.
+pub(super) struct Draft(NonNull<sk_buff>);
+
+impl Draft {
+    #[inline]
+    pub(super) fn new() -> Result<Self> {
+        // SAFETY: An FFI call with no requirements.
+        let skb = unsafe { bindings::alloc_skb_headroom(HEADROOM as c_uint) };
+        NonNull::new(skb).map(Self).ok_or(ENOMEM)
+    }
+
+    #[inline]
+    pub(super) fn as_raw(&self) -> *mut sk_buff {
+        self.0.as_ptr()
+    }
+
+    #[inline]
+    pub(super) fn len(&self) -> usize {
+        // SAFETY: By the invariant the buffer is valid and ours.
+        unsafe { (*self.as_raw()).len as usize }
+    }
+
+    /// How many more times [`Self::attach`] can succeed.
+    #[inline]
+    pub(super) fn free_fragments(&self) -> usize {
+        // SAFETY: By the invariant the buffer is valid and ours.
+        let used = unsafe { (*bindings::skb_shinfo(self.as_raw())).nr_frags };
+        (bindings::MAX_SKB_FRAGS as usize).saturating_sub(used.into())
+    }
+
+    /// Appends the bytes of `chunk` that are ready. They are lost if no fragment is free.
+    #[inline]
+    pub(super) fn attach(&mut self, chunk: &mut Chunk) -> Result {
+        let (page, offset, len) = chunk.lend();
+        if len == 0 {
+            return Ok(());
+        }
+        if self.free_fragments() == 0 {
+            return Err(EMSGSIZE);
+        }
+        // SAFETY: The buffer is ours and has a free fragment. The range is inside the page, which
+        // the helper takes a reference to, and the chunk leaves it alone while that lasts.
+        unsafe { bindings::skb_append_page(self.as_raw(), page, offset as c_int, len as c_int) };
+        Ok(())
+    }
+
+    /// Puts the header of the network protocol with the EtherType `protocol` in front.
+    ///
+    /// # Safety
+    ///
+    /// There is headroom for `header`.
+    #[inline]
+    pub(super) unsafe fn push_network_header<H: IntoBytes>(&self, protocol: u16, header: H) {
+        let len = size_of::<H>() as c_uint;
+        // SAFETY: The buffer is ours, and the caller vouches for the room.
+        unsafe {
+            let at = bindings::skb_push_network_header(self.as_raw(), len, protocol.to_be());
+            at.cast::<H>().write_unaligned(header);
+        }
+    }
+
+    /// # Safety
+    ///
+    /// The buffer meets the invariants of [`Outgoing`].
+    #[inline]
+    pub(super) unsafe fn into_outgoing(self) -> Outgoing {
+        Outgoing(ManuallyDrop::new(self).0)
+    }
+}
+
+impl Drop for Draft {
+    fn drop(&mut self) {
+        // SAFETY: By the invariant the buffer is ours.
+        unsafe { bindings::consume_skb(self.as_raw()) };
+    }
+}
+
+/// A socket buffer that is ready to be transmitted.
+///
+/// # Invariants
+///
+/// The buffer is ours alone and on no list. Either it starts with an Ethernet header and `dev` owns
+/// a reference; or `dev` is null, and it starts with the IP header that its protocol names and has
+/// a route of that family.
+pub struct Outgoing(NonNull<sk_buff>);
+
+// SAFETY: A socket buffer belongs to no thread.
+unsafe impl Send for Outgoing {}
+
+impl Outgoing {
+    #[inline]
+    fn device(&self) -> *mut bindings::net_device {
+        // SAFETY: By the invariant the buffer is valid and ours.
+        unsafe { *bindings::skb_dev_field(self.0.as_ptr()) }
+    }
+
+    /// Hands the buffer to the stack. Returns false if the stack is known to have dropped it.
+    ///
+    /// Interrupts must be on. The packets may be received, on this stack, before this returns.
+    #[inline]
+    pub fn transmit(self, _rcu: &rcu::Guard) -> bool {
+        let device = self.device();
+        let skb = ManuallyDrop::new(self).0.as_ptr();
+        let status = if device.is_null() {
+            // SAFETY: By the invariant this is a routed packet of its protocol, which the stack
+            // takes over. RCU keeps the namespace of the route's device.
+            unsafe {
+                let net = bindings::skb_dst_dev_net_rcu(skb);
+                if bindings::skb_raw_protocol(skb) == (bindings::ETH_P_IP as u16).to_be() {
+                    bindings::ip_local_out(net, ptr::null_mut(), skb)
+                } else {
+                    bindings::ip6_local_out(net, ptr::null_mut(), skb)
+                }
+            }
+        } else {
+            // SAFETY: By the invariant this is a frame for `device`, whose reference is ours.
+            unsafe { super::ethernet::transmit(device, skb) }
+        };
+        matches!(
+            status as u32,
+            bindings::NET_XMIT_SUCCESS | bindings::NET_XMIT_CN
+        )
+    }
+}
+
+impl Drop for Outgoing {
+    fn drop(&mut self) {
+        let device = self.device();
+        // SAFETY: By the invariant the buffer is ours, and so is the device unless it is null,
+        // which `dev_put` accepts.
+        unsafe {
+            bindings::consume_skb(self.0.as_ptr());
+            bindings::dev_put(device);
+        }
+    }
+}
+
+/// A first-in, first-out list of [`Outgoing`] buffers, which needs no memory of its own.
+///
+/// # Invariants
+///
+/// The list owns the buffers from `ends.0` to `ends.1`, which are linked by `next`. That of the
+/// last is null.
+#[derive(Default)]
+pub struct OutgoingQueue {
+    ends: Option<(NonNull<sk_buff>, NonNull<sk_buff>)>,
+}
+
+// SAFETY: The list is a collection of `Outgoing`, which is `Send`.
+unsafe impl Send for OutgoingQueue {}
+
+/// The `next` field, with which a socket buffer starts.
+#[inline]
+fn next_field(skb: NonNull<sk_buff>) -> NonNull<Option<NonNull<sk_buff>>> {
+    skb.cast()
+}
+
+impl OutgoingQueue {
+    /// Whether the list has no buffer.
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.ends.is_none()
+    }
+
+    /// Adds a buffer at the back.
+    #[inline]
+    pub fn push(&mut self, buffer: Outgoing) {
+        let skb = ManuallyDrop::new(buffer).0;
+        // INVARIANT: The buffer is on no list, so its `next` is null.
+        self.append(&mut Self {
+            ends: Some((skb, skb)),
+        });
+    }
+
+    /// Moves every buffer of `other` to the back.
+    #[inline]
+    pub fn append(&mut self, other: &mut Self) {
+        let Some((first, last)) = other.ends.take() else {
+            return;
+        };
+        match &mut self.ends {
+            // SAFETY: By the invariant the old last buffer is ours.
+            Some((_, end)) => unsafe { next_field(mem::replace(end, last)).write(Some(first)) },
+            None => self.ends = Some((first, last)),
+        }
+    }
+
+    /// Removes the buffer at the front.
+    #[inline]
+    pub fn pop(&mut self) -> Option<Outgoing> {
+        let (first, last) = self.ends?;
+        // SAFETY: By the invariant the first buffer is ours.
+        let next = unsafe { next_field(first).replace(None) };
+        self.ends = next.map(|next| (next, last));
+        Some(Outgoing(first))
+    }
+}
+
+impl Drop for OutgoingQueue {
+    #[inline]
+    fn drop(&mut self) {
+        while self.pop().is_some() {}
+    }
+}

@@ -1,0 +1,245 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Kernel UDP sockets that receive whole GRO batches.
+//!
+//! A tunnel socket would be simpler, but the stack splits a batch before it calls `encap_rcv`.
+//!
+//! C header: `include/net/udp.h`
+
+use super::{
+    device::in6_addr, route::has_ipv6, Envelope, Incoming, Namespace, Receiver, UdpHeaders,
+};
+use crate::bindings;
+use core::{
+    net::Ipv6Addr,
+    ptr::{self, NonNull},
+};
+use kernel::{
+    cpu::nr_cpu_ids,
+    error::to_result,
+    prelude::*,
+    sync::{
+        atomic::{Atomic, Full},
+        rcu, Arc,
+    },
+};
+
+/// # Invariants
+///
+/// `socket` is an owned kernel UDP socket in `_namespace`.
+struct Socket {
+    socket: NonNull<bindings::socket>,
+    _namespace: Namespace,
+}
+
+// SAFETY: Any thread may release a socket.
+unsafe impl Send for Socket {}
+
+// SAFETY: A socket does its own locking.
+unsafe impl Sync for Socket {}
+
+impl Socket {
+    fn new(namespace: &Namespace, family: u32) -> Result<Self> {
+        let mut socket = ptr::null_mut();
+        let kind = bindings::sock_type_SOCK_DGRAM as c_int;
+        // SAFETY: The namespace works, and `socket` is valid for writes.
+        to_result(unsafe {
+            bindings::sock_create_kern(namespace.as_raw(), family as c_int, kind, 0, &mut socket)
+        })?;
+        Ok(Self {
+            socket: NonNull::new(socket).ok_or(EINVAL)?,
+            _namespace: namespace.clone(),
+        })
+    }
+
+    /// Sets an option whose value holds no pointer.
+    fn set<T>(&self, level: u32, name: u32, value: T) -> Result {
+        let (level, name, len) = (level as c_int, name as c_int, size_of::<T>() as c_int);
+        let value = ptr::from_ref(&value).cast();
+        // SAFETY: By the invariant the socket is valid, and `value` is valid for `len` bytes.
+        to_result(unsafe {
+            bindings::kernel_setsockopt(self.socket.as_ptr(), level, name, value, len)
+        })
+    }
+
+    /// Binds to `port` on every address of `family`, which is the socket's.
+    fn bind(&self, family: u32, port: u16) -> Result {
+        // An IPv4 socket address starts with the same two fields, and may be longer than it needs.
+        let mut address = bindings::sockaddr_in6 {
+            sin6_family: family as u16,
+            sin6_port: port.to_be(),
+            ..Default::default()
+        };
+        let len = size_of_val(&address) as c_int;
+        // SAFETY: By the invariant the socket is valid, and `address` is valid for `len` bytes.
+        to_result(unsafe {
+            bindings::kernel_bind(
+                self.socket.as_ptr(),
+                ptr::from_mut(&mut address).cast(),
+                len,
+            )
+        })
+    }
+}
+
+impl Drop for Socket {
+    fn drop(&mut self) {
+        // SAFETY: By the invariant the socket is ours, and its namespace still works.
+        unsafe { bindings::sock_release(self.socket.as_ptr()) };
+    }
+}
+
+/// What a socket's `sk_user_data` points to.
+#[repr(align(64))]
+struct Drain<R> {
+    receiver: Arc<R>,
+    /// Calls to [`Self::data_ready`] that are not yet answered.
+    calls: Atomic<u32>,
+}
+
+impl<R: Receiver> Drain<R> {
+    /// Empties the socket's queue. A call made meanwhile, by another CPU or by the receiver's own
+    /// transmissions, leaves its buffer to the first, which keeps buffers in order and stacks short.
+    ///
+    /// # Safety
+    ///
+    /// Only UDP calls this, under RCU, with a socket whose `sk_user_data` is a `Self`.
+    unsafe extern "C" fn data_ready(sk: *mut bindings::sock) {
+        // SAFETY: The listener frees its drains only a grace period after it closes its sockets.
+        let this = unsafe { &*(*sk).sk_user_data.cast::<Self>() };
+        if this.calls.fetch_add(1, Full) != 0 {
+            return;
+        }
+        let rcu = rcu::read_lock();
+        let mut answered = 1;
+        while answered != 0 {
+            // SAFETY: The caller keeps `sk`, which is a UDP socket.
+            while !unsafe { bindings::udp_queues_empty(sk) } {
+                let (flags, mut offset, mut error) = (bindings::RECV_DONTWAIT as c_uint, 0, 0);
+                // SAFETY: As above. With these flags the call does not sleep.
+                let skb = unsafe { bindings::__skb_recv_udp(sk, flags, &mut offset, &mut error) };
+                let Some(skb) = NonNull::new(skb) else { break };
+                // SAFETY: The buffer comes from a UDP socket's queue, with its reference.
+                let (headers, buffer) =
+                    unsafe { (UdpHeaders::read(skb.as_ptr()), Incoming::from_raw(skb)) };
+                this.receiver.receive(Envelope::Udp(headers), &buffer, &rcu);
+            }
+            answered = this
+                .calls
+                .fetch_add(answered.wrapping_neg(), Full)
+                .wrapping_sub(answered);
+        }
+    }
+}
+
+/// Receives what is sent to a UDP port of a namespace, over IPv4 and IPv6.
+///
+/// Each CPU has its own sockets, so that CPUs share no queue. UDP checksums are not verified.
+///
+/// # Invariants
+///
+/// The `sk_user_data` of each socket points into `drains`.
+pub struct UdpListener<R> {
+    sockets: KVec<Socket>,
+    drains: KVec<KBox<Drain<R>>>,
+}
+
+impl<R: Receiver> UdpListener<R> {
+    /// Opens `port`. Fails with `EADDRINUSE` if another socket has it.
+    pub fn new(namespace: &Namespace, port: u16, receiver: &Arc<R>) -> Result<Self> {
+        let mut this = Self {
+            sockets: KVec::new(),
+            drains: KVec::new(),
+        };
+        let families = [
+            Some(bindings::AF_INET),
+            has_ipv6().then_some(bindings::AF_INET6),
+        ];
+        for family in families.into_iter().flatten() {
+            // The sockets below would share the port with any other that allows it.
+            let probe = Self::socket(namespace, family, 0)?;
+            probe.bind(family, port)?;
+            drop(probe);
+            for cpu in 0..nr_cpu_ids() {
+                let socket = Self::socket(namespace, family, cpu)?;
+                socket.set(bindings::SOL_SOCKET, bindings::SO_REUSEPORT, 1)?;
+                this.adopt(socket, receiver)?.bind(family, port)?;
+            }
+        }
+        Ok(this)
+    }
+
+    fn socket(namespace: &Namespace, family: u32, cpu: u32) -> Result<Socket> {
+        let socket = Socket::new(namespace, family)?;
+        // Every socket that wants a multicast packet gets a copy.
+        let multicast = c_int::from(cpu == 0);
+        if family == bindings::AF_INET6 {
+            socket.set(bindings::SOL_IPV6, bindings::IPV6_V6ONLY, 1)?;
+            socket.set(bindings::SOL_IPV6, bindings::IPV6_MULTICAST_ALL, multicast)?;
+            socket.set(bindings::SOL_UDP, bindings::UDP_NO_CHECK6_RX, 1)?;
+        } else {
+            socket.set(bindings::SOL_IP, bindings::IP_MULTICAST_ALL, multicast)?;
+        }
+        socket.set(bindings::SOL_UDP, bindings::UDP_GRO, 1)?;
+        socket.set(bindings::SOL_SOCKET, bindings::SO_INCOMING_CPU, cpu)?;
+        if cfg!(CONFIG_NET_RX_BUSY_POLL) {
+            // A reader in softirq context must not poll a device, whatever the default is.
+            socket.set(bindings::SOL_SOCKET, bindings::SO_BUSY_POLL, 0)?;
+        }
+        Ok(socket)
+    }
+
+    /// Has `socket`, which is not yet bound, deliver to `receiver`.
+    fn adopt(&mut self, socket: Socket, receiver: &Arc<R>) -> Result<&Socket> {
+        let drain = Drain {
+            receiver: receiver.clone(),
+            calls: Atomic::new(0),
+        };
+        self.drains
+            .push(KBox::new(drain, GFP_KERNEL)?, GFP_KERNEL)?;
+        let drain: &Drain<R> = self.drains.last().ok_or(EINVAL)?;
+        // SAFETY: An unbound socket is ours alone. The drain does not move, and outlives it.
+        unsafe {
+            let sk = (*socket.socket.as_ptr()).sk;
+            (*sk).sk_user_data = ptr::from_ref(drain).cast_mut().cast();
+            (*sk).sk_data_ready = Some(Drain::<R>::data_ready);
+        }
+        self.sockets.push(socket, GFP_KERNEL)?;
+        self.sockets.last().ok_or(EINVAL)
+    }
+}
+
+impl<R> Drop for UdpListener<R> {
+    fn drop(&mut self) {
+        self.sockets.clear();
+        // SAFETY: An FFI call with no requirements. It waits for the last users of `drains`.
+        unsafe { bindings::synchronize_net() };
+    }
+}
+
+/// Keeps a device in a multicast group. Making and dropping one take the RTNL.
+pub struct Membership {
+    _socket: Socket,
+}
+
+impl Membership {
+    /// Joins `group`, which is IPv4 if it is IPv4-mapped, on the device with index `ifindex`.
+    pub fn new(namespace: &Namespace, ifindex: u32, group: Ipv6Addr) -> Result<Self> {
+        let socket;
+        if let Some(group) = group.to_ipv4_mapped() {
+            let mut request = bindings::ip_mreqn::default();
+            request.imr_multiaddr.s_addr = group.to_bits().to_be();
+            request.imr_ifindex = ifindex as c_int;
+            socket = Socket::new(namespace, bindings::AF_INET)?;
+            socket.set(bindings::SOL_IP, bindings::IP_ADD_MEMBERSHIP, request)?;
+        } else {
+            let request = bindings::ipv6_mreq {
+                ipv6mr_multiaddr: in6_addr(group),
+                ipv6mr_ifindex: ifindex as c_int,
+            };
+            socket = Socket::new(namespace, bindings::AF_INET6)?;
+            socket.set(bindings::SOL_IPV6, bindings::IPV6_ADD_MEMBERSHIP, request)?;
+        }
+        Ok(Self { _socket: socket })
+    }
+}

@@ -1,0 +1,14 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Synchronisation that [`kernel::sync`] lacks: spinlocks that mask interrupts, and lookups under
+//! RCU.
+
+mod rcu;
+mod softirq;
+mod spinlock;
+
+pub use self::{
+    rcu::{RcuCell, RcuTable, Retired},
+    softirq::SoftirqsOff,
+    spinlock::{BhBackend, BhGuard, BhLock, IrqBackend, IrqGuard, IrqLock},
+};

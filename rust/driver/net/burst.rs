@@ -1,0 +1,114 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Packets that leave in one socket buffer. This is where the encapsulations differ on the way out.
+
+use super::{network::Network, routes::Routes, Encapsulation, Flow};
+use crate::counters::{Counter, Counters};
+use kernel::{prelude::*, sync::rcu};
+use metaroce_abstractions::net::{Chunk, Datagram, EthernetFrame, Mac, Outgoing};
+
+enum Buffer {
+    Udp(Datagram, u16),
+    Ethernet(EthernetFrame, Mac),
+}
+
+/// Packets of one flow. All have the size of the first, except that the last may be shorter.
+pub(super) struct Burst {
+    flow: Flow,
+    buffer: Buffer,
+    segment: u16,
+    packets: usize,
+    bytes: usize,
+}
+
+impl Burst {
+    /// Starts a burst of packets of `segment` bytes, or says how to count the failure.
+    #[inline]
+    pub(super) fn open(
+        network: &Network,
+        routes: &mut Routes,
+        flow: &Flow,
+        udp_port: u16,
+        segment: u16,
+        rcu: &rcu::Guard,
+    ) -> Result<Self, Counter> {
+        let buffer = match flow.encapsulation {
+            Encapsulation::Udp => {
+                let route = routes.get(&network.namespace, flow, udp_port, rcu);
+                let route = route.ok_or(Counter::TxNoRoute)?;
+                if u32::from(segment) > route.payload_limit(rcu) {
+                    return Err(Counter::TxTooBig);
+                }
+                let datagram = Datagram::new(route, flow.mark).map_err(|_| Counter::TxNoMemory)?;
+                Buffer::Udp(datagram, udp_port)
+            }
+            Encapsulation::Ethernet(peer) | Encapsulation::Esun(peer) => {
+                let netdev = network.namespace.device(flow.ifindex, rcu);
+                let frame = EthernetFrame::new(netdev.ok_or(Counter::TxNoRoute)?);
+                let reason = |error| match error {
+                    ENOMEM => Counter::TxNoMemory,
+                    _ => Counter::TxNoRoute,
+                };
+                Buffer::Ethernet(frame.map_err(reason)?, peer)
+            }
+        };
+        Ok(Self {
+            flow: *flow,
+            buffer,
+            segment,
+            packets: 0,
+            bytes: 0,
+        })
+    }
+
+    /// Whether a packet of `len` bytes on `flow` can join.
+    #[inline]
+    pub(super) fn takes(&self, flow: &Flow, len: u16) -> bool {
+        matches!(self.buffer, Buffer::Udp(..))
+            && len <= self.segment
+            && self.bytes == self.packets.wrapping_mul(self.segment.into())
+            && self.bytes.wrapping_add(len.into()) <= Datagram::MAX_BYTES
+            && self.packets < Datagram::MAX_SEGMENTS
+            && self.flow == *flow
+    }
+
+    /// Records that a packet of `len` bytes was written to the chunk.
+    #[inline]
+    pub(super) fn add(&mut self, len: u16) {
+        self.packets = self.packets.wrapping_add(1);
+        self.bytes = self.bytes.wrapping_add(len.into());
+    }
+
+    /// Takes in the packets that are in `chunk`, and says whether it could take another chunk's.
+    #[inline]
+    pub(super) fn attach(&mut self, chunk: &mut Chunk) -> bool {
+        match &mut self.buffer {
+            Buffer::Udp(datagram, _) => datagram.attach(chunk).is_ok() && datagram.can_attach(),
+            Buffer::Ethernet(frame, _) => frame.attach(chunk).is_ok(),
+        }
+    }
+
+    /// Adds the outer headers, once every packet is attached.
+    #[inline]
+    pub(super) fn close(self, counters: &Counters) -> Option<Outgoing> {
+        if self.packets == 0 {
+            return None;
+        }
+        let outgoing = match self.buffer {
+            Buffer::Udp(datagram, port) => {
+                datagram.finish(&self.flow.udp_headers(port), self.segment)
+            }
+            Buffer::Ethernet(frame, peer) => {
+                frame.finish(peer, self.flow.encapsulation.framing().ether_type()?)
+            }
+        };
+        if outgoing.is_ok() {
+            counters.inc(Counter::TxBatches);
+            counters.add(Counter::TxPackets, self.packets as u64);
+            counters.add(Counter::TxBytes, self.bytes as u64);
+        } else {
+            counters.add(Counter::TxTooBig, self.packets as u64);
+        }
+        outgoing.ok()
+    }
+}

@@ -1,0 +1,192 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Where a packet goes or came from, in any encapsulation.
+
+use core::net::Ipv6Addr;
+use metaroce_abstractions::net::{Mac, UdpHeaders};
+use metaroce_transport::wire::{Esun, Framing};
+
+const ECN_MASK: u8 = 3;
+const ECN_CE: u8 = 3;
+
+/// The size of the ESUN header.
+pub(super) const ESUN_LEN: usize = 4;
+const ESUN_REVISION: u8 = 0;
+const ESUN_MAX_TTL: u8 = 15;
+/// ESUN's class is the top three bits of the traffic class.
+const ESUN_CLASS_SHIFT: u32 = 5;
+
+/// What carries a packet. The layer-2 encapsulations name the peer by its Ethernet address.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) enum Encapsulation {
+    /// UDP, over IPv4 or IPv6.
+    #[default]
+    Udp,
+    /// Ethernet itself.
+    Ethernet(Mac),
+    /// Ethernet and an ESUN header.
+    Esun(Mac),
+}
+
+impl Encapsulation {
+    /// The encapsulation of kind `framing` for the peer at `mac`.
+    pub(crate) fn new(framing: Framing, mac: Mac) -> Self {
+        match framing {
+            Framing::Udp => Self::Udp,
+            Framing::Ethernet => Self::Ethernet(mac),
+            Framing::Esun => Self::Esun(mac),
+        }
+    }
+
+    /// Its kind.
+    #[inline]
+    pub(crate) fn framing(self) -> Framing {
+        match self {
+            Self::Udp => Framing::Udp,
+            Self::Ethernet(_) => Framing::Ethernet,
+            Self::Esun(_) => Framing::Esun,
+        }
+    }
+}
+
+/// All that steers a packet. Consecutive packets of one flow can share a batch.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Flow {
+    /// The source port, or ESUN's flow label.
+    pub(crate) port: u16,
+    /// The DSCP and, in the low two bits, the ECN field.
+    pub(crate) traffic_class: u8,
+    /// The hop limit.
+    pub(crate) hop_limit: u8,
+    /// The IPv6 flow label.
+    pub(crate) flow_label: u32,
+    /// The netdev that the packet should leave by, or arrived on.
+    pub(crate) ifindex: u32,
+    /// The firewall mark, by which routing rules can choose a source route.
+    pub(crate) mark: u32,
+    /// The sender's GID. IPv4 addresses are IPv4-mapped.
+    pub(crate) source: Ipv6Addr,
+    /// The recipient's GID.
+    pub(crate) destination: Ipv6Addr,
+    /// What carries the packet.
+    pub(crate) encapsulation: Encapsulation,
+}
+
+impl Default for Flow {
+    fn default() -> Self {
+        Self {
+            port: 0,
+            traffic_class: 0,
+            hop_limit: 0,
+            flow_label: 0,
+            ifindex: 0,
+            mark: 0,
+            source: Ipv6Addr::UNSPECIFIED,
+            destination: Ipv6Addr::UNSPECIFIED,
+            encapsulation: Encapsulation::Udp,
+        }
+    }
+}
+
+impl Flow {
+    /// The flow of a datagram that arrived on `ifindex`.
+    #[inline]
+    pub(super) fn from_udp(headers: &UdpHeaders, ifindex: u32) -> Self {
+        Self {
+            port: headers.source_port,
+            traffic_class: headers.traffic_class,
+            hop_limit: headers.hop_limit,
+            flow_label: headers.flow_label,
+            ifindex,
+            source: headers.source,
+            destination: headers.destination,
+            ..Self::default()
+        }
+    }
+
+    /// The headers of a datagram to `destination_port`.
+    #[inline]
+    pub(super) fn udp_headers(&self, destination_port: u16) -> UdpHeaders {
+        UdpHeaders {
+            source: self.source,
+            destination: self.destination,
+            flow_label: self.flow_label,
+            source_port: self.port,
+            destination_port,
+            traffic_class: self.traffic_class,
+            hop_limit: self.hop_limit,
+        }
+    }
+
+    /// Takes in what an ESUN header says.
+    pub(super) fn read_esun(&mut self, header: [u8; ESUN_LEN]) {
+        let header = Esun::parse(header);
+        self.port = header.label;
+        self.traffic_class = (header.class << ESUN_CLASS_SHIFT) | header.ecn;
+        self.hop_limit = header.ttl;
+    }
+
+    /// The ESUN header.
+    pub(super) fn esun_header(&self) -> [u8; ESUN_LEN] {
+        let header = Esun {
+            revision: ESUN_REVISION,
+            label_valid: true,
+            class: self.traffic_class >> ESUN_CLASS_SHIFT,
+            ecn: self.traffic_class & ECN_MASK,
+            label: self.port,
+            ttl: self.hop_limit.min(ESUN_MAX_TTL),
+            user: 0,
+        };
+        header.encode()
+    }
+
+    /// The DSCP.
+    #[inline]
+    pub(super) fn dscp(&self) -> u8 {
+        self.traffic_class >> 2
+    }
+}
+
+/// How a batch arrived.
+#[derive(Clone, Copy)]
+pub(crate) struct Origin {
+    /// The headers as they were received: the source is the peer. Layer 2 has no GIDs.
+    pub(crate) flow: Flow,
+    /// The plane.
+    pub(crate) plane: u8,
+    /// The VLAN above the plane, if the packets came through one.
+    pub(crate) vlan: Option<u16>,
+}
+
+impl Origin {
+    /// Whether a switch marked the packets as having met congestion.
+    #[inline]
+    pub(crate) fn congested(&self) -> bool {
+        self.flow.traffic_class & ECN_MASK == ECN_CE
+    }
+
+    /// The way back, with the same source port (7.1.1). The caller sets the class and hop limit.
+    #[inline]
+    pub(crate) fn reply(&self) -> Flow {
+        Flow {
+            source: self.flow.destination,
+            destination: self.flow.source,
+            ..self.flow
+        }
+    }
+
+    /// Whether the sender is the peer to which `flow` leads.
+    #[inline]
+    pub(crate) fn is_from(&self, flow: &Flow) -> bool {
+        match (self.flow.encapsulation, flow.encapsulation) {
+            (Encapsulation::Udp, Encapsulation::Udp) => self.flow.source == flow.destination,
+            (received, expected) => received == expected,
+        }
+    }
+
+    /// The 40 bytes with which a datagram's receive starts, for a packet of `len` bytes.
+    pub(crate) fn network_header(&self, len: usize) -> [u8; 40] {
+        let len = u16::try_from(len).unwrap_or(u16::MAX);
+        self.flow.udp_headers(0).ip_header(len)
+    }
+}

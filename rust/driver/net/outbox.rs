@@ -1,0 +1,208 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Building bursts under a queue pair's lock, and transmitting them in order after it.
+//!
+//! The stack may deliver a packet before its transmission returns, and both ends may be one queue
+//! pair, so nothing is transmitted under the lock.
+
+use super::{burst::Burst, flow::ESUN_LEN, Flow, Ports};
+use crate::counters::Counter;
+use core::mem;
+use kernel::{prelude::*, sync::rcu};
+use metaroce_abstractions::{
+    net::{crc32, Chunk, OutgoingQueue},
+    new_bh_lock,
+    sync::{BhLock, SoftirqsOff},
+};
+use metaroce_transport::wire::{Framing, CRC_LEN};
+
+/// Keeps the bursts of a queue pair in the order in which they were built, whichever CPUs built
+/// them. Its peer would take a packet that overtook another for a sign of loss.
+#[pin_data]
+pub(crate) struct Egress {
+    /// While an outbox is transmitting, the bursts that others have left for it.
+    #[pin]
+    waiting: BhLock<Option<OutgoingQueue>>,
+}
+
+impl Egress {
+    /// Creates an idle egress.
+    pub(crate) fn new() -> impl PinInit<Self> {
+        pin_init!(Self {
+            waiting <- new_bh_lock!(None, "Egress::waiting"),
+        })
+    }
+}
+
+/// Collects packets, and transmits them when it is dropped.
+///
+/// Make it before taking the queue pair's lock, [commit](Self::commit) it just before releasing
+/// that, and drop it afterwards. Interrupts must be on.
+pub(crate) struct Outbox<'a> {
+    ports: &'a Ports,
+    egress: &'a Egress,
+    chunk: Option<Chunk>,
+    open: Option<Burst>,
+    closed: OutgoingQueue,
+    /// If it is this outbox's turn to transmit, the bursts that come first.
+    turn: Option<OutgoingQueue>,
+    rcu: rcu::Guard,
+    /// Else the acks for the first bursts would be handled, and answered, before the last are out.
+    _softirqs: SoftirqsOff,
+}
+
+impl<'a> Outbox<'a> {
+    /// Starts an empty outbox.
+    #[inline]
+    pub(crate) fn new(ports: &'a Ports, egress: &'a Egress) -> Self {
+        Self {
+            _softirqs: SoftirqsOff::new(),
+            rcu: rcu::read_lock(),
+            ports,
+            egress,
+            chunk: None,
+            open: None,
+            closed: OutgoingQueue::default(),
+            turn: None,
+        }
+    }
+
+    /// Adds a packet of `len` bytes, without the mCRC. `fill` must write every one of them.
+    ///
+    /// Fails only if `fill` does. A packet that cannot be sent is counted, and lost like any other.
+    #[inline]
+    pub(crate) fn push<E>(
+        &mut self,
+        flow: &Flow,
+        len: usize,
+        fill: impl FnOnce(&mut [u8]) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let framing = flow.encapsulation.framing();
+        let before = if framing == Framing::Esun {
+            ESUN_LEN
+        } else {
+            0
+        };
+        let after = if framing.has_crc() { CRC_LEN } else { 0 };
+        let size = u16::try_from(len.saturating_add(before + after)).unwrap_or(u16::MAX);
+        let joins = self
+            .open
+            .as_ref()
+            .is_some_and(|burst| burst.takes(flow, size));
+        let fits = self
+            .chunk
+            .as_ref()
+            .is_some_and(|chunk| chunk.spare() >= size.into());
+        if !(joins && fits) {
+            if let Err(reason) = self.prepare(flow, size, joins) {
+                self.ports.counters.inc(reason);
+                return Ok(());
+            }
+        }
+        let (Some(burst), Some(chunk)) = (&mut self.open, &mut self.chunk) else {
+            return Ok(());
+        };
+        let write = |bytes: &mut [u8]| {
+            let (outer, bytes) = bytes.split_at_mut_checked(before).unwrap_or_default();
+            let (packet, trailer) = bytes.split_at_mut_checked(len).unwrap_or_default();
+            fill(packet)?;
+            if let Some(header) = outer.first_chunk_mut() {
+                *header = flow.esun_header();
+            }
+            if let Some(crc) = trailer.first_chunk_mut() {
+                *crc = crc32(packet).to_le_bytes();
+            }
+            burst.add(size);
+            Ok(())
+        };
+        chunk.fill(size.into(), write).unwrap_or(Ok(()))
+    }
+
+    /// Provides a burst that takes a packet of `size` bytes on `flow`, and a chunk with room for it.
+    fn prepare(&mut self, flow: &Flow, size: u16, joins: bool) -> Result<(), Counter> {
+        let continues = match (&mut self.open, &mut self.chunk) {
+            (Some(burst), Some(chunk)) if joins => burst.attach(chunk),
+            _ => false,
+        };
+        if !continues {
+            self.close();
+        }
+        let network = self.ports.network(&self.rcu).ok_or(Counter::TxNoRoute)?;
+        let mut cache = network.caches.local().lock();
+        if self
+            .chunk
+            .as_ref()
+            .is_none_or(|chunk| chunk.spare() < size.into())
+        {
+            if let Some(full) = self.chunk.take() {
+                cache.pages.put(full);
+            }
+            self.chunk = Some(cache.pages.take(size).map_err(|_| Counter::TxNoMemory)?);
+        }
+        if self.open.is_none() {
+            let (routes, port) = (&mut cache.routes, self.ports.udp_port());
+            self.open = Some(Burst::open(&network, routes, flow, port, size, &self.rcu)?);
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn close(&mut self) {
+        let Some(mut burst) = self.open.take() else {
+            return;
+        };
+        if let Some(chunk) = &mut self.chunk {
+            burst.attach(chunk);
+        }
+        if let Some(outgoing) = burst.close(&self.ports.counters) {
+            self.closed.push(outgoing);
+        }
+    }
+
+    /// Fixes the place of the packets added so far among those of the egress.
+    #[inline]
+    pub(crate) fn commit(&mut self) {
+        if self.open.is_some() || !self.closed.is_empty() {
+            self.enqueue();
+        }
+    }
+
+    fn enqueue(&mut self) {
+        self.close();
+        match &mut *self.egress.waiting.lock() {
+            Some(waiting) => waiting.append(&mut self.closed),
+            idle => {
+                *idle = Some(OutgoingQueue::default());
+                self.turn = Some(mem::take(&mut self.closed));
+            }
+        }
+    }
+
+    fn transmit(&mut self) {
+        if let Some((chunk, network)) = self.chunk.take().zip(self.ports.network(&self.rcu)) {
+            network.caches.local().lock().pages.put(chunk);
+        }
+        while let Some(mut bursts) = self.turn.take() {
+            while let Some(burst) = bursts.pop() {
+                if !burst.transmit(&self.rcu) {
+                    self.ports.counters.inc(Counter::TxRefused);
+                }
+            }
+            let mut waiting = self.egress.waiting.lock();
+            self.turn = waiting.take().filter(|bursts| !bursts.is_empty());
+            if self.turn.is_some() {
+                *waiting = Some(OutgoingQueue::default());
+            }
+        }
+    }
+}
+
+impl Drop for Outbox<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        self.commit();
+        if self.chunk.is_some() || self.turn.is_some() {
+            self.transmit();
+        }
+    }
+}

@@ -1,0 +1,239 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A device's planes and their state (7.5.2), as the data path reads them.
+//!
+//! Only the [registry](super::registry) changes them.
+
+use super::{network::Network, routes, Batch, Encapsulation, Flow, Membership};
+use crate::counters::Counters;
+use core::net::Ipv6Addr;
+use kernel::{
+    new_mutex,
+    prelude::*,
+    sync::{
+        aref::ARef,
+        atomic::{Acquire, Atomic, Relaxed, Release},
+        rcu, Arc, ArcBorrow, Mutex,
+    },
+};
+use metaroce_abstractions::{net::NetDevice, sync::RcuCell};
+use metaroce_transport::{wire::Framing, Settings};
+
+/// The most planes of a device: one for each bit of an ack's active port set.
+pub(crate) const MAX_PLANES: usize = 16;
+
+/// The device that a [`Ports`] belongs to.
+pub(crate) trait Client: Send + Sync {
+    /// Takes packets, in softirq context and under RCU.
+    fn receive(&self, batch: &mut Batch<'_>);
+
+    /// Learns that a plane came, went or changed. It may sleep, but the RTNL may be held.
+    ///
+    /// It must not add, remove or drain a plane, nor configure or close the ports.
+    fn planes_changed(&self);
+}
+
+/// A netdev that carries a device's packets.
+pub(super) struct Plane {
+    pub(super) index: u8,
+    /// The netdev's index when it was added. It changes only as the netdev leaves its namespace.
+    pub(super) ifindex: u32,
+    pub(super) netdev: ARef<NetDevice>,
+    /// The link's speed, or zero while it is unknown.
+    pub(super) mbps: Atomic<u32>,
+    pub(super) ports: Arc<Ports>,
+    pub(super) client: Arc<dyn Client>,
+}
+
+/// A device's way to the network. Unless they say otherwise, its methods work in any context.
+#[pin_data]
+pub(crate) struct Ports {
+    pub(super) counters: Arc<Counters>,
+    /// Set while there is a plane.
+    pub(super) network: RcuCell<Network>,
+    pub(super) planes: [RcuCell<Plane>; MAX_PLANES],
+    /// Set from [`Self::attach`] to [`Self::close`].
+    #[pin]
+    pub(super) client: Mutex<Option<Arc<dyn Client>>>,
+    present: Atomic<u32>,
+    ready: Atomic<u32>,
+    pub(super) drained: Atomic<u32>,
+    gbps: Atomic<u32>,
+    generation: Atomic<u32>,
+    udp_port: Atomic<u32>,
+    /// Of the layer-2 encapsulation, or zero.
+    ether_type: Atomic<u32>,
+    trim_dscp: Atomic<u32>,
+}
+
+impl Ports {
+    /// Creates ports with no plane, and the default settings.
+    pub(crate) fn new(counters: Arc<Counters>) -> Result<Arc<Self>> {
+        let ports = pin_init!(Self {
+            counters,
+            network: RcuCell::new(),
+            planes: [const { RcuCell::new() }; MAX_PLANES],
+            client <- new_mutex!(None, "Ports::client"),
+            present: Atomic::new(0),
+            ready: Atomic::new(0),
+            drained: Atomic::new(0),
+            gbps: Atomic::new(0),
+            generation: Atomic::new(0),
+            udp_port: Atomic::new(0),
+            ether_type: Atomic::new(0),
+            trim_dscp: Atomic::new(0),
+        });
+        let ports: Arc<Self> = Arc::pin_init(ports, GFP_KERNEL)?;
+        ports.apply(&Settings::DEFAULT);
+        Ok(ports)
+    }
+
+    /// Names the device, which must come before its first plane. May sleep.
+    pub(crate) fn attach(&self, client: Arc<dyn Client>) {
+        *self.client.lock() = Some(client);
+    }
+
+    pub(super) fn apply(&self, settings: &Settings) {
+        let ether_type = settings.framing().ether_type().unwrap_or(0);
+        self.udp_port.store(settings.udp_port, Relaxed);
+        self.ether_type.store(ether_type.into(), Relaxed);
+        self.trim_dscp.store(settings.trim_dscp, Relaxed);
+    }
+
+    /// Works the sets of planes out again.
+    pub(super) fn refresh(&self) {
+        let drained = self.drained.load(Relaxed);
+        let (mut present, mut ready, mut mbps) = (0, 0, 0u32);
+        for plane in self.planes(&rcu::read_lock()) {
+            let bit = 1 << plane.index;
+            present |= bit;
+            if plane.netdev.is_up() && drained & bit == 0 {
+                ready |= bit;
+                mbps = mbps.saturating_add(plane.mbps.load(Relaxed));
+            }
+        }
+        self.present.store(present, Relaxed);
+        self.drained.store(drained & present, Relaxed);
+        self.ready.store(ready, Relaxed);
+        self.gbps.store(mbps.div_ceil(1000), Relaxed);
+        self.generation
+            .store(self.generation().wrapping_add(1), Release);
+    }
+
+    #[inline]
+    pub(super) fn network<'a>(&'a self, rcu: &'a rcu::Guard) -> Option<ArcBorrow<'a, Network>> {
+        self.network.get(rcu)
+    }
+
+    fn planes<'a>(&'a self, rcu: &'a rcu::Guard) -> impl Iterator<Item = ArcBorrow<'a, Plane>> {
+        self.planes.iter().filter_map(|plane| plane.get(rcu))
+    }
+
+    #[inline]
+    pub(super) fn udp_port(&self) -> u16 {
+        self.udp_port.load(Relaxed) as u16
+    }
+
+    pub(super) fn ether_type(&self) -> Option<u16> {
+        Some(self.ether_type.load(Relaxed) as u16).filter(|&ether_type| ether_type != 0)
+    }
+
+    pub(super) fn trim_dscp(&self) -> u8 {
+        self.trim_dscp.load(Relaxed) as u8
+    }
+
+    /// One bit for each plane.
+    #[inline]
+    pub(crate) fn present(&self) -> u16 {
+        self.present.load(Relaxed) as u16
+    }
+
+    /// One bit for each plane that is up and not drained.
+    #[inline]
+    pub(crate) fn ready(&self) -> u16 {
+        self.ready.load(Relaxed) as u16
+    }
+
+    /// One bit for each plane that is drained.
+    pub(crate) fn drained(&self) -> u16 {
+        self.drained.load(Relaxed) as u16
+    }
+
+    /// The sum of the ready planes' speeds in Gb/s, rounded up. Zero if it is unknown.
+    #[inline]
+    pub(crate) fn gbps(&self) -> u16 {
+        self.gbps.load(Relaxed).try_into().unwrap_or(u16::MAX)
+    }
+
+    /// A number that changes whenever a plane does.
+    #[inline]
+    pub(crate) fn generation(&self) -> u32 {
+        self.generation.load(Acquire)
+    }
+
+    /// The netdev of a plane.
+    pub(crate) fn netdev(&self, plane: u8) -> Option<ARef<NetDevice>> {
+        let rcu = rcu::read_lock();
+        let plane = self.planes.get(usize::from(plane))?.get(&rcu)?;
+        Some(plane.netdev.clone())
+    }
+
+    /// The netdev of the lowest plane.
+    pub(crate) fn first(&self) -> Option<ARef<NetDevice>> {
+        let rcu = rcu::read_lock();
+        let plane = self.planes(&rcu).next()?;
+        Some(plane.netdev.clone())
+    }
+
+    /// The least MTU of the planes, or zero if there is none.
+    pub(crate) fn mtu(&self) -> u32 {
+        let rcu = rcu::read_lock();
+        let least = self.planes(&rcu).map(|plane| plane.netdev.mtu()).min();
+        least.unwrap_or(0)
+    }
+
+    /// The plane that is the netdev `ifindex`, or lies below it.
+    pub(crate) fn plane_of(&self, ifindex: u32) -> Option<u8> {
+        let rcu = rcu::read_lock();
+        let network = self.network(&rcu)?;
+        let plane = network.demux.plane(ifindex, &rcu)?;
+        core::ptr::eq(&*plane.ports, self).then_some(plane.index)
+    }
+
+    /// The index of the netdev that has `address`, if that is a plane or lies above one.
+    pub(crate) fn interface_with(&self, address: Ipv6Addr) -> Option<u32> {
+        let rcu = rcu::read_lock();
+        let network = self.network(&rcu)?;
+        let (ifindex, plane) = network.demux.owner(address, &rcu)?;
+        core::ptr::eq(&*plane.ports, self).then_some(ifindex)
+    }
+
+    /// The most bytes that a packet on `flow` may have, with its mCRC, if the destination is on
+    /// this host or can be reached through the flow's netdev. Interrupts must be on.
+    pub(crate) fn route_mtu(&self, flow: &Flow) -> Option<u32> {
+        let rcu = rcu::read_lock();
+        let network = self.network(&rcu)?;
+        let namespace = &network.namespace;
+        if flow.encapsulation != Encapsulation::Udp {
+            let esun = flow.encapsulation.framing() == Framing::Esun;
+            let header = if esun {
+                super::flow::ESUN_LEN as u32
+            } else {
+                0
+            };
+            return namespace
+                .device(flow.ifindex, &rcu)?
+                .mtu()
+                .checked_sub(header);
+        }
+        let choice = routes::choose(namespace, flow, self.udp_port(), &rcu).ok()?;
+        choice.as_asked.then(|| choice.route.payload_limit(&rcu))
+    }
+
+    /// Receives a multicast group on the lowest plane, until the result is dropped. Takes the RTNL.
+    pub(crate) fn join(&self, group: Ipv6Addr) -> Result<Membership> {
+        let netdev = self.first().ok_or(ENODEV)?;
+        let namespace = netdev.with_namespace(Ok)?;
+        Membership::new(&namespace, netdev.index(), group)
+    }
+}
