@@ -1,0 +1,335 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Completion queues.
+
+use super::{receive::SL_IPV4, request::REGISTER};
+use crate::{device::Device, limits::Ticket};
+use kernel::{
+    new_mutex,
+    prelude::*,
+    sync::{
+        atomic::{Atomic, Full, Relaxed},
+        barrier::smp_mb,
+        Arc, Mutex,
+    },
+};
+use metaroce_abstractions::{
+    new_irq_lock,
+    rdma::{
+        self, Completion, CqEvents, Mapping, Notify, QpToken, Udata, WcFlags, WcOpcode, WcStatus,
+    },
+    ring::{
+        abi::{self, Cqe},
+        Ring, Word,
+    },
+    sync::IrqLock,
+    uapi,
+};
+
+/// A completion was lost, so its queue pair must fail.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Overflow;
+
+/// The completions of a program, which polls and arms the ring by itself.
+struct Mapped {
+    ring: Arc<Ring>,
+    producer: u32,
+    /// The values of the two arming counters that the last event answered.
+    answered: (u32, u32),
+}
+
+impl Mapped {
+    /// Adds a completion, and tells whether it is to raise an event.
+    #[inline]
+    fn push(&mut self, cqe: Cqe, solicited: bool) -> Result<bool, Overflow> {
+        let ring = &*self.ring;
+        if self.producer.wrapping_sub(ring.load(Word::Consumer)) >= ring.slots() {
+            ring.store(Word::Flags, abi::RING_BROKEN);
+            return Err(Overflow);
+        }
+        ring.write(self.producer, 0, &[cqe]).map_err(|_| Overflow)?;
+        self.producer = self.producer.wrapping_add(1);
+        ring.store(Word::Producer, self.producer);
+
+        // Pairs with the program's barrier between arming and polling.
+        smp_mb();
+        let asked = (ring.load(Word::ArmNext), ring.load(Word::ArmSolicited));
+        let wanted = asked.0 != self.answered.0 || solicited && asked.1 != self.answered.1;
+        if wanted {
+            self.answered = asked;
+        }
+        Ok(wanted)
+    }
+
+    /// Moves the entries to `ring` if they are at most `entries`, and returns the old ring.
+    fn move_to(&mut self, ring: &Arc<Ring>, entries: u32) -> Result<Arc<Ring>> {
+        let consumer = self.ring.load(Word::Consumer);
+        if self.producer.wrapping_sub(consumer) > entries.min(self.ring.slots()) {
+            return Err(EINVAL);
+        }
+        self.ring.copy_to(ring, consumer, self.producer)?;
+        for word in [Word::ArmNext, Word::ArmSolicited] {
+            ring.store(word, self.ring.load(word));
+        }
+        self.ring.store(Word::Flags, abi::RING_BROKEN);
+        Ok(core::mem::replace(&mut self.ring, ring.clone()))
+    }
+}
+
+/// The completions of a kernel client.
+struct Private {
+    /// A power of two of them.
+    slots: KVVec<Completion>,
+    first: usize,
+    count: usize,
+    armed: Option<Notify>,
+}
+
+impl Private {
+    fn new(entries: u32) -> Result<Self> {
+        let slots = entries.checked_next_power_of_two().ok_or(EINVAL)? as usize;
+        let slots = KVVec::from_elem(Completion::default(), slots, GFP_KERNEL)?;
+        Ok(Self { slots, first: 0, count: 0, armed: None })
+    }
+
+    fn slot(&mut self, position: usize) -> Option<&mut Completion> {
+        let mask = self.slots.len().wrapping_sub(1);
+        self.slots.get_mut(self.first.wrapping_add(position) & mask)
+    }
+
+    fn append(&mut self, completion: Completion) -> Result<(), Overflow> {
+        if self.count == self.slots.len() {
+            return Err(Overflow);
+        }
+        *self.slot(self.count).ok_or(Overflow)? = completion;
+        self.count += 1;
+        Ok(())
+    }
+
+    /// Adds a completion, and tells whether it is to raise an event.
+    fn push(&mut self, completion: Completion, solicited: bool) -> Result<bool, Overflow> {
+        self.append(completion)?;
+        Ok(self.armed.take_if(|armed| solicited || *armed == Notify::Next).is_some())
+    }
+
+    fn pop(&mut self) -> Option<Completion> {
+        self.count = self.count.checked_sub(1)?;
+        let completion = self.slot(0).copied();
+        self.first = self.first.wrapping_add(1);
+        completion
+    }
+
+    fn forget(&mut self, qp: QpToken) {
+        for _ in 0..self.count {
+            if let Some(completion) = self.pop().filter(|completion| completion.qp != qp) {
+                // There is room, since one was just taken.
+                let _ = self.append(completion);
+            }
+        }
+    }
+}
+
+/// Translates a completion for a kernel client.
+fn for_kernel(cqe: &Cqe, qp: QpToken, vlan: Option<u16>) -> Completion {
+    let flag = |ours, theirs| if cqe.flags & ours != 0 { theirs } else { WcFlags::NONE };
+    Completion {
+        wr_id: cqe.wr_id,
+        qp,
+        status: WcStatus::from_raw(cqe.status.into()).unwrap_or(WcStatus::General),
+        opcode: match cqe.opcode {
+            abi::CQE_SEND => WcOpcode::Send,
+            abi::CQE_WRITE => WcOpcode::Write,
+            abi::CQE_READ => WcOpcode::Read,
+            abi::CQE_COMPARE_SWAP => WcOpcode::CompareSwap,
+            abi::CQE_FETCH => WcOpcode::FetchAdd,
+            abi::CQE_BIND_MW => WcOpcode::BindWindow,
+            abi::CQE_LOCAL_INV => WcOpcode::LocalInvalidate,
+            REGISTER => WcOpcode::Register,
+            abi::CQE_RECV => WcOpcode::Receive,
+            // The kernel has no word for a read with immediate data, which leaves no bytes either.
+            _ => WcOpcode::ReceiveWriteWithImm,
+        },
+        flags: flag(abi::CQE_GRH, WcFlags::GRH)
+            | flag(abi::CQE_WITH_IMM, WcFlags::WITH_IMM)
+            | flag(abi::CQE_WITH_INV, WcFlags::WITH_INVALIDATE),
+        byte_len: cqe.byte_len,
+        extra: cqe.data,
+        src_qp: cqe.src_qp,
+        ipv4: cqe.sl == SL_IPV4,
+        vlan,
+    }
+}
+
+enum Entries {
+    Mapped(Mapped),
+    Private(Private),
+}
+
+struct State {
+    entries: Entries,
+    /// It has overflowed, and takes no more.
+    broken: bool,
+}
+
+/// A completion queue.
+#[pin_data]
+pub(crate) struct Cq {
+    #[pin]
+    state: IrqLock<State>,
+    /// The events that [`Self::notify`] is to raise: [`Self::COMPLETION`] for each completion
+    /// event, and [`Self::ERROR`] at most once.
+    due: Atomic<u32>,
+    events: CqEvents,
+    /// Present for a program's queue. The lock also serialises changes of size.
+    #[pin]
+    mapping: Mutex<Option<Mapping>>,
+    _quota: Ticket,
+}
+
+impl Cq {
+    const ERROR: u32 = 1;
+    const COMPLETION: u32 = 2;
+
+    /// Raises the events that completions have earned since the last call. Whoever adds
+    /// completions calls this once it holds no lock, since a kernel client's handler runs at once.
+    #[inline]
+    pub(crate) fn notify(&self) {
+        if self.due.load(Relaxed) == 0 {
+            return;
+        }
+        let due = self.due.xchg(0, Full);
+        for _ in 0..due / Self::COMPLETION {
+            self.events.completion();
+        }
+        if due & Self::ERROR != 0 {
+            self.events.error();
+        }
+    }
+}
+
+impl rdma::CompletionQueue<Device> for Cq {
+    fn create(
+        device: &Arc<Device>,
+        entries: u32,
+        events: CqEvents,
+        udata: Option<&mut Udata<'_>>,
+    ) -> Result<Arc<Self>> {
+        let quota = device.quotas.cq.take()?;
+        let (entries, mapping) = match udata {
+            Some(udata) => {
+                udata.read::<()>()?;
+                let ring = Ring::new(entries, size_of::<Cqe>())?;
+                let (mapping, info) = ring.share(udata)?;
+                udata.respond(&uapi::metaroce_create_cq_resp { ring: info })?;
+                (Entries::Mapped(Mapped { ring, producer: 0, answered: (0, 0) }), Some(mapping))
+            }
+            None => (Entries::Private(Private::new(entries)?), None),
+        };
+        let cq = pin_init!(Self {
+            state <- new_irq_lock!(State { entries, broken: false }, "Cq::state"),
+            due: Atomic::new(0),
+            events,
+            mapping <- new_mutex!(mapping, "Cq::mapping"),
+            _quota: quota,
+        });
+        Arc::pin_init(cq, GFP_KERNEL_ACCOUNT)
+    }
+
+    fn capacity(&self) -> u32 {
+        match &self.state.lock().entries {
+            Entries::Mapped(mapped) => mapped.ring.slots(),
+            Entries::Private(private) => private.slots.len() as u32,
+        }
+    }
+
+    fn resize(&self, entries: u32, udata: &mut Udata<'_>) -> Result {
+        let mut mapping = self.mapping.lock();
+        let ring = Ring::new(entries, size_of::<Cqe>())?;
+        let (shared, info) = ring.share(udata)?;
+        let retired = match &mut *self.state.lock() {
+            State { entries: Entries::Mapped(mapped), broken: false } => {
+                mapped.move_to(&ring, entries)?
+            }
+            _ => return Err(EINVAL),
+        };
+        retired.set_successor(&info);
+        *mapping = Some(shared);
+        Ok(())
+    }
+
+    fn poll(&self, limit: usize, take: impl FnMut(Completion)) {
+        if let Entries::Private(private) = &mut self.state.lock().entries {
+            core::iter::from_fn(|| private.pop()).take(limit).for_each(take);
+        }
+    }
+
+    fn arm(&self, notify: Notify) -> bool {
+        let Entries::Private(private) = &mut self.state.lock().entries else {
+            return false;
+        };
+        if private.armed != Some(Notify::Next) {
+            private.armed = Some(notify);
+        }
+        private.count != 0
+    }
+
+    fn destroy(&self) {
+        // When a device is removed, the program lives on and may be polling.
+        if let Entries::Mapped(mapped) = &self.state.lock().entries {
+            mapped.ring.store(Word::Flags, abi::RING_BROKEN);
+        }
+        *self.mapping.lock() = None;
+    }
+}
+
+/// Where one work queue reports. Dropping it withdraws what a kernel client has not polled, which
+/// points to the queue pair.
+pub(crate) struct Sink {
+    cq: Arc<Cq>,
+    pub(super) qp_num: u32,
+    token: QpToken,
+}
+
+impl Sink {
+    /// `qp_num` has the tag in its top byte.
+    pub(crate) fn new(cq: Arc<Cq>, qp_num: u32, token: QpToken) -> Self {
+        Self { cq, qp_num, token }
+    }
+
+    #[inline]
+    pub(super) fn report(
+        &self,
+        cqe: Cqe,
+        solicited: bool,
+        vlan: Option<u16>,
+    ) -> Result<(), Overflow> {
+        let solicited = solicited || cqe.status != WcStatus::Success as u8;
+        let mut state = self.cq.state.lock();
+        if state.broken {
+            return Err(Overflow);
+        }
+        let wanted = match &mut state.entries {
+            Entries::Mapped(mapped) => mapped.push(Cqe { qp_num: self.qp_num, ..cqe }, solicited),
+            Entries::Private(private) => {
+                private.push(for_kernel(&cqe, self.token, vlan), solicited)
+            }
+        };
+        match wanted {
+            Ok(false) => {}
+            Ok(true) => self.cq.due.add(Cq::COMPLETION, Relaxed),
+            Err(Overflow) => {
+                state.broken = true;
+                self.cq.due.add(Cq::ERROR, Relaxed);
+            }
+        }
+        wanted.map(drop)
+    }
+}
+
+impl Drop for Sink {
+    fn drop(&mut self) {
+        if let Entries::Private(private) = &mut self.cq.state.lock().entries {
+            private.forget(self.token);
+        }
+    }
+}

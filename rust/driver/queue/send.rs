@@ -1,0 +1,258 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Send queues.
+
+use super::{
+    consumer::Consumer, request::REGISTER, Client, Data, Destination, Operation, Overflow, Poster,
+    Request, Sink, Ticket,
+};
+use crate::limits::{MAX_INLINE, MAX_MESSAGE, MAX_SGE, MAX_WR};
+use kernel::{alloc::AllocError, prelude::*, sync::Arc};
+use metaroce_abstractions::{
+    alloc::Account,
+    rdma::{QpCap, QpInit, QpType, Sge, WcStatus},
+    ring::{
+        abi::{self, Bind, Cqe, SendWqe},
+        Ring,
+    },
+};
+
+const KNOWN_FLAGS: u16 = abi::WQE_FENCE
+    | abi::WQE_SIGNALED
+    | abi::WQE_SOLICITED
+    | abi::WQE_INLINE
+    | abi::WQE_COMPLETION_FENCE;
+
+/// What the entries of a send queue may hold.
+#[derive(Clone, Copy)]
+pub(super) struct Limits {
+    qp_type: QpType,
+    max_sge: u32,
+    max_inline: u32,
+}
+
+impl Limits {
+    /// Tells whether an entry is well formed. Its variable part then lies within its slot.
+    #[inline]
+    pub(super) fn admit(self, wqe: &SendWqe) -> bool {
+        let sends = matches!(wqe.opcode, abi::OP_SEND | abi::OP_SEND_WITH_IMM);
+        let outbound = sends
+            || matches!(wqe.opcode, abi::OP_SEND_WITH_INV | abi::OP_WRITE | abi::OP_WRITE_WITH_IMM);
+        let local = matches!(wqe.opcode, abi::OP_LOCAL_INV | abi::OP_BIND_MW | REGISTER);
+        let allowed = match self.qp_type {
+            QpType::Gsi | QpType::Ud => sends,
+            QpType::Uc => outbound || local,
+            QpType::Rc | QpType::Driver => true,
+        };
+        let fits = if wqe.flags & abi::WQE_INLINE != 0 {
+            outbound && wqe.inline_length <= self.max_inline
+        } else {
+            u32::from(wqe.num_sge) <= self.max_sge
+        };
+        allowed && fits && wqe.flags & !KNOWN_FLAGS == 0 && wqe.reserved == 0
+    }
+}
+
+/// The device's end of a send queue.
+pub(crate) struct SendQueue {
+    consumer: Consumer,
+    poster: Option<Arc<Poster>>,
+    sink: Sink,
+    account: Account,
+    limits: Limits,
+    signal_all: bool,
+}
+
+impl SendQueue {
+    /// Creates a queue that is closed and asleep.
+    pub(crate) fn new(init: &QpInit, client: Client, sink: Sink) -> Result<Self> {
+        let QpCap { max_send_wr, max_send_sge, max_inline_data, .. } = init.cap;
+        if max_send_wr > MAX_WR || max_send_sge > MAX_SGE || max_inline_data > MAX_INLINE {
+            return Err(EINVAL);
+        }
+        let max_sge = max_send_sge.max(1);
+        let room = (max_sge as usize * size_of::<Sge>())
+            .max(max_inline_data as usize)
+            .next_multiple_of(size_of::<Bind>());
+        let limits = Limits { qp_type: init.qp_type, max_sge, max_inline: room as u32 };
+        let ring = Ring::new(max_send_wr, size_of::<SendWqe>() + room)?;
+        let poster = match client {
+            Client::User => None,
+            Client::Kernel => Some(Poster::for_sends(ring.clone(), limits)?),
+        };
+        Ok(Self {
+            consumer: Consumer::new(ring, abi::RING_CLOSED | abi::RING_DOORBELL),
+            poster,
+            sink,
+            account: Account::current(),
+            limits,
+            signal_all: init.signal_all,
+        })
+    }
+
+    /// Fills in the queue's true sizes, which may be more than was asked for.
+    pub(crate) fn describe(&self, cap: &mut QpCap) {
+        cap.max_send_wr = self.consumer.ring().slots();
+        cap.max_send_sge = self.limits.max_sge;
+        cap.max_inline_data = self.limits.max_inline;
+    }
+
+    /// The ring, if it is for a program to map.
+    pub(crate) fn ring(&self) -> Option<Arc<Ring>> {
+        self.poster.is_none().then(|| self.consumer.ring().clone())
+    }
+
+    /// The other end, if it is for a kernel client.
+    pub(crate) fn poster(&self) -> Option<Arc<Poster>> {
+        self.poster.clone()
+    }
+
+    /// The number of requests that wait to be fetched.
+    #[inline]
+    pub(crate) fn pending(&self) -> u32 {
+        self.consumer.pending()
+    }
+
+    /// The number of requests that were fetched and have not completed.
+    #[inline]
+    pub(crate) fn outstanding(&self) -> u32 {
+        self.consumer.outstanding()
+    }
+
+    /// Takes the next request. If there is no memory for a long list, it stays in the queue.
+    #[inline]
+    pub(crate) fn fetch(&mut self) -> Result<Option<Request>, AllocError> {
+        let Some((index, wqe)) = self.peek() else {
+            return Ok(None);
+        };
+        let mut data = Data::default();
+        let operation = self.decode(index, &wqe, &mut data)?;
+        self.consumer.advance();
+
+        let length = match operation {
+            Operation::Invalid(_) => 0,
+            _ => data.length() as u32,
+        };
+        Ok(Some(Request {
+            ticket: self.ticket(&wqe, length),
+            operation,
+            data,
+            length,
+            fence: wqe.flags & abi::WQE_FENCE != 0,
+            completion_fence: wqe.flags & abi::WQE_COMPLETION_FENCE != 0,
+            solicited: wqe.flags & abi::WQE_SOLICITED != 0,
+            destination: Destination {
+                ah_num: wqe.ah_num,
+                qpn: wqe.remote_qpn,
+                qkey: wqe.remote_qkey,
+            },
+        }))
+    }
+
+    #[inline]
+    fn peek(&self) -> Option<(u32, SendWqe)> {
+        let index = self.consumer.peek()?;
+        Some((index, self.consumer.ring().read(index, 0).ok()?))
+    }
+
+    #[inline]
+    fn ticket(&self, wqe: &SendWqe, length: u32) -> Ticket {
+        Ticket {
+            wr_id: wqe.wr_id,
+            length,
+            opcode: wqe.opcode,
+            signalled: self.signal_all || wqe.flags & abi::WQE_SIGNALED != 0,
+        }
+    }
+
+    /// Checks the copy of an entry's fixed part, and copies the rest of it.
+    #[inline]
+    fn decode(&self, index: u32, wqe: &SendWqe, data: &mut Data) -> Result<Operation, AllocError> {
+        const MALFORMED: Operation = Operation::Invalid(WcStatus::LocalQpOperation);
+
+        if !self.limits.admit(wqe) {
+            return Ok(MALFORMED);
+        }
+        let ring: &Ring = self.consumer.ring();
+        let rest = (ring, index, size_of::<SendWqe>());
+        match wqe.opcode {
+            abi::OP_LOCAL_INV => {}
+            abi::OP_BIND_MW => {
+                return Ok(match ring.read::<Bind>(index, size_of::<SendWqe>()) {
+                    Ok(bind) if bind.reserved == 0 => Operation::BindWindow(wqe.rkey, bind),
+                    _ => MALFORMED,
+                })
+            }
+            REGISTER => return Ok(self.registration(index).unwrap_or(MALFORMED)),
+            _ if wqe.flags & abi::WQE_INLINE != 0 => {
+                data.read_inline(rest, wqe.inline_length as u16, &self.account)?
+            }
+            _ => data.read_list(rest, wqe.num_sge.into(), &self.account)?,
+        }
+        let fits = match wqe.opcode {
+            abi::OP_COMPARE_SWAP..=abi::OP_FETCH_OR => data.length() == size_of::<u64>() as u64,
+            _ => data.length() <= MAX_MESSAGE.into(),
+        };
+        Ok(if fits { Operation::decode(wqe) } else { Operation::Invalid(WcStatus::LocalLength) })
+    }
+
+    fn registration(&self, index: u32) -> Option<Operation> {
+        self.poster.as_ref()?.registration(index).map(Operation::Register)
+    }
+
+    /// Ends a fetched request. A failure is reported whether it was signalled or not.
+    #[inline]
+    pub(crate) fn complete(&mut self, ticket: Ticket, status: WcStatus) -> Result<(), Overflow> {
+        // A client that sees the completion must find room to post again.
+        self.consumer.retire();
+        if !ticket.signalled && status == WcStatus::Success {
+            return Ok(());
+        }
+        let cqe = Cqe {
+            wr_id: ticket.wr_id,
+            status: status as u8,
+            opcode: ticket.completion_opcode(),
+            byte_len: ticket.length,
+            ..Default::default()
+        };
+        self.sink.report(cqe, false, None)
+    }
+
+    /// Fails the requests that have not been fetched, and asks for a doorbell at the next one.
+    pub(crate) fn flush(&mut self) {
+        self.consumer.sleep();
+        for _ in 0..self.pending() {
+            let Some((_, wqe)) = self.peek() else { break };
+            self.consumer.advance();
+            // An overflow raises its own event, and the queue pair has failed already.
+            let _ = self.complete(self.ticket(&wqe, 0), WcStatus::Flushed);
+        }
+    }
+
+    /// Asks for a doorbell at the next post. Returns false if there is a request already, for which
+    /// none may come.
+    #[inline]
+    pub(crate) fn sleep(&mut self) -> bool {
+        self.consumer.sleep()
+    }
+
+    /// Spares the client its doorbells. The caller promises to look at the queue again.
+    #[inline]
+    pub(crate) fn wake(&mut self) {
+        self.consumer.set_flag(abi::RING_DOORBELL, false);
+    }
+
+    /// Sets whether the client may post. A program can ignore this, so fetch only when it suits.
+    pub(crate) fn set_open(&mut self, open: bool) {
+        self.consumer.set_flag(abi::RING_CLOSED, !open);
+    }
+
+    /// Forgets every request without completing it, and leaves the queue closed and asleep.
+    pub(crate) fn reset(&mut self) {
+        self.consumer.set_flag(abi::RING_CLOSED | abi::RING_DOORBELL, true);
+        match &self.poster {
+            Some(poster) => poster.discard(&mut self.consumer),
+            None => self.consumer.discard(),
+        }
+    }
+}
