@@ -1,0 +1,26 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Safe wrappers over the parts of the kernel that the [`kernel`] crate does not reach.
+//!
+//! All of the module's `unsafe` code is here. The crate knows nothing of the MetaRoCE protocol.
+
+use metaroce_bindings as bindings;
+
+pub mod alloc;
+pub mod callback;
+pub mod configfs;
+pub mod error;
+pub mod net;
+pub mod percpu;
+pub mod random;
+pub mod rdma;
+pub mod ring;
+pub mod sync;
+pub mod timer;
+pub mod trace;
+pub mod work;
+
+pub use bindings::uapi;
+
+/// The prefix of this crate's log lines.
+pub const __LOG_PREFIX: &[u8] = b"metaroce\0";

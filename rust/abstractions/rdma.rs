@@ -1,0 +1,46 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The RDMA core, as a software provider with one RoCE port sees it.
+//!
+//! A driver implements [`Driver`] for its module, [`Operations`] for its device and one more trait
+//! for each kind of verbs object, then holds a [`Registration`].
+//!
+//! The core allocates most objects itself and frees them as soon as they are destroyed. They hold
+//! nothing but a pointer to the driver's data, and the driver reaches them only through handles
+//! that fall silent at that point, so neither side can outlive the other by mistake.
+//!
+//! C header: `include/rdma/ib_verbs.h`
+
+#[macro_use]
+mod macros;
+
+mod attr;
+mod device;
+mod events;
+mod link;
+mod mmap;
+mod object;
+mod ops;
+mod pages;
+mod qp_attr;
+mod restrack;
+mod udata;
+mod verbs;
+mod work;
+
+pub use self::{
+    attr::*,
+    device::*,
+    events::*,
+    link::*,
+    mmap::*,
+    pages::*,
+    qp_attr::*,
+    restrack::*,
+    udata::*,
+    verbs::*,
+    work::*, //
+};
+
+/// The number of a device's only port.
+pub const PORT: u32 = 1;

@@ -1,0 +1,290 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Attributes of devices, ports, addresses and memory.
+
+use crate::{
+    bindings,
+    error::EOPNOTSUPP, //
+};
+use kernel::prelude::*;
+
+/// A global identifier. On an Ethernet port it is an IPv6 or an IPv4-mapped address.
+#[derive(Clone, Copy, Debug, Default, Eq, Ord, PartialEq, PartialOrd)]
+pub struct Gid(pub [u8; 16]);
+
+impl Gid {
+    pub(super) fn from_raw(raw: &bindings::ib_gid) -> Self {
+        // SAFETY: Every member of the union is 16 bytes of plain integers.
+        Self(unsafe { raw.raw })
+    }
+}
+
+c_enum! {
+    /// The most payload that one packet carries.
+    #[derive(Default, Ord, PartialOrd)]
+    pub enum Mtu {
+        /// 256 bytes.
+        #[default]
+        Bytes256 = bindings::ib_mtu_IB_MTU_256,
+        /// 512 bytes.
+        Bytes512 = bindings::ib_mtu_IB_MTU_512,
+        /// 1024 bytes.
+        Bytes1024 = bindings::ib_mtu_IB_MTU_1024,
+        /// 2048 bytes.
+        Bytes2048 = bindings::ib_mtu_IB_MTU_2048,
+        /// 4096 bytes.
+        Bytes4096 = bindings::ib_mtu_IB_MTU_4096,
+        /// 8192 bytes. A queue pair may ask for it, but programs cannot read it from a port.
+        Bytes8192 = bindings::opa_mtu_OPA_MTU_8192,
+    }
+}
+
+impl Mtu {
+    /// Returns the size in bytes.
+    #[inline]
+    pub const fn bytes(self) -> u32 {
+        128 << self as u32
+    }
+}
+
+c_flags! {
+    /// What may be done to memory, or through a queue pair.
+    pub struct Access {
+        /// The device may write on behalf of local work requests.
+        LOCAL_WRITE = bindings::ib_access_flags_IB_ACCESS_LOCAL_WRITE,
+        /// A peer may write.
+        REMOTE_WRITE = bindings::ib_access_flags_IB_ACCESS_REMOTE_WRITE,
+        /// A peer may read.
+        REMOTE_READ = bindings::ib_access_flags_IB_ACCESS_REMOTE_READ,
+        /// A peer may use atomics.
+        REMOTE_ATOMIC = bindings::ib_access_flags_IB_ACCESS_REMOTE_ATOMIC,
+        /// Windows may be bound to the region.
+        WINDOW_BIND = bindings::ib_access_flags_IB_ACCESS_MW_BIND,
+        /// Addresses count from the first byte.
+        ZERO_BASED = bindings::ib_access_flags_IB_ZERO_BASED,
+    }
+}
+
+impl Access {
+    /// Converts a client's flags, ignoring those that are only hints.
+    pub(super) fn from_raw(flags: c_int) -> Result<Self> {
+        const HINTS: u32 = bindings::ib_access_flags_IB_ACCESS_OPTIONAL
+            | bindings::ib_access_flags_IB_ACCESS_HUGETLB;
+
+        Self::from_bits(flags as u32 & !HINTS).ok_or(EOPNOTSUPP)
+    }
+
+    /// Tells whether memory with these rights can come to be written.
+    pub const fn is_writable(self) -> bool {
+        let writing = Self::LOCAL_WRITE.0 | Self::REMOTE_WRITE.0 | Self::REMOTE_ATOMIC.0;
+        self.0 & (writing | Self::WINDOW_BIND.0) != 0
+    }
+}
+
+c_enum! {
+    /// How a memory window is bound.
+    pub enum WindowType {
+        /// Usable through any queue pair of its domain, and rebound at will.
+        One = bindings::ib_mw_type_IB_MW_TYPE_1,
+        /// Tied to the queue pair that bound it, until invalidated.
+        Two = bindings::ib_mw_type_IB_MW_TYPE_2,
+    }
+}
+
+/// Returns the address in an entry of a port's table, and the index of its network device.
+///
+/// # Safety
+///
+/// `entry` must be in a port's table, not a copy.
+pub(super) unsafe fn source_address(entry: &bindings::ib_gid_attr) -> Result<(Gid, i32)> {
+    let _rcu = kernel::sync::rcu::read_lock();
+    // SAFETY: By the function's contract, and the RCU read lock is held.
+    let netdev = unsafe { bindings::rdma_read_gid_attr_ndev_rcu(entry) };
+    let netdev = kernel::error::from_err_ptr(netdev)?;
+    // SAFETY: The RCU read lock keeps the network device alive.
+    Ok((Gid::from_raw(&entry.gid), unsafe { (*netdev).ifindex }))
+}
+
+/// An address vector: how to reach a peer.
+#[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
+pub struct AhAttr {
+    /// The peer's address.
+    pub dgid: Gid,
+    /// The local address.
+    pub sgid: Gid,
+    /// The index of the network device that holds `sgid`: the port's own, or one above it.
+    pub ifindex: i32,
+    /// The IPv6 flow label.
+    pub flow_label: u32,
+    /// The place of `sgid` in the port's table.
+    pub sgid_index: u8,
+    /// The hop limit or time to live.
+    pub hop_limit: u8,
+    /// The traffic class or type of service.
+    pub traffic_class: u8,
+    /// The service level.
+    pub sl: u8,
+}
+
+impl AhAttr {
+    /// # Safety
+    ///
+    /// `raw.grh.sgid_attr` must be null or valid.
+    pub(super) unsafe fn from_raw(raw: &bindings::rdma_ah_attr) -> Result<Self> {
+        // SAFETY: By the function's contract.
+        let (sgid, ifindex) = unsafe { source_address(raw.grh.sgid_attr.as_ref().ok_or(EINVAL)?) }?;
+        Ok(Self {
+            dgid: Gid::from_raw(&raw.grh.dgid),
+            sgid,
+            ifindex,
+            flow_label: raw.grh.flow_label,
+            sgid_index: raw.grh.sgid_index,
+            hop_limit: raw.grh.hop_limit,
+            traffic_class: raw.grh.traffic_class,
+            sl: raw.sl,
+        })
+    }
+
+    pub(super) fn to_raw(self) -> bindings::rdma_ah_attr {
+        bindings::rdma_ah_attr {
+            grh: bindings::ib_global_route {
+                dgid: bindings::ib_gid { raw: self.dgid.0 },
+                flow_label: self.flow_label,
+                sgid_index: self.sgid_index,
+                hop_limit: self.hop_limit,
+                traffic_class: self.traffic_class,
+                ..Default::default()
+            },
+            sl: self.sl,
+            port_num: super::PORT,
+            ah_flags: bindings::ib_ah_flags_IB_AH_GRH as u8,
+            type_: bindings::rdma_ah_attr_type_RDMA_AH_ATTR_TYPE_ROCE,
+            ..Default::default()
+        }
+    }
+}
+
+/// The size of a shared receive queue.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct SrqAttr {
+    /// Work requests that it holds.
+    pub max_wr: u32,
+    /// Scatter entries in each.
+    pub max_sge: u32,
+    /// An event is raised when fewer requests than this remain. Zero disarms it.
+    pub limit: u32,
+}
+
+impl SrqAttr {
+    pub(super) fn from_raw(raw: &bindings::ib_srq_attr) -> Self {
+        Self {
+            max_wr: raw.max_wr,
+            max_sge: raw.max_sge,
+            limit: raw.srq_limit,
+        }
+    }
+
+    pub(super) fn to_raw(self) -> bindings::ib_srq_attr {
+        bindings::ib_srq_attr {
+            max_wr: self.max_wr,
+            max_sge: self.max_sge,
+            srq_limit: self.limit,
+        }
+    }
+}
+
+c_flags! {
+    /// Optional features of a device.
+    pub struct Capabilities {
+        /// `modify_qp` accepts the current state.
+        CURRENT_QP_STATE = bindings::ib_device_cap_flags_IB_DEVICE_CURR_QP_STATE_MOD,
+        /// The port reports becoming active.
+        PORT_ACTIVE_EVENT = bindings::ib_device_cap_flags_IB_DEVICE_PORT_ACTIVE_EVENT,
+        /// The device has a system image GUID.
+        SYSTEM_IMAGE_GUID = bindings::ib_device_cap_flags_IB_DEVICE_SYS_IMAGE_GUID,
+        /// A responder with no receive posted tells the requester so.
+        RNR_NAK = bindings::ib_device_cap_flags_IB_DEVICE_RC_RNR_NAK_GEN,
+        /// Shared receive queues can be resized.
+        SRQ_RESIZE = bindings::ib_device_cap_flags_IB_DEVICE_SRQ_RESIZE,
+        /// Memory windows of type 1.
+        WINDOWS = bindings::ib_device_cap_flags_IB_DEVICE_MEM_WINDOW,
+        /// Memory windows of type 2, checked against both domain and queue pair.
+        WINDOWS_TYPE_2B = bindings::ib_device_cap_flags_IB_DEVICE_MEM_WINDOW_TYPE_2B,
+        /// Fast registration, and local and remote invalidation.
+        MEMORY_EXTENSIONS = bindings::ib_device_cap_flags_IB_DEVICE_MEM_MGT_EXTENSIONS,
+    }
+}
+
+/// What a device is and how much it holds, as `ibv_query_device(3)` describes.
+#[derive(Clone, Copy, Debug)]
+#[expect(missing_docs, reason = "the fields are those of the manual page")]
+pub struct DeviceAttr {
+    pub vendor_id: u32,
+    pub vendor_part_id: u32,
+    pub capabilities: Capabilities,
+    pub max_qp: u32,
+    pub max_wr: u32,
+    pub max_sge: u32,
+    pub max_cq: u32,
+    pub max_cqe: u32,
+    pub max_mr: u32,
+    pub max_mw: u32,
+    pub max_pd: u32,
+    pub max_ah: u32,
+    pub max_srq: u32,
+    pub max_rd_atomic: u32,
+    pub max_multicast_groups: u32,
+    pub max_multicast_qps: u32,
+    pub max_fast_reg_pages: u32,
+    pub max_message: u32,
+    pub gid_table_len: u32,
+    pub ack_delay: u8,
+}
+
+impl DeviceAttr {
+    /// Fills in the core's structure, which comes zeroed.
+    pub(super) fn fill(&self, raw: &mut bindings::ib_device_attr) {
+        let int = |value: u32| c_int::try_from(value).unwrap_or(c_int::MAX);
+
+        raw.vendor_id = self.vendor_id;
+        raw.vendor_part_id = self.vendor_part_id;
+        raw.device_cap_flags = self.capabilities.bits().into();
+        raw.kernel_cap_flags = bindings::ib_kernel_cap_flags_IBK_ALLOW_USER_UNREG.into();
+        raw.max_mr_size = u64::MAX;
+        raw.page_size_cap = 0xffff_f000;
+        raw.max_qp = int(self.max_qp);
+        raw.max_qp_wr = int(self.max_wr);
+        raw.max_send_sge = int(self.max_sge);
+        raw.max_recv_sge = int(self.max_sge);
+        raw.max_sge_rd = int(self.max_sge);
+        raw.max_cq = int(self.max_cq);
+        raw.max_cqe = int(self.max_cqe);
+        raw.max_mr = int(self.max_mr);
+        raw.max_mw = int(self.max_mw);
+        raw.max_pd = int(self.max_pd);
+        raw.max_ah = int(self.max_ah);
+        raw.max_srq = int(self.max_srq);
+        raw.max_srq_wr = int(self.max_wr);
+        raw.max_srq_sge = int(self.max_sge);
+        raw.max_qp_rd_atom = int(self.max_rd_atomic);
+        raw.max_qp_init_rd_atom = int(self.max_rd_atomic);
+        raw.max_res_rd_atom = int(self.max_rd_atomic.saturating_mul(self.max_qp));
+        raw.atomic_cap = bindings::ib_atomic_cap_IB_ATOMIC_HCA;
+        raw.max_mcast_grp = int(self.max_multicast_groups);
+        raw.max_mcast_qp_attach = int(self.max_multicast_qps);
+        raw.max_total_mcast_qp_attach =
+            int(self.max_multicast_groups.saturating_mul(self.max_multicast_qps));
+        raw.max_fast_reg_page_list_len = self.max_fast_reg_pages;
+        raw.max_pkeys = 1;
+        raw.local_ca_ack_delay = self.ack_delay;
+    }
+}
+
+/// The changing attributes of a port.
+#[derive(Clone, Copy, Debug)]
+pub struct PortAttr {
+    /// Whether the port can carry traffic.
+    pub active: bool,
+    /// The largest MTU whose packets fit the link.
+    pub mtu: Mtu,
+}

@@ -1,0 +1,175 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The callbacks of the device, its port and its contexts. All have the core's contract.
+
+use super::{
+    driver,
+    status,
+    ContextObject, //
+};
+use crate::{
+    bindings,
+    rdma::{
+        device::DeviceObject,
+        mmap::Mappings,
+        Mtu,
+        Operations,
+        Udata,
+        PORT, //
+    },
+};
+use kernel::prelude::*;
+
+/// The only partition: the default one, with full membership.
+const PKEY: u16 = 0xffff;
+
+pub(super) unsafe extern "C" fn dealloc_driver<T: Operations>(device: *mut bindings::ib_device) {
+    // SAFETY: This is the device's last callback.
+    unsafe { DeviceObject::<T>::take(device) }.driver.removed();
+}
+
+pub(super) unsafe extern "C" fn query_device<T: Operations>(
+    device: *mut bindings::ib_device,
+    attr: *mut bindings::ib_device_attr,
+    udata: *mut bindings::ib_udata,
+) -> c_int {
+    // SAFETY: By the core's contract.
+    let (guid, attr, udata) = unsafe { ((*device).node_guid, &mut *attr, Udata::from_raw(udata)) };
+    T::ATTR.fill(attr);
+    attr.sys_image_guid = guid;
+    status(|| Udata::unused(udata))
+}
+
+pub(super) unsafe extern "C" fn query_port<T: Operations>(
+    device: *mut bindings::ib_device,
+    _port: u32,
+    attr: *mut bindings::ib_port_attr,
+) -> c_int {
+    // SAFETY: By the core's contract.
+    let (port, attr) = unsafe { (driver::<T>(device).query_port(), &mut *attr) };
+    (attr.state, attr.phys_state) = if port.active {
+        let physical = bindings::ib_port_phys_state_IB_PORT_PHYS_STATE_LINK_UP;
+        (bindings::ib_port_state_IB_PORT_ACTIVE, physical as u8)
+    } else {
+        let physical = bindings::ib_port_phys_state_IB_PORT_PHYS_STATE_DISABLED;
+        (bindings::ib_port_state_IB_PORT_DOWN, physical as u8)
+    };
+    attr.max_mtu = Mtu::Bytes4096 as u32;
+    attr.active_mtu = port.mtu.min(Mtu::Bytes4096) as u32;
+    attr.gid_tbl_len = T::ATTR.gid_table_len as c_int;
+    attr.set_ip_gids(1);
+    attr.port_cap_flags = bindings::ib_uverbs_query_port_cap_flags_IB_UVERBS_PCF_CM_SUP;
+    attr.max_msg_sz = T::ATTR.max_message;
+    attr.pkey_tbl_len = 1;
+    attr.max_vl_num = 1;
+
+    // These stand if the network device is on its way out, and has no speed to tell.
+    attr.active_speed = bindings::ib_port_speed_IB_SPEED_SDR as u16;
+    attr.active_width = bindings::ib_port_width_IB_WIDTH_1X as u8;
+    // SAFETY: The device is alive, and both results are writable.
+    unsafe {
+        bindings::ib_get_eth_speed(device, PORT, &mut attr.active_speed, &mut attr.active_width)
+    };
+    0
+}
+
+pub(super) unsafe extern "C" fn query_pkey(
+    _device: *mut bindings::ib_device,
+    _port: u32,
+    index: u16,
+    pkey: *mut u16,
+) -> c_int {
+    if index != 0 {
+        return EINVAL.to_errno();
+    }
+    // SAFETY: By the core's contract.
+    unsafe { pkey.write(PKEY) };
+    0
+}
+
+pub(super) extern "C" fn get_link_layer(
+    _device: *mut bindings::ib_device,
+    _port: u32,
+) -> bindings::rdma_link_layer {
+    bindings::rdma_link_layer_IB_LINK_LAYER_ETHERNET
+}
+
+pub(super) unsafe extern "C" fn get_port_immutable<T: Operations>(
+    _device: *mut bindings::ib_device,
+    _port: u32,
+    immutable: *mut bindings::ib_port_immutable,
+) -> c_int {
+    // SAFETY: By the core's contract.
+    let immutable = unsafe { &mut *immutable };
+    immutable.core_cap_flags = bindings::RDMA_PORT_ROCE_V2;
+    immutable.pkey_tbl_len = 1;
+    immutable.gid_tbl_len = T::ATTR.gid_table_len as c_int;
+    immutable.max_mad_size = bindings::IB_MGMT_MAD_SIZE;
+    0
+}
+
+/// Keeps the core from taking one network device's state for the port's, which the driver reports.
+pub(super) extern "C" fn report_port_event(
+    _device: *mut bindings::ib_device,
+    _netdev: *mut bindings::net_device,
+    _event: c_ulong,
+) {
+}
+
+pub(super) unsafe extern "C" fn alloc_hw_port_stats<T: Operations>(
+    device: *mut bindings::ib_device,
+    _port: u32,
+) -> *mut bindings::rdma_hw_stats {
+    // SAFETY: By the core's contract.
+    let counters = unsafe { &DeviceObject::<T>::data(device).counters };
+    // SAFETY: The descriptions last until `dealloc_driver`, when the core no longer reads them.
+    unsafe { bindings::rdma_alloc_hw_stats_struct(counters.as_ptr(), counters.len() as c_int, 0) }
+}
+
+pub(super) unsafe extern "C" fn get_hw_stats<T: Operations>(
+    device: *mut bindings::ib_device,
+    stats: *mut bindings::rdma_hw_stats,
+    _port: u32,
+    _index: c_int,
+) -> c_int {
+    // SAFETY: By the core's contract.
+    let (driver, values) = unsafe { (driver::<T>(device), (&raw mut (*stats).value).cast::<u64>()) };
+    for index in 0..T::COUNTERS.len() {
+        // SAFETY: `alloc_hw_port_stats` made room for that many, and the core holds their lock.
+        unsafe { values.add(index).write(driver.counter(index)) };
+    }
+    T::COUNTERS.len() as c_int
+}
+
+pub(super) unsafe extern "C" fn alloc_ucontext<T: Operations>(
+    context: *mut bindings::ib_ucontext,
+    udata: *mut bindings::ib_udata,
+) -> c_int {
+    // SAFETY: By the core's contract.
+    let (driver, mut udata) =
+        unsafe { (driver::<T>((*context).device), Udata::without_context(udata)) };
+    status(|| {
+        driver.open(&mut udata)?;
+        let mappings = Mappings::new()?;
+        // SAFETY: The context is being created.
+        unsafe { ContextObject::init(context, mappings) };
+        Ok(())
+    })
+}
+
+pub(super) unsafe extern "C" fn dealloc_ucontext(context: *mut bindings::ib_ucontext) {
+    // SAFETY: The context is being destroyed.
+    drop(unsafe { ContextObject::take(context) });
+}
+
+/// By existing, lets the core destroy a program's objects under it when the device is removed.
+/// Mappings need no help: they own their pages.
+pub(super) extern "C" fn disassociate_ucontext(_context: *mut bindings::ib_ucontext) {}
+
+pub(super) unsafe extern "C" fn mmap(
+    context: *mut bindings::ib_ucontext,
+    vma: *mut bindings::vm_area_struct,
+) -> c_int {
+    // SAFETY: By the core's contract.
+    status(|| unsafe { ContextObject::data(context).map(vma) })
+}

@@ -1,0 +1,191 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The callbacks of queue pairs. All have the core's contract.
+
+use super::{
+    driver,
+    post_list,
+    status,
+    CqObject,
+    Evented,
+    OpenChannel,
+    PdObject,
+    QpObject,
+    SrqObject, //
+};
+use crate::{
+    bindings,
+    error::EOPNOTSUPP,
+    rdma::{
+        events::Channel,
+        CreateQp,
+        Details,
+        Gid,
+        Operations,
+        QpAttr,
+        QpEvents,
+        QpInit,
+        QpMask,
+        QueuePair,
+        RecvWr,
+        SendWr,
+        Udata,
+        PORT, //
+    },
+};
+use kernel::prelude::*;
+
+pub(super) unsafe extern "C" fn create_qp<T: Operations>(
+    qp: *mut bindings::ib_qp,
+    attr: *mut bindings::ib_qp_init_attr,
+    udata: *mut bindings::ib_udata,
+) -> c_int {
+    // SAFETY: By the core's contract.
+    let (device, pd, attr, mut udata) =
+        unsafe { (driver::<T>((*qp).device), (*qp).pd, &mut *attr, Udata::from_raw(udata)) };
+    status(|| {
+        let init = QpInit::from_raw(attr)?;
+        if pd.is_null() || attr.send_cq.is_null() || attr.recv_cq.is_null() {
+            return Err(EINVAL);
+        }
+        // SAFETY: `open` is dropped before this callback fails, or else by `destroy_qp`.
+        let open = OpenChannel(unsafe { Channel::open(qp) }?);
+        let events = QpEvents::new(open.0.clone());
+        // SAFETY: By the core's contract, as none of these pointers is null.
+        let parts = unsafe {
+            CreateQp::<T> {
+                init,
+                pd: PdObject::<T>::data(pd),
+                send_cq: &CqObject::<T>::data(attr.send_cq).driver,
+                recv_cq: &CqObject::<T>::data(attr.recv_cq).driver,
+                srq: (!attr.srq.is_null()).then(|| &SrqObject::<T>::data(attr.srq).driver),
+                events,
+            }
+        };
+        let (driver, cap) = T::Qp::create(device, parts, udata.as_mut())?;
+        cap.fill(&mut attr.cap);
+        // SAFETY: The queue pair is being created.
+        unsafe {
+            (*qp).qp_num = driver.number();
+            QpObject::<T>::init(qp, Evented { driver, open });
+        }
+        Ok(())
+    })
+}
+
+pub(super) unsafe extern "C" fn modify_qp<T: Operations>(
+    qp: *mut bindings::ib_qp,
+    attr: *mut bindings::ib_qp_attr,
+    mask: c_int,
+    udata: *mut bindings::ib_udata,
+) -> c_int {
+    // SAFETY: By the core's contract.
+    let (pair, mut udata) = unsafe { (&QpObject::<T>::data(qp).driver, Udata::from_raw(udata)) };
+    status(|| {
+        let mask = QpMask::from_bits(mask as u32).ok_or(EOPNOTSUPP)?;
+        // SAFETY: With an address vector, the core holds the source entry that it has put there.
+        let attr = unsafe { QpAttr::from_raw(&*attr, mask) }?;
+        T::Qp::modify(pair, &attr, mask, udata.as_mut())
+    })
+}
+
+pub(super) unsafe extern "C" fn query_qp<T: Operations>(
+    qp: *mut bindings::ib_qp,
+    raw_attr: *mut bindings::ib_qp_attr,
+    _mask: c_int,
+    raw_init: *mut bindings::ib_qp_init_attr,
+) -> c_int {
+    // SAFETY: By the core's contract.
+    let (attr, init) = unsafe { QpObject::<T>::data(qp) }.driver.query();
+    let mut attr = attr.to_raw();
+    init.cap.fill(&mut attr.cap);
+    // SAFETY: The queue pair is alive, and these fields do not change.
+    let mut filled = unsafe {
+        bindings::ib_qp_init_attr {
+            event_handler: (*qp).registered_event_handler,
+            qp_context: (*qp).qp_context,
+            send_cq: (*qp).send_cq,
+            recv_cq: (*qp).recv_cq,
+            srq: (*qp).srq,
+            port_num: PORT,
+            ..Default::default()
+        }
+    };
+    init.fill(&mut filled);
+    // SAFETY: By the core's contract.
+    unsafe {
+        raw_attr.write(attr);
+        raw_init.write(filled);
+    }
+    0
+}
+
+pub(super) unsafe extern "C" fn post_send<T: Operations>(
+    qp: *mut bindings::ib_qp,
+    first: *const bindings::ib_send_wr,
+    bad: *mut *const bindings::ib_send_wr,
+) -> c_int {
+    // SAFETY: By the core's contract.
+    let (pair, user, kind) =
+        unsafe { (&QpObject::<T>::data(qp).driver, !(*qp).uobject.is_null(), (*qp).qp_type) };
+    let datagram = matches!(kind, bindings::ib_qp_type_IB_QPT_UD | bindings::ib_qp_type_IB_QPT_GSI);
+    // SAFETY: `post_list` passes on the requests of a kernel client alone.
+    let post = |wr| pair.post_send(&unsafe { SendWr::from_raw::<T>(wr, datagram) }?);
+    let doorbell = user.then_some(|| T::Qp::send_doorbell(pair));
+    // SAFETY: These are the callback's arguments.
+    unsafe { post_list(first, bad, |wr| wr.next, doorbell, post) }
+}
+
+pub(super) unsafe extern "C" fn post_recv<T: Operations>(
+    qp: *mut bindings::ib_qp,
+    first: *const bindings::ib_recv_wr,
+    bad: *mut *const bindings::ib_recv_wr,
+) -> c_int {
+    // SAFETY: By the core's contract.
+    let (pair, user) = unsafe { (&QpObject::<T>::data(qp).driver, !(*qp).uobject.is_null()) };
+    // SAFETY: `post_list` passes on the requests of a kernel client alone.
+    let post = |wr: *const _| pair.post_recv(&unsafe { RecvWr::from_raw(&*wr) }?);
+    let doorbell = user.then_some(|| T::Qp::recv_doorbell(pair));
+    // SAFETY: These are the callback's arguments.
+    unsafe { post_list(first, bad, |wr| wr.next, doorbell, post) }
+}
+
+pub(super) unsafe extern "C" fn attach_mcast<T: Operations>(
+    qp: *mut bindings::ib_qp,
+    group: *mut bindings::ib_gid,
+    _lid: u16,
+) -> c_int {
+    // SAFETY: By the core's contract.
+    let (pair, group) = unsafe { (&QpObject::<T>::data(qp).driver, Gid::from_raw(&*group)) };
+    status(|| T::Qp::attach_multicast(pair, group))
+}
+
+pub(super) unsafe extern "C" fn detach_mcast<T: Operations>(
+    qp: *mut bindings::ib_qp,
+    group: *mut bindings::ib_gid,
+    _lid: u16,
+) -> c_int {
+    // SAFETY: By the core's contract.
+    status(|| unsafe { QpObject::<T>::data(qp).driver.detach_multicast(Gid::from_raw(&*group)) })
+}
+
+pub(super) unsafe extern "C" fn fill_res_qp_entry<T: Operations>(
+    message: *mut bindings::sk_buff,
+    qp: *mut bindings::ib_qp,
+) -> c_int {
+    // SAFETY: By the core's contract: it stops listing a queue pair before it destroys it.
+    let pair = unsafe { &QpObject::<T>::data(qp).driver };
+    // SAFETY: This is the callback's message.
+    status(|| unsafe { Details::append(message, |details| pair.describe(details)) })
+}
+
+pub(super) unsafe extern "C" fn destroy_qp<T: Operations>(
+    qp: *mut bindings::ib_qp,
+    _udata: *mut bindings::ib_udata,
+) -> c_int {
+    // SAFETY: By the core's contract. A running handler may still post, so it is waited for first.
+    unsafe { QpObject::<T>::data(qp) }.silence().destroy();
+    // SAFETY: The queue pair is being destroyed.
+    drop(unsafe { QpObject::<T>::take(qp) });
+    0
+}

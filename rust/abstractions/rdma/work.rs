@@ -1,0 +1,397 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Work requests and completions of kernel clients.
+
+use super::{
+    object::Object,
+    Access,
+    Operations,
+    QpToken, //
+};
+use crate::bindings;
+use kernel::prelude::*;
+
+/// One entry of a scatter or gather list.
+#[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
+#[derive(zerocopy_derive::FromBytes, zerocopy_derive::Immutable, zerocopy_derive::IntoBytes)]
+#[repr(C)]
+pub struct Sge {
+    /// The address of the first byte, as the region counts.
+    pub addr: u64,
+    /// The number of bytes.
+    pub length: u32,
+    /// The region's local key.
+    pub lkey: u32,
+}
+
+kernel::static_assert!(size_of::<Sge>() == size_of::<bindings::ib_sge>());
+
+/// # Safety
+///
+/// If `count` is positive, `list` must point to that many entries, unchanged during `'a`.
+unsafe fn sge_list<'a>(list: *const bindings::ib_sge, count: c_int) -> Result<&'a [Sge]> {
+    match usize::try_from(count)? {
+        0 => Ok(&[]),
+        // SAFETY: By the function's contract, and `Sge` has the layout of `ib_sge`.
+        count => Ok(unsafe { core::slice::from_raw_parts(list.cast(), count) }),
+    }
+}
+
+c_flags! {
+    /// Options of a send request.
+    pub struct SendFlags {
+        /// Wait for earlier reads and atomics.
+        FENCE = bindings::ib_send_flags_IB_SEND_FENCE,
+        /// Post a completion.
+        SIGNALED = bindings::ib_send_flags_IB_SEND_SIGNALED,
+        /// Wake a receiver that waits for solicited completions.
+        SOLICITED = bindings::ib_send_flags_IB_SEND_SOLICITED,
+        /// Copy the data while posting.
+        INLINE = bindings::ib_send_flags_IB_SEND_INLINE,
+    }
+}
+
+/// A place in the peer's memory.
+#[derive(Clone, Copy, Debug)]
+pub struct Remote {
+    /// The address, as the region counts.
+    pub addr: u64,
+    /// The key of the region or window.
+    pub rkey: u32,
+}
+
+/// Makes a fast-registration region valid, with the pages that were last mapped to it.
+#[derive(Clone, Copy, Debug)]
+pub struct FastRegistration {
+    /// The region's new key, which differs from its earlier ones in the lowest byte alone.
+    pub key: u32,
+    /// Its rights.
+    pub access: Access,
+    /// The address of its first byte.
+    pub iova: u64,
+    /// Its length.
+    pub length: u64,
+}
+
+/// What a send request asks for. Immediate data is in network byte order, as the client gave it.
+#[derive(Clone, Copy)]
+pub enum SendOp {
+    /// Send.
+    Send,
+    /// Send with immediate data.
+    SendWithImm(u32),
+    /// Send, and invalidate this key at the peer.
+    SendWithInvalidate(u32),
+    /// Write.
+    Write(Remote),
+    /// Write with immediate data.
+    WriteWithImm(Remote, u32),
+    /// Read.
+    Read(Remote),
+    /// Add to a word.
+    FetchAdd(Remote, u64),
+    /// If a word equals the first value, replace it with the second.
+    CompareSwap(Remote, u64, u64),
+    /// Invalidate this local key.
+    LocalInvalidate(u32),
+    /// Give a fast-registration region its pages.
+    Register(FastRegistration),
+}
+
+/// Where a datagram goes.
+pub struct Destination<'a, Ah> {
+    /// The address handle.
+    pub ah: &'a Ah,
+    /// The peer's queue pair.
+    pub qpn: u32,
+    /// The key that it expects.
+    pub qkey: u32,
+}
+
+/// A kernel client's send request.
+///
+/// # Invariants
+///
+/// `inline` lists kernel memory that is readable during `'a`.
+pub struct SendWr<'a, Ah> {
+    /// Comes back in the completion.
+    pub wr_id: u64,
+    /// What to do.
+    pub op: SendOp,
+    /// How to do it.
+    pub flags: SendFlags,
+    /// The local data.
+    pub sges: &'a [Sge],
+    /// Present on datagram queue pairs, for the operations that send a datagram.
+    pub destination: Option<Destination<'a, Ah>>,
+    inline: &'a [Sge],
+}
+
+impl<'a, Ah> SendWr<'a, Ah> {
+    /// Copies the data of a request that has [`SendFlags::INLINE`], and returns its length.
+    pub fn copy_inline(&self, buffer: &mut [u8]) -> Result<usize> {
+        let mut length = 0;
+        for sge in self.inline {
+            let part = buffer
+                .get_mut(length..)
+                .and_then(|rest| rest.get_mut(..sge.length as usize))
+                .ok_or(EINVAL)?;
+            // SAFETY: The source is readable by the type's invariant, and cannot overlap `part`,
+            // which is borrowed exclusively.
+            unsafe { core::ptr::copy_nonoverlapping(sge.addr as _, part.as_mut_ptr(), part.len()) };
+            length += part.len();
+        }
+        Ok(length)
+    }
+
+    /// # Safety
+    ///
+    /// `raw` must be a request that a kernel client is posting, during all of `'a`, to a queue
+    /// pair of a device of `T`. `datagram` must tell whether that is a datagram queue pair.
+    pub(super) unsafe fn from_raw<T: Operations<Ah = Ah>>(
+        raw: *const bindings::ib_send_wr,
+        datagram: bool,
+    ) -> Result<Self> {
+        // SAFETY: By the function's contract.
+        let (wr, op) = unsafe { (&*raw, SendOp::from_raw(raw)?) };
+        let flags = SendFlags::from_bits(wr.send_flags as u32).ok_or(EINVAL)?;
+        let sges = match op {
+            // Clients leave the list of these unset.
+            SendOp::LocalInvalidate(_) | SendOp::Register(_) => &[],
+            // SAFETY: The list is part of the request.
+            _ => unsafe { sge_list(wr.sg_list, wr.num_sge) }?,
+        };
+        let destination = if datagram && matches!(op, SendOp::Send | SendOp::SendWithImm(_)) {
+            // SAFETY: A send on a datagram queue pair is the start of an `ib_ud_wr`.
+            let ud = unsafe { &*raw.cast::<bindings::ib_ud_wr>() };
+            if ud.ah.is_null() {
+                return Err(EINVAL);
+            }
+            Some(Destination {
+                // SAFETY: The client keeps the handle, which this device made, while it posts.
+                ah: unsafe { Object::<_, Ah>::data(ud.ah) },
+                qpn: ud.remote_qpn,
+                qkey: ud.remote_qkey,
+            })
+        } else {
+            None
+        };
+        // INVARIANT: The entries of an inline request hold kernel addresses.
+        Ok(Self {
+            // SAFETY: Both members of the union are plain data.
+            wr_id: unsafe { wr.__bindgen_anon_1.wr_id },
+            op,
+            flags,
+            sges,
+            destination,
+            inline: if flags.contains(SendFlags::INLINE) { sges } else { &[] },
+        })
+    }
+}
+
+impl SendOp {
+    /// # Safety
+    ///
+    /// `raw` must be a request that a kernel client is posting.
+    unsafe fn from_raw(raw: *const bindings::ib_send_wr) -> Result<Self> {
+        // SAFETY: `raw` is valid, and both members of `ex` are 32-bit integers.
+        let (opcode, extra) = unsafe { ((*raw).opcode, (*raw).ex.imm_data) };
+        let remote = || {
+            // SAFETY: Called for the opcodes whose requests are the start of an `ib_rdma_wr`.
+            let wr = unsafe { &*raw.cast::<bindings::ib_rdma_wr>() };
+            Remote { addr: wr.remote_addr, rkey: wr.rkey }
+        };
+        let atomic = || {
+            // SAFETY: Called for the opcodes whose requests are the start of an `ib_atomic_wr`.
+            let wr = unsafe { &*raw.cast::<bindings::ib_atomic_wr>() };
+            (Remote { addr: wr.remote_addr, rkey: wr.rkey }, wr.compare_add, wr.swap)
+        };
+
+        Ok(match opcode {
+            bindings::ib_wr_opcode_IB_WR_SEND => Self::Send,
+            bindings::ib_wr_opcode_IB_WR_SEND_WITH_IMM => Self::SendWithImm(extra),
+            bindings::ib_wr_opcode_IB_WR_SEND_WITH_INV => Self::SendWithInvalidate(extra),
+            bindings::ib_wr_opcode_IB_WR_RDMA_WRITE => Self::Write(remote()),
+            bindings::ib_wr_opcode_IB_WR_RDMA_WRITE_WITH_IMM => Self::WriteWithImm(remote(), extra),
+            bindings::ib_wr_opcode_IB_WR_RDMA_READ => Self::Read(remote()),
+            bindings::ib_wr_opcode_IB_WR_ATOMIC_FETCH_AND_ADD => {
+                let (remote, addend, _) = atomic();
+                Self::FetchAdd(remote, addend)
+            }
+            bindings::ib_wr_opcode_IB_WR_ATOMIC_CMP_AND_SWP => {
+                let (remote, compare, swap) = atomic();
+                Self::CompareSwap(remote, compare, swap)
+            }
+            bindings::ib_wr_opcode_IB_WR_LOCAL_INV => Self::LocalInvalidate(extra),
+            bindings::ib_wr_opcode_IB_WR_REG_MR => {
+                // SAFETY: This opcode's request is the start of an `ib_reg_wr`.
+                let wr = unsafe { &*raw.cast::<bindings::ib_reg_wr>() };
+                // SAFETY: The client keeps the region while it posts.
+                let (iova, length) = unsafe { ((*wr.mr).iova, (*wr.mr).length) };
+                let access = Access::from_raw(wr.access)?;
+                Self::Register(FastRegistration { key: wr.key, access, iova, length })
+            }
+            _ => return Err(EINVAL),
+        })
+    }
+}
+
+/// A kernel client's receive request.
+pub struct RecvWr<'a> {
+    /// Comes back in the completion.
+    pub wr_id: u64,
+    /// Where the data goes.
+    pub sges: &'a [Sge],
+}
+
+impl<'a> RecvWr<'a> {
+    /// # Safety
+    ///
+    /// `raw` must be a request that a kernel client is posting.
+    pub(super) unsafe fn from_raw(raw: &'a bindings::ib_recv_wr) -> Result<Self> {
+        Ok(Self {
+            // SAFETY: Both members of the union are plain data.
+            wr_id: unsafe { raw.__bindgen_anon_1.wr_id },
+            // SAFETY: The list is part of the request.
+            sges: unsafe { sge_list(raw.sg_list, raw.num_sge) }?,
+        })
+    }
+}
+
+c_enum! {
+    /// How a request ended. User space uses the same numbers.
+    #[derive(Default)]
+    pub enum WcStatus {
+        /// It succeeded.
+        #[default]
+        Success = bindings::ib_wc_status_IB_WC_SUCCESS,
+        /// The message does not fit.
+        LocalLength = bindings::ib_wc_status_IB_WC_LOC_LEN_ERR,
+        /// The request is malformed.
+        LocalQpOperation = bindings::ib_wc_status_IB_WC_LOC_QP_OP_ERR,
+        /// A local key does not cover the data.
+        LocalProtection = bindings::ib_wc_status_IB_WC_LOC_PROT_ERR,
+        /// The queue pair is in the error state.
+        Flushed = bindings::ib_wc_status_IB_WC_WR_FLUSH_ERR,
+        /// A window could not be bound, or a key registered or invalidated.
+        WindowBind = bindings::ib_wc_status_IB_WC_MW_BIND_ERR,
+        /// The peer's response made no sense.
+        BadResponse = bindings::ib_wc_status_IB_WC_BAD_RESP_ERR,
+        /// The peer's write with immediate data broke a protection rule.
+        LocalAccess = bindings::ib_wc_status_IB_WC_LOC_ACCESS_ERR,
+        /// The peer found the request invalid.
+        RemoteInvalidRequest = bindings::ib_wc_status_IB_WC_REM_INV_REQ_ERR,
+        /// The remote key does not allow it.
+        RemoteAccess = bindings::ib_wc_status_IB_WC_REM_ACCESS_ERR,
+        /// The peer could not carry it out.
+        RemoteOperation = bindings::ib_wc_status_IB_WC_REM_OP_ERR,
+        /// The peer did not answer.
+        RetryExceeded = bindings::ib_wc_status_IB_WC_RETRY_EXC_ERR,
+        /// The peer never became ready.
+        RnrRetryExceeded = bindings::ib_wc_status_IB_WC_RNR_RETRY_EXC_ERR,
+        /// The peer gave up.
+        RemoteAbort = bindings::ib_wc_status_IB_WC_REM_ABORT_ERR,
+        /// The device failed.
+        Fatal = bindings::ib_wc_status_IB_WC_FATAL_ERR,
+        /// A response came too late.
+        ResponseTimeout = bindings::ib_wc_status_IB_WC_RESP_TIMEOUT_ERR,
+        /// Anything else.
+        General = bindings::ib_wc_status_IB_WC_GENERAL_ERR,
+    }
+}
+
+c_enum! {
+    /// What a completed request did. User space uses the same numbers, and has no `Register`.
+    #[derive(Default)]
+    pub enum WcOpcode {
+        /// Any send.
+        #[default]
+        Send = bindings::ib_wc_opcode_IB_WC_SEND,
+        /// Any write.
+        Write = bindings::ib_wc_opcode_IB_WC_RDMA_WRITE,
+        /// A read.
+        Read = bindings::ib_wc_opcode_IB_WC_RDMA_READ,
+        /// A compare and swap.
+        CompareSwap = bindings::ib_wc_opcode_IB_WC_COMP_SWAP,
+        /// A fetch and add.
+        FetchAdd = bindings::ib_wc_opcode_IB_WC_FETCH_ADD,
+        /// The binding of a window.
+        BindWindow = bindings::ib_wc_opcode_IB_WC_BIND_MW,
+        /// A local invalidation.
+        LocalInvalidate = bindings::ib_wc_opcode_IB_WC_LOCAL_INV,
+        /// A fast registration.
+        Register = bindings::ib_wc_opcode_IB_WC_REG_MR,
+        /// A receive that took a send.
+        Receive = bindings::ib_wc_opcode_IB_WC_RECV,
+        /// A receive that took a write's immediate data.
+        ReceiveWriteWithImm = bindings::ib_wc_opcode_IB_WC_RECV_RDMA_WITH_IMM,
+    }
+}
+
+c_flags! {
+    /// What a completion carries.
+    pub struct WcFlags {
+        /// The buffer starts with 40 bytes of network header.
+        GRH = bindings::ib_wc_flags_IB_WC_GRH,
+        /// [`Completion::extra`] is immediate data.
+        WITH_IMM = bindings::ib_wc_flags_IB_WC_WITH_IMM,
+        /// [`Completion::extra`] is a key that was invalidated.
+        WITH_INVALIDATE = bindings::ib_wc_flags_IB_WC_WITH_INVALIDATE,
+    }
+}
+
+/// A completion for a kernel client.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Completion {
+    /// As in the request.
+    pub wr_id: u64,
+    /// The queue pair that the request was posted to.
+    pub qp: QpToken,
+    /// How the request ended.
+    pub status: WcStatus,
+    /// What it did.
+    pub opcode: WcOpcode,
+    /// What else is present.
+    pub flags: WcFlags,
+    /// The length of the message.
+    pub byte_len: u32,
+    /// Immediate data in network byte order, or an invalidated key.
+    pub extra: u32,
+    /// The queue pair that sent a datagram.
+    pub src_qp: u32,
+    /// With [`WcFlags::GRH`], whether the header is that of IPv4.
+    pub ipv4: bool,
+    /// The VLAN that a datagram came by.
+    pub vlan: Option<u16>,
+}
+
+impl Completion {
+    pub(super) fn to_raw(self) -> bindings::ib_wc {
+        let mut raw = bindings::ib_wc {
+            qp: self.qp.as_raw(),
+            status: self.status as u32,
+            opcode: self.opcode as u32,
+            byte_len: self.byte_len,
+            src_qp: self.src_qp,
+            port_num: super::PORT,
+            ..Default::default()
+        };
+        let mut flags = self.flags.bits();
+        if self.flags.contains(WcFlags::GRH) {
+            flags |= bindings::ib_wc_flags_IB_WC_WITH_NETWORK_HDR_TYPE;
+            raw.network_hdr_type = if self.ipv4 {
+                bindings::rdma_network_type_RDMA_NETWORK_IPV4
+            } else {
+                bindings::rdma_network_type_RDMA_NETWORK_IPV6
+            } as u8;
+        }
+        if let Some(vlan) = self.vlan {
+            flags |= bindings::ib_wc_flags_IB_WC_WITH_VLAN;
+            raw.vlan_id = vlan;
+        }
+        raw.__bindgen_anon_1.wr_id = self.wr_id;
+        raw.ex.imm_data = self.extra;
+        raw.wc_flags = flags as c_int;
+        raw
+    }
+}
