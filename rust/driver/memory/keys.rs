@@ -1,0 +1,272 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The keys of a protection domain, and every access through them.
+//!
+//! A key is a random 24-bit index above a byte that starts out random too, but that belongs to the
+//! owner of a window or of a fast registration. Local and remote keys are the same.
+//!
+//! Apart from [`Listing`], all of this works in atomic context, though not with interrupts off.
+
+use super::{
+    fast::FastRegion,
+    user::UserRegion,
+    window::WindowState,
+    Fault,
+    Location,
+    Origin,
+    Request,
+    Target, //
+};
+use crate::pd::Pd;
+use core::ops::Range;
+use kernel::{
+    prelude::*,
+    sync::{
+        rcu,
+        Arc, //
+    },
+};
+use metaroce_abstractions::{
+    random,
+    rdma::{
+        Access,
+        DmaMemory,
+        FastRegistration,
+        Remote,
+        Sge,
+        Span, //
+    },
+    sync::{
+        RcuCell,
+        RcuTable, //
+    },
+    uapi,
+};
+
+const INDEX_SHIFT: u32 = 8;
+
+pub(super) fn index(key: u32) -> u32 {
+    key >> INDEX_SHIFT
+}
+
+/// Returns `key` with the lowest byte of `other`.
+pub(super) fn with_owner_byte(key: u32, other: u32) -> u32 {
+    key & !0xff | other & 0xff
+}
+
+/// What an index names.
+pub(super) enum Entry {
+    /// Reregistration replaces the region.
+    User(RcuCell<UserRegion>),
+    Dma { key: u32, access: Access, memory: DmaMemory },
+    Fast(Arc<FastRegion>),
+    Window(Arc<WindowState>),
+}
+
+/// An index in a domain's table. Dropping it sleeps until nothing is accessed through it.
+pub(super) struct Listing {
+    pd: Arc<Pd>,
+    key: u32,
+}
+
+impl Listing {
+    /// Reserves a random key.
+    pub(super) fn new(pd: &Arc<Pd>) -> Result<Self> {
+        loop {
+            let key = random::u32();
+            // Programs use all zeroes and all ones to mean no key.
+            if index(key) == 0 || index(key) == index(u32::MAX) {
+                continue;
+            }
+            // The quotas keep the table at most one part in 32 full.
+            match Self::with_key(pd, key) {
+                Err(error) if error == EBUSY => continue,
+                result => return result,
+            }
+        }
+    }
+
+    /// Reserves `key`, or fails with `EBUSY`.
+    pub(super) fn with_key(pd: &Arc<Pd>, key: u32) -> Result<Self> {
+        pd.keys.table.reserve(index(key))?;
+        Ok(Self { pd: pd.clone(), key })
+    }
+
+    pub(super) fn key(&self) -> u32 {
+        self.key
+    }
+
+    /// Makes the key name `entry`.
+    pub(super) fn publish(&self, entry: Entry) -> Result<Arc<Entry>> {
+        let entry = Arc::new(entry, GFP_KERNEL_ACCOUNT)?;
+        self.pd.keys.table.publish(index(self.key), entry.clone())?;
+        Ok(entry)
+    }
+}
+
+impl Drop for Listing {
+    fn drop(&mut self) {
+        drop(self.pd.keys.table.remove(index(self.key)));
+    }
+}
+
+#[pin_data]
+pub(crate) struct Keys {
+    #[pin]
+    table: RcuTable<Entry>,
+}
+
+impl Keys {
+    pub(crate) fn new() -> impl PinInit<Self> {
+        pin_init!(Self { table <- RcuTable::new() })
+    }
+
+    /// Checks `request`, and has `action` carry it out while the key cannot be revoked.
+    #[inline]
+    fn access<R>(
+        &self,
+        request: Request,
+        action: impl FnOnce(Target<'_>) -> Result<R, Fault>,
+    ) -> Result<R, Fault> {
+        let rcu = rcu::read_lock();
+        match &*self.table.get(index(request.key), &rcu).ok_or(Fault::Key)? {
+            Entry::User(region) => action(region.get(&rcu).ok_or(Fault::Key)?.resolve(&request)?),
+            Entry::Fast(region) => region.access(&request, action),
+            Entry::Window(window) => window.access(&request, action),
+            Entry::Dma { key, .. } if request.key != *key || request.qp.is_some() => Err(Fault::Key),
+            Entry::Dma { access, .. } if !access.contains(request.access) => Err(Fault::Rights),
+            Entry::Dma { memory, .. } => action(Target {
+                span: memory.span(request.address, request.length).ok_or(Fault::Range)?,
+                location: Location { space: 0, address: request.address },
+            }),
+        }
+    }
+
+    /// Calls `action` for each part of `list` that holds some of `length` bytes from `offset` on,
+    /// with that part's place among those bytes.
+    #[inline]
+    fn walk(
+        &self,
+        list: &[Sge],
+        mut offset: u32,
+        length: usize,
+        access: Access,
+        mut action: impl FnMut(Span<'_>, Range<usize>) -> Option<()>,
+    ) -> Result<(), Fault> {
+        let mut done = 0;
+        let mut entries = list.iter();
+        while done < length {
+            let sge = entries.next().ok_or(Fault::Range)?;
+            if offset >= sge.length {
+                offset -= sge.length;
+                continue;
+            }
+            let part = done..length.min(done.saturating_add((sge.length - offset) as usize));
+            let address = sge.addr.checked_add(offset.into()).ok_or(Fault::Range)?;
+            let request = Request { key: sge.lkey, address, length: part.len(), access, qp: None };
+            (done, offset) = (part.end, 0);
+            self.access(request, |target| action(target.span, part).ok_or(Fault::Range))?;
+        }
+        Ok(())
+    }
+
+    /// Checks that all of a work request's list may be read, and if `writable` written.
+    pub(crate) fn check_list(&self, list: &[Sge], writable: bool) -> Result<(), Fault> {
+        let access = if writable { Access::LOCAL_WRITE } else { Access::NONE };
+        list.iter().filter(|sge| sge.length > 0).try_for_each(|sge| {
+            let (key, address, length) = (sge.lkey, sge.addr, sge.length as usize);
+            self.access(Request { key, address, length, access, qp: None }, |_| Ok(()))
+        })
+    }
+
+    /// Fills `buffer` from a work request's list, starting `offset` bytes into it.
+    pub(crate) fn gather(&self, list: &[Sge], offset: u32, buffer: &mut [u8]) -> Result<(), Fault> {
+        self.walk(list, offset, buffer.len(), Access::NONE, |span, part| {
+            span.read(buffer.get_mut(part)?)
+        })
+    }
+
+    /// Places `data` in a work request's list, starting `offset` bytes into it.
+    pub(crate) fn scatter(&self, list: &[Sge], offset: u32, data: &[u8]) -> Result<(), Fault> {
+        self.walk(list, offset, data.len(), Access::LOCAL_WRITE, |span, part| {
+            span.write(data.get(part)?)
+        })
+    }
+
+    /// Checks that the peer of `qp` has the rights `access` to `length` bytes at `remote`.
+    pub(crate) fn check(
+        &self,
+        remote: Remote,
+        length: u64,
+        access: Access,
+        qp: u32,
+    ) -> Result<Location, Fault> {
+        let length = usize::try_from(length).map_err(|_| Fault::Range)?;
+        self.access(Request::remote(remote, length, access, qp), |target| Ok(target.location))
+    }
+
+    /// Serves a peer's read.
+    pub(crate) fn read(&self, remote: Remote, buffer: &mut [u8], qp: u32) -> Result<(), Fault> {
+        let request = Request::remote(remote, buffer.len(), Access::REMOTE_READ, qp);
+        self.access(request, |target| target.span.read(buffer).ok_or(Fault::Range))
+    }
+
+    /// Serves a peer's write.
+    pub(crate) fn write(&self, remote: Remote, data: &[u8], qp: u32) -> Result<(), Fault> {
+        let request = Request::remote(remote, data.len(), Access::REMOTE_WRITE, qp);
+        self.access(request, |target| target.span.write(data).ok_or(Fault::Range))
+    }
+
+    /// Serves a peer's atomic, and returns the word's old value. `change` may be called again.
+    pub(crate) fn atomic(
+        &self,
+        remote: Remote,
+        qp: u32,
+        change: impl Fn(u64) -> u64,
+    ) -> Result<u64, Fault> {
+        let request = Request::remote(remote, size_of::<u64>(), Access::REMOTE_ATOMIC, qp);
+        self.access(request, |target| target.span.update(change).ok_or(Fault::Alignment))
+    }
+
+    /// Invalidates a fast registration or a window of type 2.
+    pub(crate) fn invalidate(&self, key: u32, origin: Origin, qp: u32) -> Result<(), Fault> {
+        let rcu = rcu::read_lock();
+        match self.table.get(index(key), &rcu).as_deref() {
+            Some(Entry::Fast(region)) => region.invalidate(key, origin),
+            Some(Entry::Window(window)) => window.invalidate(key, origin, qp, &rcu),
+            _ => Err(Fault::Key),
+        }
+    }
+
+    /// Carries out a fast registration.
+    pub(crate) fn register(&self, registration: &FastRegistration) -> Result<(), Fault> {
+        let rcu = rcu::read_lock();
+        match self.table.get(index(registration.key), &rcu).as_deref() {
+            Some(Entry::Fast(region)) => region.register(registration),
+            _ => Err(Fault::Key),
+        }
+    }
+
+    /// Binds the window that has the index of `key`, on behalf of `qp`.
+    pub(crate) fn bind(&self, key: u32, bind: &uapi::metaroce_bind, qp: u32) -> Result<(), Fault> {
+        let rcu = rcu::read_lock();
+        let (window, region) =
+            (self.table.get(index(key), &rcu), self.table.get(index(bind.mr_lkey), &rcu));
+        let region = match region.as_deref() {
+            Some(Entry::User(region)) => region.get(&rcu),
+            _ => None,
+        };
+        match window.as_deref() {
+            Some(Entry::Window(window)) => {
+                window.bind(with_owner_byte(key, bind.new_rkey), region, bind, qp, &rcu)
+            }
+            _ => Err(Fault::Key),
+        }
+    }
+}
+
+impl Request {
+    fn remote(remote: Remote, length: usize, access: Access, qp: u32) -> Self {
+        Self { key: remote.rkey, address: remote.addr, length, access, qp: Some(qp) }
+    }
+}

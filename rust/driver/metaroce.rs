@@ -1,0 +1,39 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A software RDMA device that speaks MetaRoCE.
+//!
+//! This crate joins the transport, which knows the protocol, to the abstractions, which know the
+//! kernel. `Documentation/architecture.rst` describes the whole, and gives the lock order.
+
+mod ah;
+mod counters;
+mod device;
+mod limits;
+mod link;
+mod memory;
+mod net;
+mod pd;
+mod qp;
+mod queue;
+mod settings;
+
+use kernel::prelude::*;
+use metaroce_abstractions::rdma;
+
+module! {
+    type: MetaRoce,
+    name: "metaroce",
+    description: "Software RDMA over MetaRoCE",
+    license: "GPL",
+    alias: ["rdma-link-metaroce"],
+}
+
+struct MetaRoce {
+    _links: rdma::Registration<link::Links>,
+}
+
+impl kernel::Module for MetaRoce {
+    fn init(module: &'static ThisModule) -> Result<Self> {
+        Ok(Self { _links: rdma::Registration::new(link::Links::new(module)?)? })
+    }
+}
