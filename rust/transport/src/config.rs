@@ -27,6 +27,42 @@ pub struct Config {
     pub settings: Settings,
 }
 
+impl Config {
+    /// The full packets in `bytes`.
+    #[inline]
+    pub(crate) fn whole_packets(&self, bytes: u64) -> u32 {
+        let packets = bytes.wrapping_shr(self.mtu.trailing_zeros());
+        packets.try_into().unwrap_or(u32::MAX)
+    }
+
+    /// The packets of a message of `length` bytes. An empty one has one.
+    #[inline]
+    pub(crate) fn packets(&self, length: u32) -> u32 {
+        self.whole_packets(length.saturating_sub(1).into()).saturating_add(1)
+    }
+
+    /// The offset and the length of a packet's part of `length` bytes.
+    #[inline]
+    pub(crate) fn part(&self, length: u32, packet: u32) -> (u32, u32) {
+        let offset = packet.saturating_mul(self.mtu);
+        (offset, length.saturating_sub(offset).min(self.mtu))
+    }
+
+    /// Whether a payload of `length` bytes holds `expected` bytes and at most padding (5.2.5).
+    #[inline]
+    pub(crate) fn fits(&self, length: u32, expected: u32) -> bool {
+        let padding = self.settings.framing().undisclosed_pad();
+        length == expected
+            || length % 4 == 0 && length.checked_sub(expected).is_some_and(|excess| excess <= padding)
+    }
+
+    /// The wait to ask of a peer that finds no receive.
+    #[inline]
+    pub(crate) fn brnr_backoff(&self) -> Backoff {
+        self.rnr_backoff.unwrap_or(Backoff::new(self.settings.brnr_backoff))
+    }
+}
+
 /// The attributes of a tag that are known at RTR.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct TagConfig {

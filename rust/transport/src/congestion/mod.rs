@@ -1,0 +1,118 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Congestion control (chapter 6).
+//!
+//! [`Windows`] applies the baseline's rules to every ack. An [`Algorithm`] looks at the connection
+//! once a round and sets the [`Parameters`] of those rules, as spec 6.2 describes.
+
+mod fast_start;
+mod swift;
+mod tolerant;
+mod window;
+
+use crate::{Nanos, Settings};
+use swift::Swift;
+use tolerant::Tolerant;
+
+pub(crate) use fast_start::FastStart;
+pub(crate) use window::{Feedback, Windows};
+
+/// What an algorithm controls. Packets and factors are in thousandths.
+#[derive(Clone, Copy, Debug)]
+struct Parameters {
+    /// The growth in a round trip.
+    epsilon: u32,
+    /// The reduction for each congestion mark.
+    beta: u32,
+    /// The reduction for each loss.
+    lambda: u32,
+    /// The factor on the peer's rate hint.
+    gamma: u32,
+    /// The time added to the round trip when a rate hint becomes a window.
+    omega: Nanos,
+    /// A round trip longer than this shrinks the window in proportion to the excess.
+    delay_limit: Option<Nanos>,
+    /// The window, in whole packets, that delay does not shrink further.
+    delay_floor: u32,
+    /// Whether to move window from slow flows to fast ones, and to look for better paths.
+    balance: bool,
+}
+
+impl Parameters {
+    fn baseline(settings: &Settings) -> Self {
+        Self {
+            epsilon: settings.epsilon,
+            beta: settings.beta,
+            lambda: settings.lambda,
+            gamma: settings.gamma,
+            omega: settings.omega_us.into(),
+            delay_limit: None,
+            delay_floor: 0,
+            balance: false,
+        }
+    }
+}
+
+/// What an algorithm learns of a round: the time in which a window of packets met their fate.
+#[derive(Clone, Copy, Debug, Default)]
+struct Round {
+    /// `QWND` at its end.
+    window: u32,
+    delivered: u32,
+    marked: u32,
+    /// The packets sent again for a gap or a timeout.
+    lost: u32,
+    /// The connection's smoothed round trip.
+    srtt: Nanos,
+    /// Its least one. Zero if none was measured.
+    min_rtt: Nanos,
+}
+
+/// A congestion control algorithm.
+trait Algorithm {
+    /// Adjusts the baseline's parameters for the next round. The first call has an empty round.
+    fn evaluate(&mut self, round: &Round, settings: &Settings, parameters: &mut Parameters);
+}
+
+/// The algorithm that the setting `cc` chooses.
+enum Chosen {
+    Tolerant(Tolerant),
+    Baseline,
+    Swift(Swift),
+}
+
+impl Chosen {
+    fn new(settings: &Settings) -> Self {
+        match settings.cc {
+            0 => Self::Tolerant(Tolerant::default()),
+            2 => Self::Swift(Swift::default()),
+            _ => Self::Baseline,
+        }
+    }
+
+    fn evaluate(&mut self, round: &Round, settings: &Settings) -> Parameters {
+        let mut parameters = Parameters::baseline(settings);
+        match self {
+            Self::Tolerant(algorithm) => algorithm.evaluate(round, settings, &mut parameters),
+            Self::Swift(algorithm) => algorithm.evaluate(round, settings, &mut parameters),
+            Self::Baseline => {}
+        }
+        parameters
+    }
+}
+
+/// Growth by half the window in each round, until the first sign of congestion.
+#[derive(Default)]
+struct Startup {
+    over: bool,
+}
+
+impl Startup {
+    fn apply(&mut self, round: &Round, congested: bool, parameters: &mut Parameters) {
+        self.over |= congested;
+        if !self.over {
+            let half = round.window.saturating_mul(crate::settings::UNIT) / 2;
+            parameters.epsilon = parameters.epsilon.max(half);
+        }
+    }
+}

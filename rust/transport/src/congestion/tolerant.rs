@@ -1,0 +1,45 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The default algorithm: loss counts as congestion only beside marks or delay, or when heavy.
+
+use super::{Algorithm, Parameters, Round, Startup};
+use crate::{
+    context::{nanos, US},
+    rtt::blend,
+    Settings,
+};
+
+/// Loss rates are in parts of this.
+const WHOLE: u64 = 1 << 16;
+
+/// Random loss is tolerated up to this rate. Beyond it, a short queue is taken to be overflowing.
+const TOLERATED_LOSS: u64 = WHOLE / 5;
+
+/// Delay alone does not shrink the window below this. Repairs need packets behind a loss, and a
+/// host that was merely busy should not leave the window in ruins.
+const DELAY_FLOOR: u32 = 32;
+
+#[derive(Default)]
+pub(super) struct Tolerant {
+    startup: Startup,
+    loss: u64,
+}
+
+impl Algorithm for Tolerant {
+    fn evaluate(&mut self, round: &Round, settings: &Settings, parameters: &mut Parameters) {
+        let packets = round.delivered.saturating_add(round.lost);
+        let lost = WHOLE.saturating_mul(round.lost.into());
+        self.loss = blend(self.loss, lost.checked_div(packets.into()).unwrap_or(0), 2);
+
+        let limit = round.min_rtt.saturating_add(nanos(settings.target_delay_us, US));
+        let queueing = round.srtt > limit && round.window > DELAY_FLOOR;
+        let congested = round.marked != 0 || self.loss > TOLERATED_LOSS || queueing;
+        self.startup.apply(round, congested, parameters);
+        if !congested {
+            parameters.lambda = 0;
+        }
+        parameters.delay_limit = (round.min_rtt != 0).then_some(limit);
+        parameters.delay_floor = DELAY_FLOOR;
+        parameters.balance = true;
+    }
+}

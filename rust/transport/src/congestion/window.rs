@@ -1,0 +1,338 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The connection's window and its division among the flows (6.1, 6.3, 7.4).
+
+use super::{Chosen, Parameters, Round};
+use crate::{context::Cx, ring::lengthen, Counter, Host, Nanos, Platform, Settings};
+
+/// One packet, in the unit of the window's fraction.
+const ONE: i64 = 1_000_000;
+
+/// A thousandth of a packet, the unit of the parameters.
+const MILLI: i64 = ONE / 1000;
+
+/// One flow looks for a better path in this many rounds.
+const ROUNDS_PER_SEARCH: u32 = 16;
+
+/// What an ack tells congestion control.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Feedback {
+    pub(crate) flow: u16,
+    /// The packets that it shows to have left the network.
+    pub(crate) packets: u32,
+    pub(crate) marks: u32,
+    /// The round trip that it measures.
+    pub(crate) rtt: Nanos,
+    /// The smoothed round trip of its flow.
+    pub(crate) flow_srtt: Nanos,
+    /// That of the connection, before this ack.
+    pub(crate) srtt: Nanos,
+    pub(crate) min_rtt: Nanos,
+    /// Whether the window has been holding data back.
+    pub(crate) limited: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+struct Share {
+    /// `FWND[f]`. The flow is inactive while this is zero.
+    window: u32,
+    srtt: Nanos,
+}
+
+/// `QWND` and every `FWND[f]`.
+///
+/// # Invariants
+///
+/// `total` is the sum of the shares' windows, and only the first `flows` shares have any.
+pub(crate) struct Windows<P: Platform> {
+    shares: P::Array<Share>,
+    flows: u16,
+    total: u32,
+    fraction: i64,
+    /// `QWND_max`.
+    max: u32,
+    /// The flow that is being bootstrapped (7.4.2).
+    chosen: Option<u16>,
+    algorithm: Chosen,
+    parameters: Parameters,
+    round: Round,
+    rounds: u32,
+}
+
+impl<P: Platform> Windows<P> {
+    pub(crate) fn new(settings: &Settings) -> Self {
+        let mut algorithm = Chosen::new(settings);
+        Self {
+            shares: Default::default(),
+            flows: 0,
+            total: 0,
+            fraction: 0,
+            max: u32::MAX,
+            chosen: None,
+            parameters: algorithm.evaluate(&Round::default(), settings),
+            algorithm,
+            round: Round::default(),
+            rounds: 0,
+        }
+    }
+
+    /// The number of flows that may have a window.
+    #[inline]
+    pub(crate) fn flows(&self) -> u16 {
+        self.flows
+    }
+
+    /// Changes that number. Flows beyond it leave their windows to the rest, as far as they fit.
+    pub(crate) fn set_flows(&mut self, cx: &mut Cx<'_, impl Host<P>>, flows: u16) -> Option<()> {
+        lengthen(cx.host, &mut self.shares, flows.into())?;
+        for flow in flows..self.flows {
+            let (window, heir) = (self.of(flow), flow.checked_rem(flows)?);
+            self.set(flow, 0);
+            let grown = self.of(heir).saturating_add(window);
+            self.set(heir, grown.min(cx.config.settings.fwnd_max));
+        }
+        self.flows = flows;
+        self.chosen = None;
+        Some(())
+    }
+
+    /// `QWND`.
+    #[inline]
+    pub(crate) fn total(&self) -> u32 {
+        self.total
+    }
+
+    /// `QWND_max`, if a rate hint has set one.
+    pub(crate) fn max(&self) -> Option<u32> {
+        (self.max != u32::MAX).then_some(self.max)
+    }
+
+    /// `FWND[f]`.
+    #[inline]
+    pub(crate) fn of(&self, flow: u16) -> u32 {
+        self.shares.get(usize::from(flow)).map_or(0, |share| share.window)
+    }
+
+    /// Widens a flow's window for packets that fast start has sent.
+    pub(crate) fn open(&mut self, flow: u16, packets: u32) {
+        self.set(flow, self.of(flow).saturating_add(packets));
+    }
+
+    /// Closes every window, for another fast start.
+    pub(crate) fn reset(&mut self, settings: &Settings) {
+        self.shares.fill(Share::default());
+        *self = Self {
+            shares: core::mem::take(&mut self.shares),
+            flows: self.flows,
+            max: self.max,
+            ..Self::new(settings)
+        };
+    }
+
+    /// Turns a rate in Gb/s, or zero for none, into `QWND_max` (6.3.2).
+    #[inline]
+    pub(crate) fn set_rate<H>(&mut self, cx: &Cx<'_, H>, gbps: u16, srtt: Nanos) {
+        let millibits = srtt
+            .saturating_add(self.parameters.omega)
+            .saturating_mul(gbps.into())
+            .saturating_mul(self.parameters.gamma.into());
+        let packets = cx.config.whole_packets(millibits / 8000);
+        self.max = match gbps {
+            0 => u32::MAX,
+            _ => packets.max(cx.config.settings.qwnd_min).max(1),
+        };
+    }
+
+    /// Reacts to an ack. Returns a flow that should try another source port, if one should.
+    #[inline]
+    pub(crate) fn acked(&mut self, cx: &mut Cx<'_, impl Host<P>>, ack: &Feedback) -> Option<u16> {
+        if let Some(share) = self.shares.get_mut(usize::from(ack.flow)) {
+            share.srtt = ack.flow_srtt;
+        }
+        if self.total > self.max {
+            // Marks would say the same again (6.3.4).
+            self.follow_rate(cx, ack);
+        } else {
+            self.marked(cx, ack.flow, ack.marks);
+            let clean = ack.packets.saturating_sub(ack.marks);
+            match self.parameters.delay_limit {
+                Some(limit) if ack.rtt > limit && self.total >= self.parameters.delay_floor => {
+                    self.follow_delay(cx, ack, clean, limit);
+                }
+                _ if ack.limited => self.grow(cx, ack, clean),
+                _ => {}
+            }
+        }
+
+        self.round.delivered = self.round.delivered.saturating_add(ack.packets);
+        (self.round.srtt, self.round.min_rtt) = (ack.srtt, ack.min_rtt);
+        (self.end_round(cx) && ack.limited && self.parameters.balance)
+            .then(|| self.balance(cx))
+            .flatten()
+    }
+
+    /// Reacts to congestion marks.
+    #[inline]
+    pub(crate) fn marked(&mut self, cx: &mut Cx<'_, impl Host<P>>, flow: u16, marks: u32) {
+        if marks != 0 {
+            self.round.marked = self.round.marked.saturating_add(marks);
+            self.shrink(cx, flow, times(marks, self.parameters.beta), 0);
+        }
+    }
+
+    /// Reacts to the loss of a packet.
+    pub(crate) fn lost(&mut self, cx: &mut Cx<'_, impl Host<P>>, flow: u16) {
+        self.round.lost = self.round.lost.saturating_add(1);
+        match self.parameters.lambda {
+            0 => cx.host.count(Counter::CcLossIgnored, 1),
+            lambda => _ = self.shrink(cx, flow, times(1, lambda), 0),
+        }
+        self.end_round(cx);
+    }
+
+    #[inline]
+    fn set(&mut self, flow: u16, window: u32) {
+        if let Some(share) = self.shares.get_mut(usize::from(flow)) {
+            self.total = self.total.saturating_sub(share.window).saturating_add(window);
+            share.window = window;
+        }
+    }
+
+    /// The flows that have a window.
+    fn active(&self) -> impl Iterator<Item = (u16, &Share)> + Clone {
+        (0..self.flows)
+            .zip(self.shares.iter())
+            .filter(|(_, share)| share.window != 0)
+    }
+
+    /// Takes `amount` off the window, and whole packets off a flow's while it exceeds `floor`.
+    /// Returns how many it took.
+    fn shrink(&mut self, cx: &mut Cx<'_, impl Host<P>>, flow: u16, amount: i64, floor: u32) -> u32 {
+        if amount == 0 {
+            return 0;
+        }
+        self.chosen.take_if(|chosen| *chosen == flow);
+        // Growth that no flow has claimed must not absorb the reduction.
+        self.fraction = self.fraction.min(ONE).saturating_sub(amount);
+        let owed = (self.fraction.min(0).unsigned_abs().div_ceil(ONE as u64)) as u32;
+        let spare = self.total.saturating_sub(cx.config.settings.qwnd_min.max(1));
+        if owed > spare {
+            cx.host.count(Counter::QwndAtMin, 1);
+        }
+        let taken = owed.min(spare).min(self.of(flow).saturating_sub(floor));
+        self.set(flow, self.of(flow).saturating_sub(taken));
+        self.fraction = self.fraction.saturating_add(ONE.saturating_mul(taken.into())).max(0);
+        taken
+    }
+
+    /// Converges on `QWND_max` (6.3.3).
+    fn follow_rate(&mut self, cx: &mut Cx<'_, impl Host<P>>, ack: &Feedback) {
+        let floor = cx.config.settings.fwnd_floor;
+        let protected = self.total > floor.saturating_mul(ack.flow.into());
+        let waiting = self.total > self.max.saturating_mul(2);
+        let amount = times(ack.packets, if waiting { 1000 } else { 500 })
+            .min(times(self.total.saturating_sub(self.max), 1000));
+        if self.shrink(cx, ack.flow, amount, if protected { floor } else { 0 }) != 0 {
+            cx.host.count(Counter::RcnReductions, 1);
+            if self.of(ack.flow) == 0 {
+                cx.host.count(Counter::RcnFlowsClosed, 1);
+            }
+        }
+    }
+
+    /// Sheds, over a round trip, four fifths of the part of the window that the excess delay
+    /// stands for, and at most half of the window.
+    fn follow_delay(&mut self, cx: &mut Cx<'_, impl Host<P>>, ack: &Feedback, packets: u32, limit: Nanos) {
+        let excess = ack.rtt.saturating_sub(limit).saturating_mul(800);
+        let each = excess.checked_div(ack.rtt).unwrap_or(0).min(500) as u32;
+        let spare = self.total.saturating_sub(self.parameters.delay_floor);
+        // A flow keeps one packet, with which it goes on measuring its path.
+        if self.shrink(cx, ack.flow, times(packets, each).min(times(spare, 1000)), 1) != 0 {
+            cx.host.count(Counter::CcDelayReductions, 1);
+        }
+    }
+
+    #[inline]
+    fn grow(&mut self, cx: &mut Cx<'_, impl Host<P>>, ack: &Feedback, packets: u32) {
+        if self.total >= self.max {
+            return cx.host.count(Counter::QwndAtMax, 1);
+        }
+        let window = self.total.max(1);
+        let per_round = times(1, self.parameters.epsilon).min(times(window, 1000));
+        let each = per_round.unsigned_abs().div_ceil(window.into()) as i64;
+        self.fraction = self
+            .fraction
+            .saturating_add(each.saturating_mul(packets.into()))
+            .min(per_round.saturating_add(ONE));
+        while self.fraction >= ONE && self.total < self.max {
+            let Some(flow) = self.claimant(cx, ack) else {
+                break;
+            };
+            self.open(flow, 1);
+            self.fraction = self.fraction.saturating_sub(ONE);
+        }
+    }
+
+    /// The flow that gets the next packet of growth (6.1.2, 7.4.2).
+    fn claimant(&mut self, cx: &mut Cx<'_, impl Host<P>>, ack: &Feedback) -> Option<u16> {
+        let settings = &cx.config.settings;
+        let own = self.of(ack.flow);
+        let active = self.active().count() as u32;
+        let bootstrapped = settings.fast_start_burst.min(settings.fwnd_max);
+        self.chosen = self.chosen.filter(|chosen| self.of(*chosen) < bootstrapped);
+        let wanted = settings.average_window.saturating_mul(active.saturating_add(1)) < self.total
+            || own >= settings.fwnd_max;
+        if self.chosen.is_none() && wanted {
+            self.chosen = (0..self.flows).find(|flow| self.of(*flow) == 0);
+            if self.chosen.is_some() {
+                cx.host.count(Counter::FlowsActivated, 1);
+            }
+        }
+
+        let slow = settings.skip_slow_flows != 0
+            && active > 1
+            && ack.rtt > ack.srtt.saturating_add(ack.srtt / 8);
+        self.chosen
+            .or((own != 0 && own < settings.fwnd_max && !slow).then_some(ack.flow))
+    }
+
+    /// Consults the algorithm if a round is over.
+    #[inline]
+    fn end_round<H>(&mut self, cx: &Cx<'_, H>) -> bool {
+        let over = self.round.delivered.saturating_add(self.round.lost) >= self.total;
+        if over {
+            self.round.window = self.total;
+            self.parameters = self.algorithm.evaluate(&self.round, &cx.config.settings);
+            (self.round.delivered, self.round.marked, self.round.lost) = (0, 0, 0);
+            self.rounds = self.rounds.wrapping_add(1);
+        }
+        over
+    }
+
+    /// Moves a packet of window from the slowest flow to the fastest. Now and then, if there is a
+    /// queue, names the smallest flow: it has least to lose by trying another path.
+    fn balance(&mut self, cx: &mut Cx<'_, impl Host<P>>) -> Option<u16> {
+        let fwnd_max = cx.config.settings.fwnd_max;
+        let measured = self.active().filter(|(_, share)| share.srtt != 0);
+        let smallest = measured.clone().min_by_key(|(_, share)| share.window)?.0;
+        let givers = measured.clone().filter(|(_, share)| share.window > 1);
+        let takers = measured.filter(|(_, share)| share.window < fwnd_max);
+        let (slow, &from) = givers.max_by_key(|(_, share)| share.srtt)?;
+        let (fast, &to) = takers.min_by_key(|(_, share)| share.srtt)?;
+        if from.srtt > to.srtt.saturating_add(to.srtt / 4) {
+            self.set(slow, from.window.saturating_sub(1));
+            self.open(fast, 1);
+            cx.host.count(Counter::CcWindowMoves, 1);
+        }
+        let queued = self.round.srtt > self.round.min_rtt.saturating_mul(2);
+        (queued && self.rounds % ROUNDS_PER_SEARCH == 0).then_some(smallest)
+    }
+}
+
+/// `count` times some thousandths of a packet.
+#[inline]
+fn times(count: u32, thousandths: u32) -> i64 {
+    MILLI
+        .saturating_mul(count.into())
+        .saturating_mul(thousandths.into())
+}

@@ -1,0 +1,191 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A flow at the sender: its steering, its timer, and when it may send (4.5 to 4.8).
+
+use super::{tracker::Tracker, Cause};
+use crate::{context::Cx, rtt::Rtt, Nanos, Platform, Settings};
+
+/// A timer of a flow that has expired.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub(crate) enum Alarm {
+    /// The time for an eager retransmission of the last packet (4.7).
+    Tail,
+    Timeout,
+}
+
+/// What a flow keeps from a timeout until the next ack.
+#[derive(Clone, Copy, Debug)]
+struct Silence {
+    /// The time of the first timeout.
+    since: Nanos,
+    timeouts: u32,
+    /// The retransmissions that the latest one has left (4.5.3).
+    allowance: u32,
+}
+
+/// The counts that a flow shows to its user.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Totals {
+    pub(crate) delivered: u64,
+    pub(crate) marked: u64,
+    pub(crate) retransmitted: u64,
+    pub(crate) timeouts: u64,
+}
+
+/// A transmit flow context (7.3.1), but for its window.
+pub(crate) struct SendFlow<P: Platform> {
+    pub(crate) tracker: Tracker<P>,
+    pub(crate) rtt: Rtt,
+    pub(crate) path: u8,
+    /// Its source port. It takes one when it first sends.
+    pub(crate) port: Option<u16>,
+    /// It takes no new data until it is empty, and then another port. Its packets thus stay in order.
+    pub(crate) moving: bool,
+    pub(crate) totals: Totals,
+    expiry: Nanos,
+    tail: Option<Nanos>,
+    silence: Option<Silence>,
+    /// Only a timeout can repair its oldest packet. New data would put that off, as every
+    /// transmission restarts the timer.
+    stalled: bool,
+}
+
+impl<P: Platform> Default for SendFlow<P> {
+    fn default() -> Self {
+        Self {
+            tracker: Tracker::default(),
+            rtt: Rtt::default(),
+            path: 0,
+            port: None,
+            moving: false,
+            totals: Totals::default(),
+            expiry: 0,
+            tail: None,
+            silence: None,
+            stalled: false,
+        }
+    }
+}
+
+impl<P: Platform> SendFlow<P> {
+    /// The new packets that it may send: `AWND[f]` (6.1.1), once repairs have had their turn.
+    #[inline]
+    pub(crate) fn room(&self, window: u32) -> u32 {
+        let in_flight = self.tracker.in_flight();
+        let paused = self.stalled || self.moving || self.silence.is_some();
+        if in_flight != 0 && (paused || self.tracker.missing() != 0) {
+            return 0;
+        }
+        window.saturating_sub(in_flight).min(self.tracker.space())
+    }
+
+    /// Whether it may send a missing packet now.
+    pub(crate) fn may_repair(&self, window: u32) -> bool {
+        let in_flight = self.tracker.in_flight();
+        in_flight == 0
+            || match self.silence {
+                Some(silence) => silence.allowance != 0,
+                None => in_flight < window,
+            }
+    }
+
+    /// The timeouts since its last ack.
+    #[inline]
+    pub(crate) fn timeouts(&self) -> u32 {
+        self.silence.map_or(0, |silence| silence.timeouts)
+    }
+
+    /// Its own estimate of the round trip, or else its connection's.
+    #[inline]
+    pub(crate) fn estimate(&self, shared: &Rtt) -> Rtt {
+        self.rtt.known().unwrap_or(*shared)
+    }
+
+    #[inline]
+    pub(crate) fn rto(&self, shared: &Rtt, settings: &Settings) -> Nanos {
+        self.estimate(shared).timeout(settings, self.timeouts())
+    }
+
+    /// Restarts its timers after new packets.
+    #[inline]
+    pub(crate) fn sent<H>(&mut self, cx: &mut Cx<'_, H>, shared: &Rtt) {
+        let rto = self.rto(shared, &cx.config.settings);
+        self.expiry = cx.wake_after(rto);
+        self.tail = (cx.config.settings.eager_tail != 0 && self.silence.is_none())
+            .then(|| cx.wake_after(self.estimate(shared).smoothed.saturating_add(rto) / 2));
+    }
+
+    /// The same after a retransmission.
+    pub(crate) fn resent<H>(&mut self, cx: &mut Cx<'_, H>, shared: &Rtt, cause: Cause) {
+        self.sent(cx, shared);
+        self.totals.retransmitted = self.totals.retransmitted.saturating_add(1);
+        if cause == Cause::Tail {
+            self.tail = None;
+        }
+        if let Some(silence) = &mut self.silence {
+            silence.allowance = silence.allowance.saturating_sub(1);
+        }
+    }
+
+    /// Takes in an ack, already applied to the tracker, of a packet sent `sample` ago.
+    #[inline]
+    pub(crate) fn acked<H>(&mut self, cx: &mut Cx<'_, H>, sample: Nanos) {
+        let settings = &cx.config.settings;
+        if let Some(silence) = self.silence.take() {
+            // An answer to a packet from before the timeout shows that the timer was only early.
+            if cx.now.saturating_sub(sample) < silence.since {
+                self.tracker.revive();
+            }
+        }
+        self.rtt.update(sample, settings.rtt_gain_flow);
+        let rto = self.rtt.timeout(settings, 0);
+        self.stalled = self.tracker.oldest().is_some_and(|(sent, again)| {
+            let age = Nanos::from(cx.timestamp().wrapping_sub(sent));
+            let overtaken = again && settings.reordering(1) == Some(0) && age > sample;
+            overtaken || age > sample.saturating_add(rto)
+        });
+        self.hasten(cx, rto);
+    }
+
+    /// Lets the timer expire after `rto`, if that is sooner (4.5.2).
+    #[inline]
+    pub(crate) fn hasten<H>(&mut self, cx: &mut Cx<'_, H>, rto: Nanos) {
+        if self.tracker.in_flight() != 0 {
+            self.expiry = self.expiry.min(cx.now.saturating_add(rto));
+            cx.wake_at(self.expiry);
+        }
+    }
+
+    /// The timer that is due, if one is.
+    pub(crate) fn alarm<H>(&mut self, cx: &mut Cx<'_, H>) -> Option<Alarm> {
+        if self.tracker.in_flight() == 0 {
+            None
+        } else if cx.is_due(self.expiry) {
+            Some(Alarm::Timeout)
+        } else {
+            self.tail.take_if(|tail| cx.is_due(*tail)).map(|_| Alarm::Tail)
+        }
+    }
+
+    /// Records a timeout, and returns the time of the first in this row.
+    pub(crate) fn time_out(&mut self, now: Nanos, settings: &Settings) -> Nanos {
+        let since = self.silence.map_or(now, |silence| silence.since);
+        self.silence = Some(Silence {
+            since,
+            timeouts: self.timeouts().saturating_add(1),
+            allowance: match settings.rto_burst {
+                0 => u32::MAX,
+                burst => burst,
+            },
+        });
+        self.stalled = false;
+        self.totals.timeouts = self.totals.timeouts.saturating_add(1);
+        self.tracker.expire(Cause::Timeout, |_| true);
+        since
+    }
+
+    /// Forgets its timeouts, because the peer has answered or the flow has a fresh path.
+    pub(crate) fn forgive(&mut self) {
+        self.silence = None;
+    }
+}

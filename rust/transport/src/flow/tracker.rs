@@ -1,0 +1,372 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The sender's record of a flow: what each FSN carried, and what became of it (4.4.1, 4.6).
+
+use crate::{
+    ring::Ring,
+    wire::{Ack, AckStatus, Backoff},
+    Bitmap, Counter, Host, Platform, Serial,
+};
+
+/// One of a connection's sources of packets.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub(crate) struct Queue {
+    /// The position of its tag among the connection's.
+    pub(crate) slot: u8,
+    /// Whether it holds the tag's responses rather than its requests.
+    pub(crate) responses: bool,
+}
+
+/// A packet, by where it comes from.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub(crate) struct Piece {
+    pub(crate) queue: Queue,
+    /// The index of its request or response in the queue.
+    pub(crate) item: u32,
+    /// Its number among that item's packets.
+    pub(crate) packet: u32,
+}
+
+/// What the peer did with a packet.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub(crate) enum Fate {
+    Delivered,
+    /// It must be sent anew under another FSN, after this wait if there is one (4.10).
+    Refused(Option<Backoff>),
+}
+
+/// Why a packet is to be sent again.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub(crate) enum Cause {
+    Gap,
+    Timeout,
+    Tail,
+    Trim,
+    Hrnr,
+}
+
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+enum State {
+    Sent,
+    Missing(Cause),
+    Resent,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Binding {
+    piece: Piece,
+    /// The timestamp of its latest transmission.
+    sent: u32,
+    state: State,
+}
+
+/// The FSNs from `snd.una` to `snd.nxt`. An FSN is the low half of its index; a settled one, whose
+/// fate is known, is a gap.
+pub(crate) struct Tracker<P: Platform> {
+    bindings: Ring<P, Binding>,
+    /// The gaps, counted from `snd.una`.
+    settled: Bitmap,
+    /// `snd.cur`, counted from `snd.una`: selective acks have no more to say about what precedes it.
+    cursor: u32,
+    /// No missing packet lies closer to `snd.una` than this.
+    first_missing: u32,
+    in_flight: u32,
+    missing: u32,
+}
+
+impl<P: Platform> Default for Tracker<P> {
+    fn default() -> Self {
+        Self {
+            bindings: Ring::default(),
+            settled: Bitmap::EMPTY,
+            cursor: 0,
+            first_missing: 0,
+            in_flight: 0,
+            missing: 0,
+        }
+    }
+}
+
+impl<P: Platform> Tracker<P> {
+    #[inline]
+    pub(crate) fn una(&self) -> Serial {
+        Serial(self.bindings.head() as u16)
+    }
+
+    /// The packets that are believed to be in the network.
+    #[inline]
+    pub(crate) fn in_flight(&self) -> u32 {
+        self.in_flight
+    }
+
+    /// The packets that wait to be sent again.
+    #[inline]
+    pub(crate) fn missing(&self) -> u32 {
+        self.missing
+    }
+
+    /// How many more FSNs the peer's vectors could report.
+    #[inline]
+    pub(crate) fn space(&self) -> u32 {
+        Bitmap::BITS.saturating_sub(self.bindings.len())
+    }
+
+    /// Makes room for `packets` more, if memory allows.
+    #[inline]
+    pub(crate) fn reserve(&mut self, host: &mut impl Host<P>, packets: u32) -> bool {
+        let len = self.bindings.len().saturating_add(packets);
+        self.bindings.reserve(host, len)
+    }
+
+    /// The FSN that [`Tracker::bind`] gives out next.
+    #[inline]
+    pub(crate) fn next(&self) -> Serial {
+        Serial(self.bindings.end() as u16)
+    }
+
+    /// Records a new packet, for which room was reserved.
+    #[inline]
+    pub(crate) fn bind(&mut self, piece: Piece, sent: u32) {
+        let state = State::Sent;
+        self.bindings.push(Binding { piece, sent, state });
+        self.in_flight = self.in_flight.saturating_add(1);
+    }
+
+    /// The reason to discard an ack for its FSN fields, if there is one (4.2.3).
+    #[inline]
+    pub(crate) fn objection(&self, ack: &Ack) -> Option<Counter> {
+        if ack.max.before(self.una()) {
+            Some(Counter::AckStale)
+        } else if !ack.cumulative.before(self.next()) {
+            Some(Counter::AckBadCumulative)
+        } else if !ack.max.before(self.next()) {
+            Some(Counter::AckBadMax)
+        } else if ack.max.before(ack.cumulative) {
+            Some(Counter::AckBadOrder)
+        } else {
+            None
+        }
+    }
+
+    /// Settles what an ack reports, and returns the number of packets. One that `report` does not
+    /// take, for want of memory, stays as it was.
+    #[inline]
+    pub(crate) fn apply(&mut self, ack: &Ack, mut report: impl FnMut(Piece, Fate) -> bool) -> u32 {
+        let before = self.unsettled();
+        let first = ack.cumulative.plus(1);
+        let behind = if first.before(self.una()) {
+            self.una().since(first)
+        } else {
+            let covered = first.since(self.una()).min(self.bindings.len());
+            for _ in 0..covered {
+                if let Some(binding) = self.bindings.pop() {
+                    self.uncount(binding.state);
+                    report(binding.piece, Fate::Delivered);
+                }
+            }
+            self.slide(covered);
+            0
+        };
+
+        let mut settle = |mut vector: Bitmap, fate| {
+            vector.slide(behind);
+            for offset in vector.without(&self.settled).members() {
+                if self.at(offset).is_some_and(|binding| report(binding.piece, fate)) {
+                    self.settle(offset);
+                }
+            }
+        };
+        if let AckStatus::Selective | AckStatus::Brnr(_) = ack.status {
+            settle(ack.received.without(&ack.refused), Fate::Delivered);
+        }
+        if let AckStatus::Brnr(backoff) = ack.status {
+            settle(ack.refused, Fate::Refused(Some(backoff)));
+        }
+        self.advance();
+        before.saturating_sub(self.unsettled())
+    }
+
+    /// Marks as missing what lies more than `tolerance` behind `max`, once for each packet.
+    /// Returns their number.
+    #[inline]
+    pub(crate) fn find_gaps(&mut self, max: Serial, tolerance: u32) -> u32 {
+        if max.before(self.una()) {
+            return 0;
+        }
+        let before = self.missing;
+        let end = max.since(self.una()).saturating_sub(tolerance);
+        for offset in self.cursor..end.min(self.bindings.len()) {
+            if self.at(offset).is_some_and(|binding| binding.state == State::Sent) {
+                self.change(offset, State::Missing(Cause::Gap));
+            }
+        }
+        self.cursor = self.cursor.max(end);
+        self.missing.saturating_sub(before)
+    }
+
+    /// Marks as missing every packet in flight whose queue is `chosen`.
+    pub(crate) fn expire(&mut self, cause: Cause, chosen: impl Fn(Queue) -> bool) {
+        for offset in 0..self.bindings.len() {
+            if self.at(offset).is_some_and(|binding| chosen(binding.piece.queue)) {
+                self.change(offset, State::Missing(cause));
+            }
+        }
+        self.cursor = 0;
+    }
+
+    /// Takes back a timeout: what it has not sent again is in flight after all.
+    pub(crate) fn revive(&mut self) {
+        let expired = State::Missing(Cause::Timeout);
+        for offset in 0..self.bindings.len() {
+            if self.at(offset).is_some_and(|binding| binding.state == expired) {
+                self.change(offset, State::Sent);
+            }
+        }
+    }
+
+    /// Marks the newest unsettled packet as missing.
+    pub(crate) fn repeat_tail(&mut self) {
+        let mut offsets = 0..self.bindings.len();
+        if let Some(offset) = offsets.rfind(|offset| !self.settled.contains(*offset)) {
+            self.change(offset, State::Missing(Cause::Tail));
+        }
+    }
+
+    /// Marks a packet as missing, if it is in flight with exactly this timestamp.
+    pub(crate) fn trim(&mut self, fsn: Serial, sent: u32) -> bool {
+        let offset = fsn.since(self.una());
+        let matches = self.at(offset).is_some_and(|binding| {
+            binding.sent == sent && !matches!(binding.state, State::Missing(_))
+        });
+        if matches {
+            self.change(offset, State::Missing(Cause::Trim));
+        }
+        matches
+    }
+
+    /// Whether the fate of an FSN is still open.
+    pub(crate) fn is_unsettled(&self, fsn: Serial) -> bool {
+        self.at(fsn.since(self.una())).is_some()
+    }
+
+    /// The timestamp of the oldest packet if it is in flight, and whether it was sent again.
+    #[inline]
+    pub(crate) fn oldest(&self) -> Option<(u32, bool)> {
+        let binding = self.bindings.front()?;
+        match binding.state {
+            State::Missing(_) => None,
+            state => Some((binding.sent, state == State::Resent)),
+        }
+    }
+
+    /// The oldest missing packet whose queue is `allowed`.
+    pub(crate) fn next_missing(
+        &mut self,
+        allowed: impl Fn(Queue) -> bool,
+    ) -> Option<(Serial, Piece, Cause)> {
+        if self.missing == 0 {
+            return None;
+        }
+        let missing = |offset| match self.at(offset)? {
+            Binding {
+                piece,
+                state: State::Missing(cause),
+                ..
+            } => Some((offset, *piece, *cause)),
+            _ => None,
+        };
+        let mut all = (self.first_missing..self.bindings.len()).filter_map(missing);
+        let first = all.next()?;
+        let found = core::iter::once(first)
+            .chain(all)
+            .find(|(_, piece, _)| allowed(piece.queue));
+        self.first_missing = first.0;
+        found.map(|(offset, piece, cause)| (self.una().plus(offset), piece, cause))
+    }
+
+    /// Records that a missing packet was sent again.
+    pub(crate) fn resent(&mut self, fsn: Serial, sent: u32) {
+        let offset = fsn.since(self.una());
+        self.change(offset, State::Resent);
+        if let Some(binding) = self.bindings.get_mut(self.bindings.index(offset)) {
+            binding.sent = sent;
+        }
+    }
+
+    /// Gives up every packet that is `dropped`. The next UNA tells the peer (4.9).
+    pub(crate) fn abandon(&mut self, mut dropped: impl FnMut(Piece) -> bool) {
+        for offset in 0..self.bindings.len() {
+            if self.at(offset).is_some_and(|binding| dropped(binding.piece)) {
+                self.settle(offset);
+            }
+        }
+        self.advance();
+    }
+
+    pub(crate) fn shrink(&mut self) {
+        self.bindings.shrink();
+    }
+
+    #[inline]
+    fn unsettled(&self) -> u32 {
+        self.in_flight.saturating_add(self.missing)
+    }
+
+    #[inline]
+    fn at(&self, offset: u32) -> Option<&Binding> {
+        self.bindings.get(self.bindings.index(offset))
+    }
+
+    #[inline]
+    fn tally(&mut self, state: State) -> &mut u32 {
+        match state {
+            State::Missing(_) => &mut self.missing,
+            State::Sent | State::Resent => &mut self.in_flight,
+        }
+    }
+
+    #[inline]
+    fn uncount(&mut self, state: State) {
+        let tally = self.tally(state);
+        *tally = tally.saturating_sub(1);
+    }
+
+    fn change(&mut self, offset: u32, state: State) {
+        let Some(binding) = self.bindings.get_mut(self.bindings.index(offset)) else {
+            return;
+        };
+        let old = core::mem::replace(&mut binding.state, state);
+        self.uncount(old);
+        let tally = self.tally(state);
+        *tally = tally.saturating_add(1);
+        if let State::Missing(_) = state {
+            self.first_missing = self.first_missing.min(offset);
+        }
+    }
+
+    fn settle(&mut self, offset: u32) {
+        if let Some(binding) = self.bindings.take(self.bindings.index(offset)) {
+            self.uncount(binding.state);
+            self.settled.insert(offset);
+        }
+    }
+
+    /// Moves `snd.una` to the oldest unsettled packet.
+    #[inline]
+    fn advance(&mut self) {
+        if self.settled.contains(0) {
+            let steps = self.settled.first_gap();
+            for _ in 0..steps {
+                self.bindings.pop();
+            }
+            self.slide(steps);
+        }
+    }
+
+    #[inline]
+    fn slide(&mut self, steps: u32) {
+        self.settled.slide(steps);
+        self.cursor = self.cursor.saturating_sub(steps);
+        self.first_missing = self.first_missing.saturating_sub(steps);
+    }
+}
