@@ -27,6 +27,7 @@ BASELINE: dict[str, Value] = {
     "fast_start_burst": 4,
     "fast_start_idle_ms": 0,
     "fwnd_max": 128,
+    "hold_packets": 1024,
     "hrnr_backoff": 10,
     "hrnr_timeout_ms": 0,
     "initial_window": 32,
@@ -35,6 +36,7 @@ BASELINE: dict[str, Value] = {
     "qp_timeout": 0,
     "qwnd_min": 1,
     "rate_cap_gbps": 0,
+    "reducing_atomics": "off",
     "responder_reads": 256,
     "rto_burst": 1,
     "rto_entropy_retries": 0,
@@ -44,6 +46,8 @@ BASELINE: dict[str, Value] = {
     "sack": "immediate",
     "sack_tolerance": "0.5",
     "send_last": "on",
+    "trim_dscp": 0,
+    "trimming": "off",
     "wqe_timeout_ms": 0,
 }
 """Every setting that a case changes, with the value that the other cases rely on."""

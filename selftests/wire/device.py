@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from lib import fabric
+from lib import fabric, ktap
 from lib.host import Host
 from wire.controls import Controls, Value
 from wire.link import Link
@@ -29,6 +29,8 @@ def counters(host: Host) -> Path:
 
 def _controls(directory: Path, counted: Path) -> Controls:
     def setter(name: str, value: Value) -> None:
+        if not (directory / name).exists():
+            raise ktap.Skip(f"{directory} has no {name}")
         (directory / name).write_text(str(value))
 
     return Controls(setter, lambda name: int((counted / name).read_text()))
@@ -43,7 +45,9 @@ def cabled(planes: int = 1) -> Iterator[fabric.Fabric]:
 
 
 @contextmanager
-def bench(net: fabric.Fabric, qp_type: QpType, ipv6: bool, profile: bool) -> Iterator[Bench]:
+def bench(
+    net: fabric.Fabric, qp_type: QpType, ipv6: bool, profile: bool, port: int = UDP_PORT
+) -> Iterator[Bench]:
     """With `profile`, settings are made in a profile that the peer's address selects."""
     local, remote = (host.ipv6 if ipv6 else host.ipv4 for host in (net.b, net.a))
     net.a.gid_index(remote)
@@ -55,8 +59,10 @@ def bench(net: fabric.Fabric, qp_type: QpType, ipv6: bool, profile: bool) -> Ite
             stack.callback(directory.rmdir)
             (directory / "prefixes").write_text(f"{local}/{128 if ipv6 else 32}")
         with net.b.entered():
-            link = stack.enter_context(Link(local, remote, UDP_PORT))
+            link = stack.enter_context(Link(local, remote, port))
         with net.a.entered():
             agent = stack.enter_context(Agent(["wire_agent", net.a.device]))
+        controls = _controls(directory, counters(net.a))
+        controls.prepare()
         with net.b.entered():
-            yield Bench(agent, link, _controls(directory, counters(net.a)), qp_type, VETH_GBPS)
+            yield Bench(agent, link, controls, qp_type, VETH_GBPS * len(net.a.ports))

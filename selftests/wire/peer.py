@@ -7,7 +7,9 @@ import ipaddress
 import shlex
 import subprocess
 import sys
+from collections.abc import Iterable
 from functools import partial
+from types import ModuleType
 
 from lib import ktap
 from wire.cases import (
@@ -31,19 +33,20 @@ from wire.verbs import Agent, QpType
 
 _RESPONDER = (validation, placement, acking, errors, refusing)
 _REQUESTER = (sending, recovery, holding, failures, windows, tags)
-
-CASES = {
-    f"{module.__name__.rpartition('.')[2]}.{name.removeprefix('test_')}": case
-    for module in (*_RESPONDER, *_REQUESTER)
-    for name, case in vars(module).items()
-    if name.startswith("test_")
-}
+SPECIFIED = (*_RESPONDER, *_REQUESTER)
 
 
-def cases(bench: Bench) -> list[ktap.Case]:
-    """Prepares the device, and returns every case, ready to run."""
-    bench.controls.prepare()
-    return [(name, partial(converse, bench, case)) for name, case in CASES.items()]
+def cases(bench: Bench, modules: Iterable[ModuleType] = SPECIFIED) -> list[ktap.Case]:
+    """The cases of `modules`, ready to run."""
+    return [
+        (
+            f"{module.__name__.rpartition('.')[2]}.{name.removeprefix('test_')}",
+            partial(converse, bench, case),
+        )
+        for module in modules
+        for name, case in vars(module).items()
+        if name.startswith("test_")
+    ]
 
 
 def _set(command: list[str], name: str, value: Value) -> None:
@@ -88,6 +91,7 @@ def main() -> None:
     try:
         with Link(local, remote, args.udp_port) as link, Agent([*args.agent, args.device]) as agent:
             agent.gid_index(remote)
+            controls.prepare()
             qp_type = QpType[args.qp_type.upper()]
             ktap.run(cases(Bench(agent, link, controls, qp_type, args.link_gbps)))
     except OSError as error:

@@ -11,7 +11,7 @@ from typing import Any
 from lib import ktap
 from wire.checker import Checker
 from wire.controls import Controls
-from wire.frame import CE, ECT0, Frame
+from wire.frame import ECT0, Frame
 from wire.history import Facts, Work
 from wire.link import Link
 from wire.packet import Ack, Data, Packet, seal
@@ -85,13 +85,14 @@ class Peer:
         shared: Sequence[int] = (),
         psns: dict[int, int] | None = None,
         kind: QpType | None = None,
+        completions: int = 512,
         **attributes: Any,
     ) -> None:
         """Makes a QP with further `tags`, of which `shared` use one SRQ, and takes it to `state`.
 
         `psns` has initial sequence numbers by tag, for both directions.
         """
-        self._cq = self.agent.call("cq")[0]
+        self._cq = self.agent.call("cq", completions)[0]
         srq = self.agent.call("srq")[0] if shared else 0
         kind = QpType.DRIVER if tags else kind or self.bench.qp_type
         for tag in (0, *tags):
@@ -194,7 +195,7 @@ class Peer:
         return packet.encode()
 
     def transmit_bytes(
-        self, data: bytes, port: int = FIRST_PORT, marked: bool = False, checksum: bool = True
+        self, data: bytes, port: int = FIRST_PORT, traffic_class: int = ECT0, checksum: bool = True
     ) -> None:
         link = self.bench.link
         frame = Frame(
@@ -203,7 +204,7 @@ class Peer:
             destination=link.remote,
             encapsulation=link.encapsulation,
             source_port=port,
-            traffic_class=CE if marked else ECT0,
+            traffic_class=traffic_class,
         )
         self.checker.observe(len(self.transcript), frame)
         link.send(frame, checksum)

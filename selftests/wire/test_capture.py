@@ -9,42 +9,46 @@ from functools import cache
 from pathlib import Path
 
 from lib import fabric, ktap
-from wire import tshark
+from lib.host import Host
+from wire import device, tshark
 from wire.checker import Checker
-from wire.device import VETH_GBPS
-from wire.frame import ECT0, read_pcap
+from wire.frame import ECT0, Encapsulation, build, read_pcap
 from wire.history import Facts
-from wire.packet import Ack, Data, Op, Status, decode
+from wire.packet import Ack, Control, Data, Op, Status, decode
 
 MTU = 1024
 LOSSY = fabric.Faults(loss=5, delay_ms=2)
 DIRECTORY = tempfile.TemporaryDirectory()
 
 
-def capture(program, ipv6=False):
+def record(net, program, addresses, gids):
     """Runs a perftest program from a to b. Returns each host's address and capture."""
-    with fabric.routed(LOSSY) as net, ExitStack() as stack:
-        ends, dumps, commands = [], [], []
-        for host in net.hosts:
-            address = host.ipv6 if ipv6 else host.ipv4
-            path = Path(DIRECTORY.name, f"{host.netns}.pcap")
-            host.run(f"ethtool -K {host.netdev} tx off")
+    paths = [Path(DIRECTORY.name, f"{host.netns}.pcap") for host in net.hosts]
+    with ExitStack() as stack:
+        dumps = []
+        for host, path in zip(net.hosts, paths, strict=True):
+            host.run(f"ethtool -K {host.netdev} tx off tx-udp-segmentation off")
             options = f"-n -i {host.netdev} -s 2048 -B 32768 -Z root --immediate-mode -w {path}"
-            dumps.append(stack.enter_context(host.spawn(f"tcpdump {options} udp")))
-            commands.append(f"{program} -d {{dev}} -x {host.gid_index(address)} -F")
-            ends.append((address, path))
+            dumps.append(stack.enter_context(host.spawn(f"tcpdump {options} not tcp")))
         for dump in dumps:
             dump.wait_output("listening on")
-        net.run_pair(commands[1], commands[0] + " {peer}")
+        client, server = (f"{program} -d {{dev}} -x {gid} -F" for gid in gids)
+        net.run_pair(server, client + " {peer}")
         for dump in dumps:
             dump.kill(signal.SIGINT)
             assert "\n0 packets dropped by kernel" in dump.output, dump.output
-    return ends
+    return list(zip(addresses, paths, strict=True))
+
+
+def capture(program, ipv6=False):
+    with fabric.routed(LOSSY) as net:
+        addresses = [host.ipv6 if ipv6 else host.ipv4 for host in net.hosts]
+        return record(net, program, addresses, map(Host.gid_index, net.hosts, addresses))
 
 
 def judged(address, path):
     """Requires that a host broke no rule. Returns what it sent, and what it received."""
-    checker = Checker([address], Facts(mtu=MTU, link_gbps=VETH_GBPS, ports=1))
+    checker = Checker([address], Facts(mtu=MTU, link_gbps=device.VETH_GBPS, ports=1))
     sent, received = [], []
     for number, frame in read_pcap(path):
         packet = checker.observe(number, frame)
@@ -110,6 +114,40 @@ def test_lossy_sends_over_ipv6():
 
 def test_lossy_atomics_over_ipv6():
     _meets_the_rules("ib_atomic_bw -n 60", {Op.FETCH_ADD, Op.ATOMIC_RESPONSE})
+
+
+def test_datagrams():
+    with fabric.direct() as net:
+        addresses = [host.ipv4 for host in net.hosts]
+        gids = map(Host.gid_index, net.hosts)
+        sent, _ = judged(*record(net, "ib_send_lat -c UD -s 5 -n 10", addresses, gids)[0])
+    assert len(sent) >= 10
+    assert {(type(p), p.type, p.flow, len(p.payload)) for p, _ in sent} == {
+        (Control, 0x8000, 0, 20)
+    }
+
+
+def _at_layer_2(encapsulation):
+    """Sends whose last packet has one byte. Returns its length, padding and frame's length."""
+    with fabric.direct() as net:
+        for host in net.hosts:
+            (device.settings(host) / "encapsulation").write_text(encapsulation.name.lower())
+        macs = [h.run(f"cat /sys/class/net/{h.netdev}/address").strip() for h in net.hosts]
+        program = f"ib_send_bw -m {MTU} -s {MTU + 1} -n 10"
+        ends = record(net, program, macs, map(Host.gid_index, net.hosts))
+    (sent, received), _ = (judged(*end) for end in ends)
+    assert {frame.encapsulation for _, frame in sent + received} == {encapsulation}
+    last = [(packet, frame) for packet, frame in data(sent) if packet.opcode == Op.SEND_LAST]
+    assert len(last) >= 10
+    return {(len(packet.payload), packet.pad, len(build(frame))) for packet, frame in last}
+
+
+def test_ethernet():
+    assert _at_layer_2(Encapsulation.ETHERNET) == {(1, 13, 60)}
+
+
+def test_esun():
+    assert _at_layer_2(Encapsulation.ESUN) == {(1, 7, 62)}
 
 
 if __name__ == "__main__":

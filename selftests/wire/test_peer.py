@@ -4,6 +4,7 @@
 
 from lib import ktap
 from wire import device, peer
+from wire.cases import extensions, guarantees
 from wire.verbs import QpType
 
 if __name__ == "__main__":
@@ -11,4 +12,4 @@ if __name__ == "__main__":
         device.cabled() as net,
         device.bench(net, QpType.DRIVER, ipv6=True, profile=False) as bench,
     ):
-        ktap.run(peer.cases(bench))
+        ktap.run(peer.cases(bench, (*peer.SPECIFIED, guarantees, extensions)))

@@ -78,6 +78,7 @@ class Outcome(IntEnum):
 
 WITH_IMM = 2
 WITH_INVALIDATE = 8
+CQ_ERROR_EVENT = 0
 QP_ERROR_EVENTS = (1, 2, 3)
 
 _SEND_FENCE = 1

@@ -168,7 +168,7 @@ static void do_mr(void)
 
 static void do_cq(void)
 {
-	keep(KIND_CQ, ibv_create_cq(context, 4 * QUEUE_DEPTH, NULL, NULL, 0));
+	keep(KIND_CQ, ibv_create_cq(context, next(), NULL, NULL, 0));
 }
 
 static void do_srq(void)

@@ -3,6 +3,7 @@
 
 from dataclasses import replace
 
+from wire.frame import CE, ECT0
 from wire.packet import Ack, Data, Status
 from wire.requester import pattern
 from wire.session import MTU, Peer
@@ -76,13 +77,13 @@ def test_flows_keep_their_own_state(peer: Peer) -> None:
 def test_mark_is_reported_once(peer: Peer) -> None:
     peer.connect()
     with peer.counts(acks_sent_cnp=1):
-        assert [peer.ask(peer.make.write(), marked=mark).ce for mark in (True, False)] == [1, 0]
+        assert [peer.ask(peer.make.write(), traffic_class=ecn).ce for ecn in (CE, ECT0)] == [1, 0]
 
 
 def test_no_mark_is_lost_to_saturation(peer: Peer) -> None:
     peer.connect()
     *packets, last = _stream(peer, 40)
-    peer.transmit(*packets, marked=True)
+    peer.transmit(*packets, traffic_class=CE)
     marks = peer.ask(replace(last, ack_request=True)).ce
     assert marks + sum(ack.ce for ack in peer.gather(Ack)) == len(packets)
 

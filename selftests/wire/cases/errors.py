@@ -6,7 +6,7 @@ from dataclasses import replace
 from wire.packet import Ack, Data, Op, Packet, Reth, Status
 from wire.requester import pattern
 from wire.session import END, MTU, Peer
-from wire.verbs import QP_ERROR_EVENTS, Access, Outcome, State, eventually
+from wire.verbs import CQ_ERROR_EVENT, QP_ERROR_EVENTS, Access, Outcome, State, eventually
 
 _RNR = (Status.HRNR, Status.BRNR)
 
@@ -111,6 +111,26 @@ def test_write_overruns_its_length(peer: Peer) -> None:
     packet = peer.make.write(pattern(MTU), posn=1)
     assert peer.ask(packet).status == Status.INVALID_REQUEST
     peer.holds(0, bytes(2 * MTU))
+
+
+def test_write_changes_its_reth(peer: Peer) -> None:
+    """The device may refuse the packet or go by the first RETH, but not by the second."""
+    peer.connect()
+    first, second = peer.make.split(peer.make.write(pattern(2 * MTU)))
+    peer.deliver(first)
+    peer.ask(replace(second, reth=Reth(peer.region.address + 4096, peer.region.rkey, 2 * MTU)))
+    peer.holds(4096, bytes(2 * MTU))
+
+
+def test_full_completion_queue(peer: Peer) -> None:
+    peer.connect(completions=1)
+    for _ in range(20):
+        peer.post_receive(4)
+    peer.transmit(*(peer.make.send() for _ in range(20)))
+    events = sorted(eventually(peer.agent.event, "an asynchronous error") for _ in range(2))
+    assert events[0] == CQ_ERROR_EVENT and events[1] in QP_ERROR_EVENTS
+    peer.gather(Ack)
+    assert peer.agent.event() is None
 
 
 def test_receive_has_a_bad_key(peer: Peer) -> None:

@@ -1,0 +1,68 @@
+#!/usr/bin/env python3
+# SPDX-License-Identifier: GPL-2.0
+"""What the scripted peer cannot ask of any device: another UDP port, and a second plane."""
+
+from dataclasses import replace
+
+from lib import ktap
+from wire import device
+from wire.frame import Frame
+from wire.link import Link
+from wire.packet import UDP_PORT, decode, seal
+from wire.session import FIRST_PORT, converse
+from wire.verbs import PATIENCE, QpType, eventually
+
+OTHER_PORT = 2767
+
+
+def on_two_planes(case, udp_port=UDP_PORT):
+    with device.cabled(planes=2) as net:
+        (device.settings(net.a) / "udp_port").write_text(str(udp_port))
+        with device.bench(net, QpType.DRIVER, ipv6=False, profile=False, port=udp_port) as bench:
+            converse(bench, lambda peer: case(net, peer))
+
+
+def test_udp_port():
+    def case(_, peer):
+        peer.connect()
+        peer.deliver(peer.make.write())
+        work = peer.post()
+        peer.acknowledge(*peer.data(1))
+        peer.completed(work)
+
+    on_two_planes(case, OTHER_PORT)
+
+
+def test_any_source_address_on_any_plane():
+    def case(net, peer):
+        peer.connect()
+        near, far = (host.ports[1].ipv6 for host in (net.b, net.a))
+        frame = Frame(data=seal(peer.encode(peer.make.write())), source=near, destination=far)
+        with Link(near, far, UDP_PORT) as link:
+            link.send(replace(frame, source_port=FIRST_PORT))
+            answer = link.receive(PATIENCE)
+        assert answer and answer.source == far and decode(answer.body).covers(0)
+        peer.holds(0, b"data")
+
+    on_two_planes(case)
+
+
+def test_acks_report_the_ready_ports():
+    def case(net, peer):
+        def reports(ports):
+            eventually(lambda: peer.deliver(peer.make.write()).ports == ports or None, bin(ports))
+
+        peer.connect()
+        reports(0b11)
+        for state, ports in (("down", 0b01), ("up", 0b11)):
+            net.b.run(f"ip link set eth1 {state}")
+            reports(ports)
+        for action, ports in (("drain", 0b01), ("undrain", 0b11)):
+            (device.settings(net.a) / action).write_text("eth1")
+            reports(ports)
+
+    on_two_planes(case)
+
+
+if __name__ == "__main__":
+    ktap.run(ktap.cases(globals()))
