@@ -4,7 +4,9 @@
 //!
 //! All of the module's `unsafe` code is here. The crate knows nothing of the MetaRoCE protocol.
 
-use metaroce_bindings as bindings;
+#![no_std]
+
+use ::metaroce_bindings as bindings;
 
 pub mod alloc;
 pub mod callback;
@@ -20,7 +22,7 @@ pub mod timer;
 pub mod trace;
 pub mod work;
 
-pub use bindings::uapi;
+pub use self::bindings::uapi;
 
 /// The prefix of this crate's log lines.
 pub const __LOG_PREFIX: &[u8] = b"metaroce\0";

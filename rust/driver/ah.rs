@@ -74,12 +74,19 @@ pub(crate) struct Ah {
 
 impl rdma::AddressHandle<Device> for Ah {
     fn create(pd: &Arc<Pd>, attr: AhAttr, udata: Option<&mut Udata<'_>>) -> Result<Self> {
-        let mut ah = Self { attr, listed: None, _ticket: pd.ah_quota.take()? };
+        let mut ah = Self {
+            attr,
+            listed: None,
+            _ticket: pd.ah_quota.take()?,
+        };
         if let Some(udata) = udata {
             udata.read::<()>()?;
             let ah_num = pd.addresses.insert(attr)?;
             ah.listed = Some((pd.clone(), ah_num));
-            udata.respond(&uapi::metaroce_create_ah_resp { ah_num, reserved: 0 })?;
+            udata.respond(&uapi::metaroce_create_ah_resp {
+                ah_num,
+                reserved: 0,
+            })?;
         }
         Ok(ah)
     }

@@ -13,11 +13,9 @@ use crate::{
         Quotas, //
     },
     link::Devices,
-    memory,
-    net,
+    memory, net,
     pd::Pd,
-    qp,
-    queue,
+    qp, queue,
     settings::DeviceSettings,
 };
 use kernel::{
@@ -27,8 +25,7 @@ use kernel::{
             Atomic,
             Relaxed, //
         },
-        Arc,
-        ArcBorrow,
+        Arc, ArcBorrow,
     },
 };
 use metaroce_abstractions::{
@@ -195,9 +192,20 @@ impl rdma::Operations for Device {
 
     fn query_port(&self) -> PortAttr {
         let room = self.ports.mtu().saturating_sub(OVERHEAD);
-        let mut sizes = [Mtu::Bytes4096, Mtu::Bytes2048, Mtu::Bytes1024, Mtu::Bytes512].into_iter();
-        let mtu = sizes.find(|mtu| mtu.bytes() <= room).unwrap_or(Mtu::Bytes256);
-        PortAttr { active: self.is_active(), mtu }
+        let mut sizes = [
+            Mtu::Bytes4096,
+            Mtu::Bytes2048,
+            Mtu::Bytes1024,
+            Mtu::Bytes512,
+        ]
+        .into_iter();
+        let mtu = sizes
+            .find(|mtu| mtu.bytes() <= room)
+            .unwrap_or(Mtu::Bytes256);
+        PortAttr {
+            active: self.is_active(),
+            mtu,
+        }
     }
 
     fn counter(&self, index: usize) -> u64 {
@@ -218,6 +226,5 @@ impl rdma::Operations for Device {
         self.devices.remove(self);
         self.ports.close();
         self.report.shutdown();
-        self.qps.shutdown();
     }
 }

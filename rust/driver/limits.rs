@@ -62,7 +62,10 @@ impl Quota {
     /// Counts one more object, or fails with `ENOMEM`. Works in any context.
     pub(crate) fn take(&self) -> Result<Ticket> {
         let mut left = self.0.load(Relaxed);
-        while let Err(now) = self.0.cmpxchg(left, left.checked_sub(1).ok_or(ENOMEM)?, Relaxed) {
+        while let Err(now) = self
+            .0
+            .cmpxchg(left, left.checked_sub(1).ok_or(ENOMEM)?, Relaxed)
+        {
             left = now;
         }
         Ok(Ticket(self.clone()))

@@ -37,12 +37,16 @@ impl Devices {
     fn find(&self, name: &CStr) -> Option<Arc<Device>> {
         let list = self.list.lock();
         let mut devices = list.iter().map(|listed| &listed.device);
-        devices.find(|device| device.ib.name().is_ok_and(|own| *own == *name)).cloned()
+        devices
+            .find(|device| device.ib.name().is_ok_and(|own| *own == *name))
+            .cloned()
     }
 
     /// Takes `device` off the list, if it is there.
     pub(crate) fn remove(&self, device: &Device) {
-        self.list.lock().retain(|listed| !core::ptr::eq(&*listed.device, device));
+        self.list
+            .lock()
+            .retain(|listed| !core::ptr::eq(&*listed.device, device));
     }
 }
 
@@ -73,7 +77,13 @@ impl Links {
         // A device can be removed as soon as it is registered, and would then stay listed for good.
         device.ib.name()?;
         let _directory = self.settings.add_device(name, device.clone())?;
-        Ok(list.push(Listed { device: device.clone(), _directory }, GFP_KERNEL)?)
+        Ok(list.push(
+            Listed {
+                device: device.clone(),
+                _directory,
+            },
+            GFP_KERNEL,
+        )?)
     }
 }
 

@@ -90,13 +90,29 @@ struct Grant {
 
 impl Grant {
     /// Checks that a peer could not write what its owner cannot, and that the range does not wrap.
-    fn new(key: u32, access: Access, iova: u64, length: u64, writable: bool) -> Result<Self, Fault> {
+    fn new(
+        key: u32,
+        access: Access,
+        iova: u64,
+        length: u64,
+        writable: bool,
+    ) -> Result<Self, Fault> {
         if access.intersects(Access::REMOTE_WRITE | Access::REMOTE_ATOMIC) && !writable {
             return Err(Fault::Rights);
         }
-        let iova = if access.contains(Access::ZERO_BASED) { 0 } else { iova };
-        iova.checked_add(length.saturating_sub(1)).ok_or(Fault::Range)?;
-        Ok(Self { key, access, iova, length })
+        let iova = if access.contains(Access::ZERO_BASED) {
+            0
+        } else {
+            iova
+        };
+        iova.checked_add(length.saturating_sub(1))
+            .ok_or(Fault::Range)?;
+        Ok(Self {
+            key,
+            access,
+            iova,
+            length,
+        })
     }
 
     /// Returns the offset of the first byte of `request`, if it is allowed.

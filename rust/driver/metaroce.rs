@@ -34,6 +34,8 @@ struct MetaRoce {
 
 impl kernel::Module for MetaRoce {
     fn init(module: &'static ThisModule) -> Result<Self> {
-        Ok(Self { _links: rdma::Registration::new(link::Links::new(module)?)? })
+        Ok(Self {
+            _links: rdma::Registration::new(link::Links::new(module)?)?,
+        })
     }
 }

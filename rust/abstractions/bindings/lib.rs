@@ -5,6 +5,8 @@
 //! Only the abstractions use this crate. Its types are distinct from those of `kernel::bindings`,
 //! but come from the same headers with the same settings, so a pointer may be cast between them.
 
+#![no_std]
+#![feature(cfi_encoding)]
 #![allow(
     dead_code,
     improper_ctypes,

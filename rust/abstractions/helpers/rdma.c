@@ -63,6 +63,11 @@ void *rust_helper_vzalloc_account(size_t size)
 	return __vmalloc(size, GFP_KERNEL_ACCOUNT | __GFP_ZERO | __GFP_NOWARN);
 }
 
+unsigned int rust_helper_skb_linear_capacity(const struct sk_buff *skb)
+{
+	return skb->len + skb_tailroom(skb);
+}
+
 struct nlattr *rust_helper_nla_nest_start_noflag(struct sk_buff *skb, int type)
 {
 	return nla_nest_start_noflag(skb, type);

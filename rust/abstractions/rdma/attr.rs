@@ -124,6 +124,8 @@ pub struct AhAttr {
     pub traffic_class: u8,
     /// The service level.
     pub sl: u8,
+    /// The Ethernet address of the next hop, as the core resolved it.
+    pub dmac: [u8; 6],
 }
 
 impl AhAttr {
@@ -142,6 +144,8 @@ impl AhAttr {
             hop_limit: raw.grh.hop_limit,
             traffic_class: raw.grh.traffic_class,
             sl: raw.sl,
+            // SAFETY: On a RoCE port the core fills in this member of the union.
+            dmac: unsafe { raw.__bindgen_anon_1.roce.dmac },
         })
     }
 
@@ -159,6 +163,9 @@ impl AhAttr {
             port_num: super::PORT,
             ah_flags: bindings::ib_ah_flags_IB_AH_GRH as u8,
             type_: bindings::rdma_ah_attr_type_RDMA_AH_ATTR_TYPE_ROCE,
+            __bindgen_anon_1: bindings::rdma_ah_attr__bindgen_ty_1 {
+                roce: bindings::roce_ah_attr { dmac: self.dmac },
+            },
             ..Default::default()
         }
     }
@@ -272,8 +279,9 @@ impl DeviceAttr {
         raw.atomic_cap = bindings::ib_atomic_cap_IB_ATOMIC_HCA;
         raw.max_mcast_grp = int(self.max_multicast_groups);
         raw.max_mcast_qp_attach = int(self.max_multicast_qps);
-        raw.max_total_mcast_qp_attach =
-            int(self.max_multicast_groups.saturating_mul(self.max_multicast_qps));
+        raw.max_total_mcast_qp_attach = int(self
+            .max_multicast_groups
+            .saturating_mul(self.max_multicast_qps));
         raw.max_fast_reg_page_list_len = self.max_fast_reg_pages;
         raw.max_pkeys = 1;
         raw.local_ca_ack_delay = self.ack_delay;

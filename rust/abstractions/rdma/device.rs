@@ -57,16 +57,20 @@ impl<T: Operations> NewDevice<T> {
     /// Allocates a device whose addresses are those of `netdev`.
     pub fn new(netdev: &NetDevice, guid: [u8; 8]) -> Result<Self> {
         // SAFETY: The size covers an `ib_device`, and the network device is alive.
-        let raw = unsafe { bindings::ib_alloc_device_for(DeviceObject::<T>::SIZE, netdev.as_raw()) };
+        let raw =
+            unsafe { bindings::ib_alloc_device_for(DeviceObject::<T>::SIZE, netdev.as_raw()) };
         let raw = NonNull::new(raw).ok_or(ENOMEM)?;
         // SAFETY: The device is alive.
         let handle = unsafe { Handle::new(raw) };
         // INVARIANT: It has neither data nor operations.
-        let this = Self { handle, _driver: PhantomData };
+        let this = Self {
+            handle,
+            _driver: PhantomData,
+        };
 
         // SAFETY: Nobody else knows the device yet.
         let device = unsafe { &mut *raw.as_ptr() };
-        device.node_type = bindings::rdma_node_type_RDMA_NODE_IB_CA as u8;
+        device.node_type = bindings::RDMA_NODE_IB_CA as u8;
         device.node_guid = u64::from_ne_bytes(guid);
         device.phys_port_cnt = PORT;
         device.num_comp_vectors = c_int::try_from(kernel::cpu::nr_cpu_ids())?;
@@ -144,7 +148,10 @@ impl Handle {
     }
 
     /// Runs `action` while keeping the device registered, or fails with `ENODEV` if it is not.
-    fn registered<R>(&self, action: impl FnOnce(*mut bindings::ib_device) -> Result<R>) -> Result<R> {
+    fn registered<R>(
+        &self,
+        action: impl FnOnce(*mut bindings::ib_device) -> Result<R>,
+    ) -> Result<R> {
         // SAFETY: By the invariant the memory is there.
         if !unsafe { bindings::ib_device_try_get(self.as_raw()) } {
             return Err(ENODEV);
@@ -158,8 +165,11 @@ impl Handle {
     /// Returns the present name of the device.
     pub fn name(&self) -> Result<CString> {
         // SAFETY: The device is alive. The core may be renaming it, hence the volatile read.
-        let name = self.registered(|raw| Ok(unsafe { (&raw const (*raw).name).read_volatile() }))?;
-        Ok(CString::try_from(CStr::from_bytes_until_nul(&name).map_err(|_| EINVAL)?)?)
+        let name =
+            self.registered(|raw| Ok(unsafe { (&raw const (*raw).name).read_volatile() }))?;
+        Ok(CString::try_from(
+            CStr::from_bytes_until_nul(&name).map_err(|_| EINVAL)?,
+        )?)
     }
 
     /// Returns an entry of the port's address table, with the index of its network device.
@@ -184,7 +194,11 @@ impl Handle {
             } else {
                 bindings::ib_event_type_IB_EVENT_PORT_ERR
             };
-            let mut event = bindings::ib_event { device, event, ..Default::default() };
+            let mut event = bindings::ib_event {
+                device,
+                event,
+                ..Default::default()
+            };
             event.element.port_num = PORT;
             // SAFETY: The device is registered, and the event is copied.
             unsafe { bindings::ib_dispatch_event(&event) };

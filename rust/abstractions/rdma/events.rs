@@ -94,7 +94,8 @@ impl CqEvents {
     pub fn error(&self) {
         let kind = bindings::ib_event_type_IB_EVENT_CQ_ERR;
         // SAFETY: The queue is alive.
-        self.0.with(|cq| unsafe { raise!(cq, cq, cq_context, kind) });
+        self.0
+            .with(|cq| unsafe { raise!(cq, cq, cq_context, kind) });
     }
 }
 
@@ -115,7 +116,8 @@ impl SrqEvents {
 
     fn raise(&self, kind: bindings::ib_event_type) {
         // SAFETY: The queue is alive.
-        self.0.with(|srq| unsafe { raise!(srq, srq, srq_context, kind) });
+        self.0
+            .with(|srq| unsafe { raise!(srq, srq, srq_context, kind) });
     }
 }
 
@@ -154,7 +156,8 @@ impl QpEvents {
     /// Tells the client of `event`.
     pub fn raise(&self, event: QpEvent) {
         // SAFETY: The queue pair is alive.
-        self.channel.with(|qp| unsafe { raise!(qp, qp, qp_context, event as u32) });
+        self.channel
+            .with(|qp| unsafe { raise!(qp, qp, qp_context, event as u32) });
     }
 
     /// Returns the name of the queue pair in a kernel client's completions.

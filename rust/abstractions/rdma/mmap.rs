@@ -42,11 +42,17 @@ unsafe impl Sync for SharedMemory {}
 impl SharedMemory {
     /// Allocates at least `size` bytes.
     pub fn new(size: usize) -> Result<Arc<Self>> {
-        let size = size.max(1).checked_next_multiple_of(PAGE_SIZE).ok_or(ENOMEM)?;
+        let size = size
+            .max(1)
+            .checked_next_multiple_of(PAGE_SIZE)
+            .ok_or(ENOMEM)?;
         // SAFETY: An FFI call with no requirements.
         let base = unsafe { bindings::vzalloc_account(size) };
         // INVARIANT: The allocation is new.
-        let memory = Self { base: NonNull::new(base.cast()).ok_or(ENOMEM)?, size };
+        let memory = Self {
+            base: NonNull::new(base.cast()).ok_or(ENOMEM)?,
+            size,
+        };
         Ok(Arc::new(memory, GFP_KERNEL_ACCOUNT)?)
     }
 
@@ -84,8 +90,14 @@ struct Table {
 
 impl Mappings {
     pub(super) fn new() -> Result<Arc<Self>> {
-        let table = Table { entries: RBTree::new(), next: 0 };
-        Arc::pin_init(pin_init!(Self { table <- new_spinlock!(table) }), GFP_KERNEL_ACCOUNT)
+        let table = Table {
+            entries: RBTree::new(),
+            next: 0,
+        };
+        Arc::pin_init(
+            pin_init!(Self { table <- new_spinlock!(table) }),
+            GFP_KERNEL_ACCOUNT,
+        )
     }
 
     pub(super) fn insert(this: &Arc<Self>, memory: Arc<SharedMemory>) -> Result<Mapping> {
@@ -98,7 +110,10 @@ impl Mappings {
         let page = table.next;
         table.next = page.wrapping_add(1);
         table.entries.insert(node.into_node(page, memory));
-        Ok(Mapping { mappings: this.clone(), page })
+        Ok(Mapping {
+            mappings: this.clone(),
+            page,
+        })
     }
 
     /// # Safety
@@ -109,7 +124,13 @@ impl Mappings {
         let area = unsafe { kernel::mm::virt::VmaNew::from_raw(vma.cast()) };
         // SAFETY: As above.
         let page = u32::try_from(unsafe { (*vma).vm_pgoff })?;
-        let memory = self.table.lock().entries.get(&page).cloned().ok_or(EINVAL)?;
+        let memory = self
+            .table
+            .lock()
+            .entries
+            .get(&page)
+            .cloned()
+            .ok_or(EINVAL)?;
         if area.flags() & kernel::mm::virt::flags::SHARED == 0
             || area.end() - area.start() != memory.size
         {

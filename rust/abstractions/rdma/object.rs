@@ -24,7 +24,8 @@ impl<R, D> Object<R, D> {
 
     /// Returns the place of the data, without touching it.
     pub(super) fn slot(raw: *mut R) -> *mut D {
-        raw.wrapping_byte_add(core::mem::offset_of!(Self, data)).cast()
+        raw.wrapping_byte_add(core::mem::offset_of!(Self, data))
+            .cast()
     }
 
     /// # Safety

@@ -11,6 +11,11 @@
 //!   queue and handler fields are set; any other object was created by this table and has its data;
 //! - nothing else uses an object while it is destroyed, and it is freed only after that.
 
+#![expect(
+    clippy::missing_safety_doc,
+    reason = "the callbacks share the contract above"
+)]
+
 mod device;
 mod memory;
 mod qp;
@@ -122,7 +127,13 @@ pub(super) fn counter_descriptions<T: Operations>() -> Result<KVec<bindings::rdm
     let mut list = KVec::with_capacity(T::COUNTERS.len(), GFP_KERNEL)?;
     for name in T::COUNTERS {
         let name = name.as_char_ptr();
-        list.push(bindings::rdma_stat_desc { name, ..Default::default() }, GFP_KERNEL)?;
+        list.push(
+            bindings::rdma_stat_desc {
+                name,
+                ..Default::default()
+            },
+            GFP_KERNEL,
+        )?;
     }
     Ok(list)
 }

@@ -53,7 +53,12 @@ impl Pages {
     pub fn with_capacity(capacity: usize) -> Result<Self> {
         let addresses = KVVec::with_capacity(capacity, GFP_KERNEL_ACCOUNT | __GFP_NOWARN)?;
         // INVARIANT: No byte may be accessed.
-        Ok(Self { addresses, shift: PAGE_SHIFT as u32, start: 0, length: 0 })
+        Ok(Self {
+            addresses,
+            shift: PAGE_SHIFT as u32,
+            start: 0,
+            length: 0,
+        })
     }
 
     /// Makes this list the same as `other`, without allocating. It is empty if that fails.
@@ -73,7 +78,9 @@ impl Pages {
     }
 
     fn push(&mut self, address: usize) -> Result {
-        self.addresses.push_within_capacity(address).map_err(|_| ENOMEM)
+        self.addresses
+            .push_within_capacity(address)
+            .map_err(|_| ENOMEM)
     }
 
     /// Returns `length` bytes from `offset` on, if the list has them.
@@ -111,7 +118,9 @@ impl Pages {
         unsafe extern "C" fn set_page(mr: *mut bindings::ib_mr, address: u64) -> c_int {
             // SAFETY: By the function's contract.
             let pages = unsafe { &mut *(*mr.cast::<Proxy<'_>>()).1 };
-            pages.push(address as usize).map_or_else(Error::to_errno, |()| 0)
+            pages
+                .push(address as usize)
+                .map_or_else(Error::to_errno, |()| 0)
         }
 
         // SAFETY: The caller of the verb owns the region.
@@ -120,11 +129,23 @@ impl Pages {
             return Err(EINVAL);
         }
         self.clear();
-        let mut proxy = Proxy(bindings::ib_mr { page_size, ..Default::default() }, self);
+        let mut proxy = Proxy(
+            bindings::ib_mr {
+                page_size,
+                ..Default::default()
+            },
+            self,
+        );
         // SAFETY: The list and the offset are the client's. Of the region, the function uses only
         // the page size and the extent, and passes it on to `set_page`.
         let mapped = unsafe {
-            bindings::ib_sg_to_pages((&raw mut proxy).cast(), list, entries, offset, Some(set_page))
+            bindings::ib_sg_to_pages(
+                (&raw mut proxy).cast(),
+                list,
+                entries,
+                offset,
+                Some(set_page),
+            )
         };
         let mapped = u32::try_from(mapped).map_err(|_| Error::from_errno(mapped))?;
         let (iova, length) = (proxy.0.iova, proxy.0.length);
@@ -167,20 +188,33 @@ impl UserMemory<'_> {
     ) -> Result<Self> {
         let device = NonNull::new(device).ok_or(ENODEV)?;
         // INVARIANT: By the function's contract.
-        Ok(Self { device, start, length, iova, _call: PhantomData })
+        Ok(Self {
+            device,
+            start,
+            length,
+            iova,
+            _call: PhantomData,
+        })
     }
 
     /// Pins the memory, within the program's `RLIMIT_MEMLOCK`.
     pub fn pin(&self, writable: bool) -> Result<PinnedMemory> {
         let (start, length) = (usize::try_from(self.start)?, usize::try_from(self.length)?);
-        let access = if writable { super::Access::LOCAL_WRITE.bits() as c_int } else { 0 };
+        let access = if writable {
+            super::Access::LOCAL_WRITE.bits() as c_int
+        } else {
+            0
+        };
         // SAFETY: By the invariant the device is alive.
         let device = unsafe { Handle::new(self.device) };
         // SAFETY: As above. The function checks the range.
         let umem = from_err_ptr(unsafe {
             bindings::ib_umem_get_va(device.as_raw(), start, length, access)
         })?;
-        let umem = Umem { raw: umem, _device: device };
+        let umem = Umem {
+            raw: umem,
+            _device: device,
+        };
 
         let start = start % PAGE_SIZE;
         let mut pages = Pages::with_capacity(start.saturating_add(length).div_ceil(PAGE_SIZE))?;
@@ -199,7 +233,11 @@ impl UserMemory<'_> {
         }
         // INVARIANT: These are the bytes that were pinned, and `umem` stays with the list.
         (pages.start, pages.length) = (start, length);
-        Ok(PinnedMemory { pages, writable, _umem: umem })
+        Ok(PinnedMemory {
+            pages,
+            writable,
+            _umem: umem,
+        })
     }
 }
 
@@ -245,7 +283,10 @@ impl PinnedMemory {
     /// Returns `length` bytes from `offset` on, if it has them.
     #[inline]
     pub fn span(&self, offset: u64, length: usize) -> Option<Span<'_>> {
-        Some(Span { writable: self.writable, ..self.pages.span(offset, length)? })
+        Some(Span {
+            writable: self.writable,
+            ..self.pages.span(offset, length)?
+        })
     }
 }
 
@@ -261,7 +302,12 @@ impl DmaMemory {
         // SAFETY: An FFI call with no requirements.
         let valid = |address| unsafe { bindings::virt_addr_valid(address) };
         // INVARIANT: The client has mapped the range for the device's use.
-        (valid(start) && valid(last)).then_some(Span { pages: None, start, length, writable: true })
+        (valid(start) && valid(last)).then_some(Span {
+            pages: None,
+            start,
+            length,
+            writable: true,
+        })
     }
 }
 
@@ -291,7 +337,10 @@ impl Span<'_> {
         let size = 1usize.wrapping_shl(pages.shift);
         let page = pages.addresses.get(position.wrapping_shr(pages.shift))?;
         let within = position & size.wrapping_sub(1);
-        Some((page.wrapping_add(within) as *mut u8, rest.min(size.wrapping_sub(within))))
+        Some((
+            page.wrapping_add(within) as *mut u8,
+            rest.min(size.wrapping_sub(within)),
+        ))
     }
 
     /// Calls `visit` with the offset, address and length of each contiguous piece, in order.

@@ -39,10 +39,19 @@ impl Details<'_> {
         }
         // INVARIANT: By the function's contract.
         // After an error, the core trims the whole resource from the message.
-        fill(&mut Details { message, _borrow: PhantomData })?;
+        fill(&mut Details {
+            message,
+            _borrow: PhantomData,
+        })?;
         // SAFETY: `table` was opened in this message.
         unsafe { bindings::nla_nest_end(message, table) };
         Ok(())
+    }
+
+    /// Returns the size of the whole message, which no one resource can exceed.
+    pub fn capacity(&self) -> usize {
+        // SAFETY: The message is ours by the invariant.
+        unsafe { bindings::skb_linear_capacity(self.message) as usize }
     }
 
     /// Adds a number.

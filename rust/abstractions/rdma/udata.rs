@@ -55,12 +55,18 @@ impl Udata<'_> {
     /// `raw` must be the argument of a running `alloc_ucontext`.
     pub(super) unsafe fn without_context(raw: *mut bindings::ib_udata) -> Self {
         // INVARIANT: By the function's contract.
-        Self { raw, context: core::ptr::null_mut(), _command: PhantomData }
+        Self {
+            raw,
+            context: core::ptr::null_mut(),
+            _command: PhantomData,
+        }
     }
 
     /// Serves a command that has no driver data, nor has its response.
     pub(super) fn unused(udata: Option<Self>) -> Result {
-        udata.map_or(Ok(()), |mut udata| udata.read::<()>().and_then(|()| udata.respond(&())))
+        udata.map_or(Ok(()), |mut udata| {
+            udata.read::<()>().and_then(|()| udata.respond(&()))
+        })
     }
 
     /// Reads the command. What an older program leaves out is zero, and if a newer one sets a byte
@@ -70,7 +76,12 @@ impl Udata<'_> {
         let bytes = command.as_mut_bytes();
         // SAFETY: `raw` is valid by the invariant, and `bytes` is writable for its length.
         to_result(unsafe {
-            bindings::_ib_copy_validate_udata_in(self.raw, bytes.as_mut_ptr().cast(), bytes.len(), 0)
+            bindings::_ib_copy_validate_udata_in(
+                self.raw,
+                bytes.as_mut_ptr().cast(),
+                bytes.len(),
+                0,
+            )
         })?;
         Ok(command)
     }

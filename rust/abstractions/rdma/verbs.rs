@@ -227,8 +227,12 @@ pub trait QueuePair<D: Operations>: Send + Sync + Sized + 'static {
     fn number(&self) -> u32;
 
     /// Sets the attributes that `mask` names.
-    fn modify(this: &Arc<Self>, attr: &QpAttr, mask: QpMask, udata: Option<&mut Udata<'_>>)
-        -> Result;
+    fn modify(
+        this: &Arc<Self>,
+        attr: &QpAttr,
+        mask: QpMask,
+        udata: Option<&mut Udata<'_>>,
+    ) -> Result;
 
     /// Returns its attributes.
     fn query(&self) -> (QpAttr, QpInit);

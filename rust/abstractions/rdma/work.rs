@@ -5,15 +5,23 @@
 use super::{
     object::Object,
     Access,
-    Operations,
     QpToken, //
 };
 use crate::bindings;
 use kernel::prelude::*;
 
 /// One entry of a scatter or gather list.
-#[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
-#[derive(zerocopy_derive::FromBytes, zerocopy_derive::Immutable, zerocopy_derive::IntoBytes)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    Eq,
+    PartialEq,
+    zerocopy_derive::FromBytes,
+    zerocopy_derive::Immutable,
+    zerocopy_derive::IntoBytes,
+)]
 #[repr(C)]
 pub struct Sge {
     /// The address of the first byte, as the region counts.
@@ -136,9 +144,10 @@ impl<'a, Ah> SendWr<'a, Ah> {
                 .get_mut(length..)
                 .and_then(|rest| rest.get_mut(..sge.length as usize))
                 .ok_or(EINVAL)?;
+            let source = sge.addr as *const u8;
             // SAFETY: The source is readable by the type's invariant, and cannot overlap `part`,
             // which is borrowed exclusively.
-            unsafe { core::ptr::copy_nonoverlapping(sge.addr as _, part.as_mut_ptr(), part.len()) };
+            unsafe { core::ptr::copy_nonoverlapping(source, part.as_mut_ptr(), part.len()) };
             length += part.len();
         }
         Ok(length)
@@ -147,8 +156,9 @@ impl<'a, Ah> SendWr<'a, Ah> {
     /// # Safety
     ///
     /// `raw` must be a request that a kernel client is posting, during all of `'a`, to a queue
-    /// pair of a device of `T`. `datagram` must tell whether that is a datagram queue pair.
-    pub(super) unsafe fn from_raw<T: Operations<Ah = Ah>>(
+    /// pair of a device whose address handles hold an `Ah`. `datagram` must tell whether that is a
+    /// datagram queue pair.
+    pub(super) unsafe fn from_raw(
         raw: *const bindings::ib_send_wr,
         datagram: bool,
     ) -> Result<Self> {
@@ -184,7 +194,11 @@ impl<'a, Ah> SendWr<'a, Ah> {
             flags,
             sges,
             destination,
-            inline: if flags.contains(SendFlags::INLINE) { sges } else { &[] },
+            inline: if flags.contains(SendFlags::INLINE) {
+                sges
+            } else {
+                &[]
+            },
         })
     }
 }
@@ -199,12 +213,22 @@ impl SendOp {
         let remote = || {
             // SAFETY: Called for the opcodes whose requests are the start of an `ib_rdma_wr`.
             let wr = unsafe { &*raw.cast::<bindings::ib_rdma_wr>() };
-            Remote { addr: wr.remote_addr, rkey: wr.rkey }
+            Remote {
+                addr: wr.remote_addr,
+                rkey: wr.rkey,
+            }
         };
         let atomic = || {
             // SAFETY: Called for the opcodes whose requests are the start of an `ib_atomic_wr`.
             let wr = unsafe { &*raw.cast::<bindings::ib_atomic_wr>() };
-            (Remote { addr: wr.remote_addr, rkey: wr.rkey }, wr.compare_add, wr.swap)
+            (
+                Remote {
+                    addr: wr.remote_addr,
+                    rkey: wr.rkey,
+                },
+                wr.compare_add,
+                wr.swap,
+            )
         };
 
         Ok(match opcode {
@@ -229,7 +253,12 @@ impl SendOp {
                 // SAFETY: The client keeps the region while it posts.
                 let (iova, length) = unsafe { ((*wr.mr).iova, (*wr.mr).length) };
                 let access = Access::from_raw(wr.access)?;
-                Self::Register(FastRegistration { key: wr.key, access, iova, length })
+                Self::Register(FastRegistration {
+                    key: wr.key,
+                    access,
+                    iova,
+                    length,
+                })
             }
             _ => return Err(EINVAL),
         })

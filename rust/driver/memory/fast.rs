@@ -16,8 +16,7 @@ use kernel::{
     sync::Arc, //
 };
 use metaroce_abstractions::{
-    new_bh_lock,
-    new_irq_lock,
+    new_bh_lock, new_irq_lock,
     rdma::{
         Access,
         FastRegistration,
@@ -46,7 +45,10 @@ struct Current {
 
 impl FastRegion {
     pub(super) fn new(max_pages: usize) -> Result<Arc<Self>> {
-        let current = Current { grant: None, pages: Pages::with_capacity(max_pages)? };
+        let current = Current {
+            grant: None,
+            pages: Pages::with_capacity(max_pages)?,
+        };
         let next = Pages::with_capacity(max_pages)?;
         let region = pin_init!(Self {
             current <- new_bh_lock!(current, "FastRegion::current"),
@@ -63,32 +65,54 @@ impl FastRegion {
         let current = self.current.lock();
         let offset = current.grant.as_ref().ok_or(Fault::Key)?.admit(request)?;
         action(Target {
-            span: current.pages.span(offset, request.length).ok_or(Fault::Range)?,
-            location: Location { space: index(request.key).into(), address: offset },
+            span: current
+                .pages
+                .span(offset, request.length)
+                .ok_or(Fault::Range)?,
+            location: Location {
+                space: index(request.key).into(),
+                address: offset,
+            },
         })
     }
 
     pub(super) fn register(&self, registration: &FastRegistration) -> Result<(), Fault> {
-        let &FastRegistration { key, access, iova, length } = registration;
-        let grant = Grant::new(key, access, iova, length, access.contains(Access::LOCAL_WRITE))?;
+        let &FastRegistration {
+            key,
+            access,
+            iova,
+            length,
+        } = registration;
+        let grant = Grant::new(
+            key,
+            access,
+            iova,
+            length,
+            access.contains(Access::LOCAL_WRITE),
+        )?;
         let mut current = self.current.lock();
         if current.grant.is_some() {
             return Err(Fault::Key);
         }
-        current.pages.copy_from(&self.next.lock()).map_err(|_| Fault::Range)?;
+        current
+            .pages
+            .copy_from(&self.next.lock())
+            .map_err(|_| Fault::Range)?;
         current.grant = Some(grant);
         Ok(())
     }
 
     pub(super) fn invalidate(&self, key: u32, origin: Origin) -> Result<(), Fault> {
-        const REMOTE: Access =
-            Access::REMOTE_READ.union(Access::REMOTE_WRITE).union(Access::REMOTE_ATOMIC);
+        const REMOTE: Access = Access::REMOTE_READ
+            .union(Access::REMOTE_WRITE)
+            .union(Access::REMOTE_ATOMIC);
 
         let mut current = self.current.lock();
         match (current.grant, origin) {
             // The owner may already have chosen the next key, or not know that the peer was first.
             (_, Origin::Local) => {}
-            (Some(grant), Origin::Remote) if grant.key == key && grant.access.intersects(REMOTE) => {}
+            (Some(grant), Origin::Remote)
+                if grant.key == key && grant.access.intersects(REMOTE) => {}
             (_, Origin::Remote) => return Err(Fault::Key),
         }
         current.grant = None;

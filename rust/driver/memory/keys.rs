@@ -58,7 +58,11 @@ pub(super) fn with_owner_byte(key: u32, other: u32) -> u32 {
 pub(super) enum Entry {
     /// Reregistration replaces the region.
     User(RcuCell<UserRegion>),
-    Dma { key: u32, access: Access, memory: DmaMemory },
+    Dma {
+        key: u32,
+        access: Access,
+        memory: DmaMemory,
+    },
     Fast(Arc<FastRegion>),
     Window(Arc<WindowState>),
 }
@@ -89,7 +93,10 @@ impl Listing {
     /// Reserves `key`, or fails with `EBUSY`.
     pub(super) fn with_key(pd: &Arc<Pd>, key: u32) -> Result<Self> {
         pd.keys.table.reserve(index(key))?;
-        Ok(Self { pd: pd.clone(), key })
+        Ok(Self {
+            pd: pd.clone(),
+            key,
+        })
     }
 
     pub(super) fn key(&self) -> u32 {
@@ -133,11 +140,18 @@ impl Keys {
             Entry::User(region) => action(region.get(&rcu).ok_or(Fault::Key)?.resolve(&request)?),
             Entry::Fast(region) => region.access(&request, action),
             Entry::Window(window) => window.access(&request, action),
-            Entry::Dma { key, .. } if request.key != *key || request.qp.is_some() => Err(Fault::Key),
+            Entry::Dma { key, .. } if request.key != *key || request.qp.is_some() => {
+                Err(Fault::Key)
+            }
             Entry::Dma { access, .. } if !access.contains(request.access) => Err(Fault::Rights),
             Entry::Dma { memory, .. } => action(Target {
-                span: memory.span(request.address, request.length).ok_or(Fault::Range)?,
-                location: Location { space: 0, address: request.address },
+                span: memory
+                    .span(request.address, request.length)
+                    .ok_or(Fault::Range)?,
+                location: Location {
+                    space: 0,
+                    address: request.address,
+                },
             }),
         }
     }
@@ -163,20 +177,43 @@ impl Keys {
             }
             let part = done..length.min(done.saturating_add((sge.length - offset) as usize));
             let address = sge.addr.checked_add(offset.into()).ok_or(Fault::Range)?;
-            let request = Request { key: sge.lkey, address, length: part.len(), access, qp: None };
+            let request = Request {
+                key: sge.lkey,
+                address,
+                length: part.len(),
+                access,
+                qp: None,
+            };
             (done, offset) = (part.end, 0);
-            self.access(request, |target| action(target.span, part).ok_or(Fault::Range))?;
+            self.access(request, |target| {
+                action(target.span, part).ok_or(Fault::Range)
+            })?;
         }
         Ok(())
     }
 
     /// Checks that all of a work request's list may be read, and if `writable` written.
     pub(crate) fn check_list(&self, list: &[Sge], writable: bool) -> Result<(), Fault> {
-        let access = if writable { Access::LOCAL_WRITE } else { Access::NONE };
-        list.iter().filter(|sge| sge.length > 0).try_for_each(|sge| {
-            let (key, address, length) = (sge.lkey, sge.addr, sge.length as usize);
-            self.access(Request { key, address, length, access, qp: None }, |_| Ok(()))
-        })
+        let access = if writable {
+            Access::LOCAL_WRITE
+        } else {
+            Access::NONE
+        };
+        list.iter()
+            .filter(|sge| sge.length > 0)
+            .try_for_each(|sge| {
+                let (key, address, length) = (sge.lkey, sge.addr, sge.length as usize);
+                self.access(
+                    Request {
+                        key,
+                        address,
+                        length,
+                        access,
+                        qp: None,
+                    },
+                    |_| Ok(()),
+                )
+            })
     }
 
     /// Fills `buffer` from a work request's list, starting `offset` bytes into it.
@@ -188,9 +225,13 @@ impl Keys {
 
     /// Places `data` in a work request's list, starting `offset` bytes into it.
     pub(crate) fn scatter(&self, list: &[Sge], offset: u32, data: &[u8]) -> Result<(), Fault> {
-        self.walk(list, offset, data.len(), Access::LOCAL_WRITE, |span, part| {
-            span.write(data.get(part)?)
-        })
+        self.walk(
+            list,
+            offset,
+            data.len(),
+            Access::LOCAL_WRITE,
+            |span, part| span.write(data.get(part)?),
+        )
     }
 
     /// Checks that the peer of `qp` has the rights `access` to `length` bytes at `remote`.
@@ -202,19 +243,25 @@ impl Keys {
         qp: u32,
     ) -> Result<Location, Fault> {
         let length = usize::try_from(length).map_err(|_| Fault::Range)?;
-        self.access(Request::remote(remote, length, access, qp), |target| Ok(target.location))
+        self.access(Request::remote(remote, length, access, qp), |target| {
+            Ok(target.location)
+        })
     }
 
     /// Serves a peer's read.
     pub(crate) fn read(&self, remote: Remote, buffer: &mut [u8], qp: u32) -> Result<(), Fault> {
         let request = Request::remote(remote, buffer.len(), Access::REMOTE_READ, qp);
-        self.access(request, |target| target.span.read(buffer).ok_or(Fault::Range))
+        self.access(request, |target| {
+            target.span.read(buffer).ok_or(Fault::Range)
+        })
     }
 
     /// Serves a peer's write.
     pub(crate) fn write(&self, remote: Remote, data: &[u8], qp: u32) -> Result<(), Fault> {
         let request = Request::remote(remote, data.len(), Access::REMOTE_WRITE, qp);
-        self.access(request, |target| target.span.write(data).ok_or(Fault::Range))
+        self.access(request, |target| {
+            target.span.write(data).ok_or(Fault::Range)
+        })
     }
 
     /// Serves a peer's atomic, and returns the word's old value. `change` may be called again.
@@ -225,7 +272,9 @@ impl Keys {
         change: impl Fn(u64) -> u64,
     ) -> Result<u64, Fault> {
         let request = Request::remote(remote, size_of::<u64>(), Access::REMOTE_ATOMIC, qp);
-        self.access(request, |target| target.span.update(change).ok_or(Fault::Alignment))
+        self.access(request, |target| {
+            target.span.update(change).ok_or(Fault::Alignment)
+        })
     }
 
     /// Invalidates a fast registration or a window of type 2.
@@ -250,8 +299,10 @@ impl Keys {
     /// Binds the window that has the index of `key`, on behalf of `qp`.
     pub(crate) fn bind(&self, key: u32, bind: &uapi::metaroce_bind, qp: u32) -> Result<(), Fault> {
         let rcu = rcu::read_lock();
-        let (window, region) =
-            (self.table.get(index(key), &rcu), self.table.get(index(bind.mr_lkey), &rcu));
+        let (window, region) = (
+            self.table.get(index(key), &rcu),
+            self.table.get(index(bind.mr_lkey), &rcu),
+        );
         let region = match region.as_deref() {
             Some(Entry::User(region)) => region.get(&rcu),
             _ => None,
@@ -267,6 +318,12 @@ impl Keys {
 
 impl Request {
     fn remote(remote: Remote, length: usize, access: Access, qp: u32) -> Self {
-        Self { key: remote.rkey, address: remote.addr, length, access, qp: Some(qp) }
+        Self {
+            key: remote.rkey,
+            address: remote.addr,
+            length,
+            access,
+            qp: Some(qp),
+        }
     }
 }

@@ -48,7 +48,11 @@ impl Region {
         let _ticket = pd.mr_quota.take()?;
         let listing = Listing::new(pd)?;
         let entry = listing.publish(entry(listing.key())?)?;
-        Ok(Self { listing, entry, _ticket })
+        Ok(Self {
+            listing,
+            entry,
+            _ticket,
+        })
     }
 
     /// Returns the program's region, if that is what this is.
@@ -74,11 +78,19 @@ impl rdma::MemoryRegion<Device> for Region {
         if !Access::LOCAL_WRITE.contains(access) {
             return Err(EOPNOTSUPP);
         }
-        Self::new(pd, |key| Ok(Entry::Dma { key, access, memory }))
+        Self::new(pd, |key| {
+            Ok(Entry::Dma {
+                key,
+                access,
+                memory,
+            })
+        })
     }
 
     fn create_fast(pd: &Arc<Pd>, max_pages: u32) -> Result<Self> {
-        Self::new(pd, |_| Ok(Entry::Fast(FastRegion::new(max_pages as usize)?)))
+        Self::new(pd, |_| {
+            Ok(Entry::Fast(FastRegion::new(max_pages as usize)?))
+        })
     }
 
     fn key(&self) -> u32 {

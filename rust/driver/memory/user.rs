@@ -54,7 +54,13 @@ impl UserRegion {
         if access.is_writable() && !self.memory.is_writable() {
             return Err(EACCES);
         }
-        Self::over(self.grant.key, self.memory.clone(), self.start, self.iova, access)
+        Self::over(
+            self.grant.key,
+            self.memory.clone(),
+            self.start,
+            self.iova,
+            access,
+        )
     }
 
     fn over(
@@ -66,7 +72,13 @@ impl UserRegion {
     ) -> Result<Arc<Self>> {
         let writable = access.contains(Access::LOCAL_WRITE);
         let grant = Grant::new(key, access, iova, memory.length(), writable).map_err(|_| EINVAL)?;
-        let region = Self { grant, memory, start, iova, windows: Atomic::new(0) };
+        let region = Self {
+            grant,
+            memory,
+            start,
+            iova,
+            windows: Atomic::new(0),
+        };
         Ok(Arc::new(region, GFP_KERNEL_ACCOUNT)?)
     }
 
@@ -80,14 +92,20 @@ impl UserRegion {
     pub(super) fn target(&self, offset: u64, length: usize) -> Result<Target<'_>, Fault> {
         Ok(Target {
             span: self.memory.span(offset, length).ok_or(Fault::Range)?,
-            location: Location { space: 0, address: self.start.wrapping_add(offset) },
+            location: Location {
+                space: 0,
+                address: self.start.wrapping_add(offset),
+            },
         })
     }
 
     /// Counts one more window, unless the region is retired.
     pub(super) fn add_window(&self) -> Result<(), Fault> {
         let mut count = self.windows.load(Relaxed);
-        while let Err(now) = self.windows.cmpxchg(count, count.checked_add(1).ok_or(Fault::Key)?, Full) {
+        while let Err(now) =
+            self.windows
+                .cmpxchg(count, count.checked_add(1).ok_or(Fault::Key)?, Full)
+        {
             count = now;
         }
         Ok(())
@@ -99,6 +117,9 @@ impl UserRegion {
 
     /// Refuses further windows, or fails with `EBUSY` if any is bound.
     pub(super) fn retire(&self) -> Result {
-        self.windows.cmpxchg(0, RETIRED, Full).map(drop).map_err(|_| EBUSY)
+        self.windows
+            .cmpxchg(0, RETIRED, Full)
+            .map(drop)
+            .map_err(|_| EBUSY)
     }
 }

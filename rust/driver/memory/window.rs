@@ -75,7 +75,12 @@ impl Binding {
         let writable = region.grant.access.contains(Access::LOCAL_WRITE);
         let grant = Grant::new(key, access, bind.addr, bind.length, writable)?;
         region.add_window()?;
-        Ok(Self { grant, region: region.into(), offset, qp })
+        Ok(Self {
+            grant,
+            region: region.into(),
+            offset,
+            qp,
+        })
     }
 }
 
@@ -125,7 +130,13 @@ impl WindowState {
             WindowType::One if access.contains(Access::ZERO_BASED) => return Err(Fault::Rights),
             WindowType::Two if binding.is_some() => return Err(Fault::Key),
             WindowType::Two if bind.length == 0 => return Err(Fault::Range),
-            _ => Some(Binding::new(key, region.ok_or(Fault::Key)?, bind, access, qp)?),
+            _ => Some(Binding::new(
+                key,
+                region.ok_or(Fault::Key)?,
+                bind,
+                access,
+                qp,
+            )?),
         };
         Ok(())
     }

@@ -133,7 +133,8 @@ pub(super) unsafe extern "C" fn get_hw_stats<T: Operations>(
     _index: c_int,
 ) -> c_int {
     // SAFETY: By the core's contract.
-    let (driver, values) = unsafe { (driver::<T>(device), (&raw mut (*stats).value).cast::<u64>()) };
+    let (driver, values) =
+        unsafe { (driver::<T>(device), (&raw mut (*stats).value).cast::<u64>()) };
     for index in 0..T::COUNTERS.len() {
         // SAFETY: `alloc_hw_port_stats` made room for that many, and the core holds their lock.
         unsafe { values.add(index).write(driver.counter(index)) };
@@ -146,8 +147,12 @@ pub(super) unsafe extern "C" fn alloc_ucontext<T: Operations>(
     udata: *mut bindings::ib_udata,
 ) -> c_int {
     // SAFETY: By the core's contract.
-    let (driver, mut udata) =
-        unsafe { (driver::<T>((*context).device), Udata::without_context(udata)) };
+    let (driver, mut udata) = unsafe {
+        (
+            driver::<T>((*context).device),
+            Udata::without_context(udata),
+        )
+    };
     status(|| {
         driver.open(&mut udata)?;
         let mappings = Mappings::new()?;

@@ -99,10 +99,16 @@ pub(super) unsafe extern "C" fn destroy_ah<T: Operations>(
 fn new_region<T: Operations>(body: impl FnOnce() -> Result<T::Mr>) -> *mut bindings::ib_mr {
     let region = body().and_then(|data| {
         let key = data.key();
-        let raw = Opaque::new(bindings::ib_mr { lkey: key, rkey: key, ..Default::default() });
+        let raw = Opaque::new(bindings::ib_mr {
+            lkey: key,
+            rkey: key,
+            ..Default::default()
+        });
         Ok(KBox::new(MrObject::<T> { raw, data }, GFP_KERNEL_ACCOUNT)?)
     });
-    region.map_or_else(Error::to_ptr, |region| KBox::into_raw(region).cast())
+    region.map_or_else(Error::to_ptr, |region| {
+        KBox::<MrObject<T>>::into_raw(region).cast()
+    })
 }
 
 pub(super) unsafe extern "C" fn reg_user_mr<T: Operations>(
@@ -115,8 +121,13 @@ pub(super) unsafe extern "C" fn reg_user_mr<T: Operations>(
     udata: *mut bindings::ib_udata,
 ) -> *mut bindings::ib_mr {
     // SAFETY: By the core's contract.
-    let (device, pd, udata) =
-        unsafe { ((*pd).device, PdObject::<T>::data(pd), Udata::from_raw(udata)) };
+    let (device, pd, udata) = unsafe {
+        (
+            (*pd).device,
+            PdObject::<T>::data(pd),
+            Udata::from_raw(udata),
+        )
+    };
     new_region::<T>(|| {
         if !dma_handle.is_null() {
             return Err(EOPNOTSUPP);
@@ -141,7 +152,12 @@ pub(super) unsafe extern "C" fn rereg_user_mr<T: Operations>(
     // SAFETY: By the core's contract. The core also holds the region's lock for writing.
     let (region, device, pd, udata) = unsafe {
         let region = &mut *MrObject::<T>::slot(mr);
-        (region, (*pd).device, PdObject::<T>::data(pd), Udata::from_raw(udata))
+        (
+            region,
+            (*pd).device,
+            PdObject::<T>::data(pd),
+            Udata::from_raw(udata),
+        )
     };
     let changes = |what| flags as u32 & what != 0;
     let result = Udata::unused(udata).and_then(|()| {
@@ -177,7 +193,8 @@ pub(super) unsafe extern "C" fn alloc_mr<T: Operations>(
     // SAFETY: By the core's contract.
     let pd = unsafe { PdObject::<T>::data(pd) };
     new_region::<T>(|| {
-        if kind != bindings::ib_mr_type_IB_MR_TYPE_MEM_REG || max_pages > T::ATTR.max_fast_reg_pages {
+        if kind != bindings::ib_mr_type_IB_MR_TYPE_MEM_REG || max_pages > T::ATTR.max_fast_reg_pages
+        {
             return Err(EINVAL);
         }
         T::Mr::create_fast(pd, max_pages)
@@ -217,8 +234,13 @@ pub(super) unsafe extern "C" fn alloc_mw<T: Operations>(
     udata: *mut bindings::ib_udata,
 ) -> c_int {
     // SAFETY: By the core's contract.
-    let (pd, kind, udata) =
-        unsafe { (PdObject::<T>::data((*mw).pd), (*mw).type_, Udata::from_raw(udata)) };
+    let (pd, kind, udata) = unsafe {
+        (
+            PdObject::<T>::data((*mw).pd),
+            (*mw).type_,
+            Udata::from_raw(udata),
+        )
+    };
     status(|| {
         Udata::unused(udata)?;
         let data = T::Mw::create(pd, WindowType::from_raw(kind).ok_or(EINVAL)?)?;

@@ -41,8 +41,14 @@ pub(super) unsafe extern "C" fn create_qp<T: Operations>(
     udata: *mut bindings::ib_udata,
 ) -> c_int {
     // SAFETY: By the core's contract.
-    let (device, pd, attr, mut udata) =
-        unsafe { (driver::<T>((*qp).device), (*qp).pd, &mut *attr, Udata::from_raw(udata)) };
+    let (device, pd, attr, mut udata) = unsafe {
+        (
+            driver::<T>((*qp).device),
+            (*qp).pd,
+            &mut *attr,
+            Udata::from_raw(udata),
+        )
+    };
     status(|| {
         let init = QpInit::from_raw(attr)?;
         if pd.is_null() || attr.send_cq.is_null() || attr.recv_cq.is_null() {
@@ -126,11 +132,19 @@ pub(super) unsafe extern "C" fn post_send<T: Operations>(
     bad: *mut *const bindings::ib_send_wr,
 ) -> c_int {
     // SAFETY: By the core's contract.
-    let (pair, user, kind) =
-        unsafe { (&QpObject::<T>::data(qp).driver, !(*qp).uobject.is_null(), (*qp).qp_type) };
-    let datagram = matches!(kind, bindings::ib_qp_type_IB_QPT_UD | bindings::ib_qp_type_IB_QPT_GSI);
+    let (pair, user, kind) = unsafe {
+        (
+            &QpObject::<T>::data(qp).driver,
+            !(*qp).uobject.is_null(),
+            (*qp).qp_type,
+        )
+    };
+    let datagram = matches!(
+        kind,
+        bindings::ib_qp_type_IB_QPT_UD | bindings::ib_qp_type_IB_QPT_GSI
+    );
     // SAFETY: `post_list` passes on the requests of a kernel client alone.
-    let post = |wr| pair.post_send(&unsafe { SendWr::from_raw::<T>(wr, datagram) }?);
+    let post = |wr| pair.post_send(&unsafe { SendWr::from_raw(wr, datagram) }?);
     let doorbell = user.then_some(|| T::Qp::send_doorbell(pair));
     // SAFETY: These are the callback's arguments.
     unsafe { post_list(first, bad, |wr| wr.next, doorbell, post) }
@@ -166,7 +180,11 @@ pub(super) unsafe extern "C" fn detach_mcast<T: Operations>(
     _lid: u16,
 ) -> c_int {
     // SAFETY: By the core's contract.
-    status(|| unsafe { QpObject::<T>::data(qp).driver.detach_multicast(Gid::from_raw(&*group)) })
+    status(|| unsafe {
+        QpObject::<T>::data(qp)
+            .driver
+            .detach_multicast(Gid::from_raw(&*group))
+    })
 }
 
 pub(super) unsafe extern "C" fn fill_res_qp_entry<T: Operations>(

@@ -31,7 +31,10 @@ use crate::{
 use kernel::prelude::*;
 
 fn checked_entries<T: Operations>(entries: u32) -> Result<u32> {
-    (1..=T::ATTR.max_cqe).contains(&entries).then_some(entries).ok_or(EINVAL)
+    (1..=T::ATTR.max_cqe)
+        .contains(&entries)
+        .then_some(entries)
+        .ok_or(EINVAL)
 }
 
 pub(super) unsafe extern "C" fn create_cq<T: Operations>(
@@ -101,11 +104,13 @@ pub(super) unsafe extern "C" fn req_notify_cq<T: Operations>(
 ) -> c_int {
     // SAFETY: By the core's contract.
     let queue = unsafe { &CqObject::<T>::data(cq).driver };
-    let waiting = queue.arm(if flags & bindings::ib_cq_notify_flags_IB_CQ_NEXT_COMP != 0 {
-        Notify::Next
-    } else {
-        Notify::Solicited
-    });
+    let waiting = queue.arm(
+        if flags & bindings::ib_cq_notify_flags_IB_CQ_NEXT_COMP != 0 {
+            Notify::Next
+        } else {
+            Notify::Solicited
+        },
+    );
     (waiting && flags & bindings::ib_cq_notify_flags_IB_CQ_REPORT_MISSED_EVENTS != 0).into()
 }
 
@@ -128,7 +133,12 @@ pub(super) unsafe extern "C" fn create_srq<T: Operations>(
     // SAFETY: By the core's contract.
     let (device, pd, init, mut udata) = unsafe {
         let pd = PdObject::<T>::data((*srq).pd);
-        (driver::<T>((*srq).device), pd, &mut *init, Udata::from_raw(udata))
+        (
+            driver::<T>((*srq).device),
+            pd,
+            &mut *init,
+            Udata::from_raw(udata),
+        )
     };
     status(|| {
         if init.srq_type != bindings::ib_srq_type_IB_SRQT_BASIC {
@@ -188,7 +198,15 @@ pub(super) unsafe extern "C" fn post_srq_recv<T: Operations>(
     // SAFETY: `post_list` passes on the requests of a kernel client alone.
     let post = |wr: *const _| queue.post(&unsafe { RecvWr::from_raw(&*wr) }?);
     // SAFETY: These are the callback's arguments.
-    unsafe { post_list(first, bad, |wr| wr.next, user.then_some(|| queue.doorbell()), post) }
+    unsafe {
+        post_list(
+            first,
+            bad,
+            |wr| wr.next,
+            user.then_some(|| queue.doorbell()),
+            post,
+        )
+    }
 }
 
 pub(super) unsafe extern "C" fn destroy_srq<T: Operations>(
