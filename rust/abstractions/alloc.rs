@@ -6,8 +6,13 @@
 
 use crate::bindings;
 use kernel::alloc::{
-    flags::{GFP_ATOMIC, GFP_KERNEL, GFP_KERNEL_ACCOUNT, __GFP_NOWARN},
-    Flags,
+    flags::{
+        GFP_ATOMIC,
+        GFP_KERNEL,
+        GFP_KERNEL_ACCOUNT,
+        __GFP_NOWARN, //
+    },
+    Flags, //
 };
 
 /// The flags for an allocation that must not sleep, and whose caller recovers from failure.

@@ -2,10 +2,16 @@
 
 //! What a timer or a work item calls, and on whose behalf.
 
-use crate::{new_irq_lock, sync::IrqLock};
+use crate::{
+    new_irq_lock,
+    sync::IrqLock, //
+};
 use kernel::{
     prelude::*,
-    sync::{Arc, ArcBorrow},
+    sync::{
+        Arc,
+        ArcBorrow, //
+    }, //
 };
 
 /// The function that a [`Timer`](crate::timer::Timer) or a [`Work`](crate::work::Work) runs.

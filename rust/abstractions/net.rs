@@ -18,14 +18,41 @@ mod udp;
 
 pub use self::{
     chunk::Chunk,
-    device::{Mac, Namespace, NetDevice},
-    ethernet::{EthernetFrame, EthernetListener},
-    incoming::{Envelope, Incoming, Reader, Receiver},
-    ip::{Datagram, UdpHeaders},
-    notifier::{DeviceEvent, Notifier},
-    outgoing::{Outgoing, OutgoingQueue},
-    route::{Route, RouteKey},
-    udp::{Membership, UdpListener},
+    device::{
+        Mac,
+        Namespace,
+        NetDevice, //
+    },
+    ethernet::{
+        EthernetFrame,
+        EthernetListener, //
+    },
+    incoming::{
+        Envelope,
+        Incoming,
+        Reader,
+        Receiver, //
+    },
+    ip::{
+        Datagram,
+        UdpHeaders, //
+    },
+    notifier::{
+        DeviceEvent,
+        Notifier, //
+    },
+    outgoing::{
+        Outgoing,
+        OutgoingQueue, //
+    },
+    route::{
+        Route,
+        RouteKey, //
+    },
+    udp::{
+        Membership,
+        UdpListener, //
+    }, //
 };
 
 use crate::bindings;

@@ -7,8 +7,11 @@
 use crate::bindings;
 use core::ptr::NonNull;
 use kernel::{
-    cpu::{nr_cpu_ids, CpuId},
-    prelude::*,
+    cpu::{
+        nr_cpu_ids,
+        CpuId, //
+    },
+    prelude::*, //
 };
 
 /// An array of event counters, which any context may add to.

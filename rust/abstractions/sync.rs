@@ -8,7 +8,18 @@ mod softirq;
 mod spinlock;
 
 pub use self::{
-    rcu::{RcuCell, RcuTable, Retired},
+    rcu::{
+        RcuCell,
+        RcuTable,
+        Retired, //
+    },
     softirq::SoftirqsOff,
-    spinlock::{BhBackend, BhGuard, BhLock, IrqBackend, IrqGuard, IrqLock},
+    spinlock::{
+        BhBackend,
+        BhGuard,
+        BhLock,
+        IrqBackend,
+        IrqGuard,
+        IrqLock, //
+    }, //
 };

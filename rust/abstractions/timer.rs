@@ -9,9 +9,17 @@
 
 use crate::{
     bindings,
-    callback::{Callback, Handler},
+    callback::{
+        Callback,
+        Handler, //
+    }, //
 };
-use kernel::{container_of, prelude::*, sync::Arc, types::Opaque};
+use kernel::{
+    container_of,
+    prelude::*,
+    sync::Arc,
+    types::Opaque, //
+};
 
 const MODE: bindings::hrtimer_mode = bindings::hrtimer_mode_HRTIMER_MODE_ABS_SOFT;
 

@@ -6,7 +6,10 @@
 
 use crate::{
     bindings,
-    callback::{Callback, Handler},
+    callback::{
+        Callback,
+        Handler, //
+    }, //
 };
 use kernel::{
     bindings::work_struct,
@@ -14,10 +17,15 @@ use kernel::{
     prelude::*,
     static_lock_class,
     sync::{
-        atomic::{Acquire, Atomic, Relaxed, Release},
-        Arc,
+        atomic::{
+            Acquire,
+            Atomic,
+            Relaxed,
+            Release, //
+        },
+        Arc, //
     },
-    types::Opaque,
+    types::Opaque, //
 };
 
 /// Where a [`Work`] runs.

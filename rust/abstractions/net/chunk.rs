@@ -3,8 +3,14 @@
 //! Pages that packets are written into, lent to socket buffers and used again.
 
 use crate::bindings;
-use core::{ptr::NonNull, slice};
-use kernel::{page::PAGE_SIZE, prelude::*};
+use core::{
+    ptr::NonNull,
+    slice, //
+};
+use kernel::{
+    page::PAGE_SIZE,
+    prelude::*, //
+};
 
 /// Contiguous memory that is filled from front to back.
 ///

@@ -5,15 +5,22 @@
 //! C headers: `include/linux/netdevice.h`, `include/net/net_namespace.h`
 
 use crate::bindings;
-use core::{net::Ipv6Addr, ptr, ptr::NonNull};
+use core::{
+    net::Ipv6Addr,
+    ptr,
+    ptr::NonNull, //
+};
 use kernel::{
     error::to_result,
     prelude::*,
     sync::{
-        aref::{ARef, AlwaysRefCounted},
-        rcu,
+        aref::{
+            ARef,
+            AlwaysRefCounted, //
+        },
+        rcu, //
     },
-    types::Opaque,
+    types::Opaque, //
 };
 
 /// An Ethernet address.
@@ -114,8 +121,8 @@ impl NetDevice {
 
     /// The VLAN identifier, if this is a VLAN.
     pub fn vlan_id(&self) -> Option<u16> {
-        // SAFETY: The device is valid, and is a VLAN.
         self.is_vlan()
+            // SAFETY: The device is valid, and is a VLAN.
             .then(|| unsafe { bindings::vlan_dev_vlan_id(self.as_raw()) })
     }
 

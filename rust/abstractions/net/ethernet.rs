@@ -5,15 +5,32 @@
 //! C headers: `include/linux/netdevice.h`, `include/linux/if_ether.h`
 
 use super::{
-    outgoing::Draft, Chunk, Envelope, Incoming, Mac, Namespace, NetDevice, Outgoing, Receiver,
+    outgoing::Draft,
+    Chunk,
+    Envelope,
+    Incoming,
+    Mac,
+    Namespace,
+    NetDevice,
+    Outgoing,
+    Receiver, //
 };
-use crate::bindings::{self, net_device, packet_type, sk_buff};
+use crate::bindings::{
+    self,
+    net_device,
+    packet_type,
+    sk_buff, //
+};
 use core::ptr::NonNull;
 use kernel::{
     container_of,
     prelude::*,
-    sync::{aref::ARef, rcu, Arc},
-    types::Opaque,
+    sync::{
+        aref::ARef,
+        rcu,
+        Arc, //
+    },
+    types::Opaque, //
 };
 use zerocopy::byteorder::network_endian::U16;
 

@@ -4,14 +4,27 @@
 //!
 //! C header: `include/linux/skbuff.h`
 
-use super::{Mac, UdpHeaders};
-use crate::bindings::{self, sk_buff};
+use super::{
+    Mac,
+    UdpHeaders, //
+};
+use crate::bindings::{
+    self,
+    sk_buff, //
+};
 use core::{
     marker::PhantomData,
-    ptr::{self, NonNull},
-    slice,
+    ptr::{
+        self,
+        NonNull, //
+    },
+    slice, //
 };
-use kernel::{error::to_result, prelude::*, sync::rcu};
+use kernel::{
+    error::to_result,
+    prelude::*,
+    sync::rcu, //
+};
 
 /// The headers that the stack has taken off a buffer.
 pub enum Envelope {

@@ -4,13 +4,24 @@
 //!
 //! C header: `include/net/udp.h`
 
-use super::{outgoing::Draft, Chunk, Outgoing, Route};
+use super::{
+    outgoing::Draft,
+    Chunk,
+    Outgoing,
+    Route, //
+};
 use crate::bindings;
-use core::net::{Ipv4Addr, Ipv6Addr};
+use core::net::{
+    Ipv4Addr,
+    Ipv6Addr, //
+};
 use kernel::prelude::*;
 use zerocopy::{
-    byteorder::network_endian::{U16, U32},
-    transmute,
+    byteorder::network_endian::{
+        U16,
+        U32, //
+    },
+    transmute, //
 };
 
 pub(super) const PROTOCOL_UDP: u8 = 17;

@@ -6,7 +6,12 @@
 
 use super::NetDevice;
 use crate::bindings;
-use kernel::{container_of, error::to_result, prelude::*, types::Opaque};
+use kernel::{
+    container_of,
+    error::to_result,
+    prelude::*,
+    types::Opaque, //
+};
 
 /// What happened to a device.
 #[derive(Clone, Copy, PartialEq, Eq)]

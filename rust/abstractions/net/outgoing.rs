@@ -5,12 +5,24 @@
 //! C header: `include/linux/skbuff.h`
 
 use super::Chunk;
-use crate::bindings::{self, sk_buff};
-use core::{
-    mem::{self, ManuallyDrop},
-    ptr::{self, NonNull},
+use crate::bindings::{
+    self,
+    sk_buff, //
 };
-use kernel::{prelude::*, sync::rcu};
+use core::{
+    mem::{
+        self,
+        ManuallyDrop, //
+    },
+    ptr::{
+        self,
+        NonNull, //
+    }, //
+};
+use kernel::{
+    prelude::*,
+    sync::rcu, //
+};
 
 /// Room for the headers that we add, for a tunnel's and for the link's. A route or a device that
 /// needs more makes it.

@@ -4,16 +4,33 @@
 //!
 //! C headers: `include/net/route.h`, `include/net/ip6_route.h`
 
-use super::{device::in6_addr, Namespace, NetDevice, UdpHeaders};
-use crate::bindings::{self, dst_entry};
+use super::{
+    device::in6_addr,
+    Namespace,
+    NetDevice,
+    UdpHeaders, //
+};
+use crate::bindings::{
+    self,
+    dst_entry, //
+};
 use core::{
-    net::{Ipv4Addr, Ipv6Addr},
-    ptr::{self, NonNull},
+    net::{
+        Ipv4Addr,
+        Ipv6Addr, //
+    },
+    ptr::{
+        self,
+        NonNull, //
+    }, //
 };
 use kernel::{
-    error::{from_err_ptr, to_result},
+    error::{
+        from_err_ptr,
+        to_result, //
+    },
     prelude::*,
-    sync::rcu,
+    sync::rcu, //
 };
 
 /// Everything that routing rules and multipath hashes may look at.
@@ -50,10 +67,15 @@ impl Route {
             Some(addresses) => lookup_ipv4(namespace, key, addresses)?,
             None => lookup_ipv6(namespace, key)?,
         };
+        let dst = NonNull::new(dst).ok_or(EINVAL)?;
+        let cookie = match addresses {
+            Some(_) => 0,
+            // SAFETY: `dst` is a valid IPv6 route.
+            None => unsafe { bindings::dst_rt6_cookie(dst.as_ptr()) },
+        };
         Ok(Self {
-            dst: NonNull::new(dst).ok_or(EINVAL)?,
-            // SAFETY: If this is not IPv4, `dst` is a valid IPv6 route.
-            cookie: addresses.map_or_else(|| unsafe { bindings::dst_rt6_cookie(dst) }, |_| 0),
+            dst,
+            cookie,
             ipv4: addresses.is_some(),
             _namespace: namespace.clone(),
         })

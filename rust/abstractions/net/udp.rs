@@ -7,21 +7,34 @@
 //! C header: `include/net/udp.h`
 
 use super::{
-    device::in6_addr, route::has_ipv6, Envelope, Incoming, Namespace, Receiver, UdpHeaders,
+    device::in6_addr,
+    route::has_ipv6,
+    Envelope,
+    Incoming,
+    Namespace,
+    Receiver,
+    UdpHeaders, //
 };
 use crate::bindings;
 use core::{
     net::Ipv6Addr,
-    ptr::{self, NonNull},
+    ptr::{
+        self,
+        NonNull, //
+    }, //
 };
 use kernel::{
     cpu::nr_cpu_ids,
     error::to_result,
     prelude::*,
     sync::{
-        atomic::{Atomic, Full},
-        rcu, Arc,
-    },
+        atomic::{
+            Atomic,
+            Full, //
+        },
+        rcu,
+        Arc, //
+    }, //
 };
 
 /// # Invariants
@@ -111,7 +124,7 @@ impl<R: Receiver> Drain<R> {
             return;
         }
         let rcu = rcu::read_lock();
-        let mut answered = 1;
+        let mut answered = 1u32;
         while answered != 0 {
             // SAFETY: The caller keeps `sk`, which is a UDP socket.
             while !unsafe { bindings::udp_queues_empty(sk) } {

@@ -7,19 +7,37 @@
 use crate::bindings;
 use core::{
     marker::PhantomData,
-    ops::{Deref, RangeInclusive},
-    ptr,
+    ops::{
+        Deref,
+        RangeInclusive, //
+    },
+    ptr, //
 };
 use kernel::{
-    bindings::{xa_err, xa_init_flags, xa_lock, xa_unlock, GFP_KERNEL_ACCOUNT, XA_FLAGS_ALLOC},
+    bindings::{
+        xa_err,
+        xa_init_flags,
+        xa_lock,
+        xa_unlock,
+        GFP_KERNEL_ACCOUNT,
+        XA_FLAGS_ALLOC, //
+    },
     error::to_result,
     prelude::*,
     sync::{
-        atomic::{Acquire, Atomic, Full},
+        atomic::{
+            Acquire,
+            Atomic,
+            Full, //
+        },
         rcu::Guard,
-        Arc, ArcBorrow,
+        Arc,
+        ArcBorrow, //
     },
-    types::{ForeignOwnable, Opaque},
+    types::{
+        ForeignOwnable,
+        Opaque, //
+    }, //
 };
 
 /// A value that new readers can no longer find, but that earlier readers may still be using.

@@ -6,9 +6,17 @@
 
 use crate::bindings;
 use kernel::{
-    bindings::{lock_class_key, spinlock_t},
+    bindings::{
+        lock_class_key,
+        spinlock_t, //
+    },
     prelude::*,
-    sync::lock::{spinlock::SpinLockBackend, Backend, Guard, Lock},
+    sync::lock::{
+        spinlock::SpinLockBackend,
+        Backend,
+        Guard,
+        Lock, //
+    }, //
 };
 
 /// Creates a [`BhLock`] initialiser with a lock class of its own.

@@ -2,18 +2,35 @@
 
 //! The packets of a received buffer, checked and each in one piece.
 
-use super::{Origin, Ports};
-use crate::counters::{Counter, Counters};
+use super::{
+    Origin,
+    Ports, //
+};
+use crate::counters::{
+    Counter,
+    Counters, //
+};
 use kernel::prelude::*;
 use metaroce_abstractions::{
-    net::{crc32, Incoming, Reader},
+    net::{
+        crc32,
+        Incoming,
+        Reader, //
+    },
     new_bh_lock,
     percpu::PerCpu,
-    sync::{BhGuard, BhLock},
+    sync::{
+        BhGuard,
+        BhLock, //
+    }, //
 };
 use metaroce_transport::{
     self as transport,
-    wire::{Framing, CRC_LEN, MAX_HEADER},
+    wire::{
+        Framing,
+        CRC_LEN,
+        MAX_HEADER, //
+    }, //
 };
 
 /// The longest packet: that of the largest path MTU.
@@ -164,7 +181,7 @@ impl<'a> Batch<'a> {
             Some((bytes, crc)) if crc32(bytes) == u32::from_le_bytes(*crc) => {
                 return Some(checked(bytes.len(), false));
             }
-            Some(_) if framing == Framing::Udp && flow.dscp() == self.ports.trim_dscp() => {
+            Some(_) if framing == Framing::Udp && self.ports.means_trimmed(flow.dscp()) => {
                 return Some(checked(len, true));
             }
             Some(_) => transport::Counter::DropCrc,

@@ -2,10 +2,30 @@
 
 //! Packets that leave in one socket buffer. This is where the encapsulations differ on the way out.
 
-use super::{network::Network, routes::Routes, Encapsulation, Flow};
-use crate::counters::{Counter, Counters};
-use kernel::{prelude::*, sync::rcu};
-use metaroce_abstractions::net::{Chunk, Datagram, EthernetFrame, Mac, Outgoing};
+use super::{
+    network::Network,
+    routes::{
+        Routes,
+        Steering, //
+    },
+    Encapsulation,
+    Flow, //
+};
+use crate::counters::{
+    Counter,
+    Counters, //
+};
+use kernel::{
+    prelude::*,
+    sync::rcu, //
+};
+use metaroce_abstractions::net::{
+    Chunk,
+    Datagram,
+    EthernetFrame,
+    Mac,
+    Outgoing, //
+};
 
 enum Buffer {
     Udp(Datagram, u16),
@@ -28,19 +48,20 @@ impl Burst {
         network: &Network,
         routes: &mut Routes,
         flow: &Flow,
-        udp_port: u16,
+        steering: Steering,
         segment: u16,
         rcu: &rcu::Guard,
     ) -> Result<Self, Counter> {
         let buffer = match flow.encapsulation {
             Encapsulation::Udp => {
-                let route = routes.get(&network.namespace, flow, udp_port, rcu);
+                let route = routes.get(&network.namespace, flow, steering, rcu);
                 let route = route.ok_or(Counter::TxNoRoute)?;
                 if u32::from(segment) > route.payload_limit(rcu) {
                     return Err(Counter::TxTooBig);
                 }
-                let datagram = Datagram::new(route, flow.mark).map_err(|_| Counter::TxNoMemory)?;
-                Buffer::Udp(datagram, udp_port)
+                let datagram =
+                    Datagram::new(route, steering.mark).map_err(|_| Counter::TxNoMemory)?;
+                Buffer::Udp(datagram, steering.udp_port)
             }
             Encapsulation::Ethernet(peer) | Encapsulation::Esun(peer) => {
                 let netdev = network.namespace.device(flow.ifindex, rcu);

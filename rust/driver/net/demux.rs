@@ -3,21 +3,36 @@
 //! Finding the device that a received buffer is for.
 
 use super::{
-    batch::{Batch, Scratch},
+    batch::{
+        Batch,
+        Scratch, //
+    },
     flow::ESUN_LEN,
     ports::Plane,
-    Encapsulation, Flow, Origin,
+    Encapsulation,
+    Flow,
+    Origin, //
 };
 use crate::counters::Counter;
 use core::net::Ipv6Addr;
 use kernel::{
     prelude::*,
-    sync::{rcu, Arc, ArcBorrow},
+    sync::{
+        rcu,
+        Arc,
+        ArcBorrow, //
+    }, //
 };
 use metaroce_abstractions::{
-    net::{Envelope, Incoming, Namespace, NetDevice, Receiver},
+    net::{
+        Envelope,
+        Incoming,
+        Namespace,
+        NetDevice,
+        Receiver, //
+    },
     percpu::PerCpu,
-    sync::RcuTable,
+    sync::RcuTable, //
 };
 use metaroce_transport::wire::Framing;
 

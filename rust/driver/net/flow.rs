@@ -3,8 +3,14 @@
 //! Where a packet goes or came from, in any encapsulation.
 
 use core::net::Ipv6Addr;
-use metaroce_abstractions::net::{Mac, UdpHeaders};
-use metaroce_transport::wire::{Esun, Framing};
+use metaroce_abstractions::net::{
+    Mac,
+    UdpHeaders, //
+};
+use metaroce_transport::wire::{
+    Esun,
+    Framing, //
+};
 
 const ECN_MASK: u8 = 3;
 const ECN_CE: u8 = 3;
@@ -62,8 +68,6 @@ pub(crate) struct Flow {
     pub(crate) flow_label: u32,
     /// The netdev that the packet should leave by, or arrived on.
     pub(crate) ifindex: u32,
-    /// The firewall mark, by which routing rules can choose a source route.
-    pub(crate) mark: u32,
     /// The sender's GID. IPv4 addresses are IPv4-mapped.
     pub(crate) source: Ipv6Addr,
     /// The recipient's GID.
@@ -80,7 +84,6 @@ impl Default for Flow {
             hop_limit: 0,
             flow_label: 0,
             ifindex: 0,
-            mark: 0,
             source: Ipv6Addr::UNSPECIFIED,
             destination: Ipv6Addr::UNSPECIFIED,
             encapsulation: Encapsulation::Udp,
@@ -172,15 +175,6 @@ impl Origin {
             source: self.flow.destination,
             destination: self.flow.source,
             ..self.flow
-        }
-    }
-
-    /// Whether the sender is the peer to which `flow` leads.
-    #[inline]
-    pub(crate) fn is_from(&self, flow: &Flow) -> bool {
-        match (self.flow.encapsulation, flow.encapsulation) {
-            (Encapsulation::Udp, Encapsulation::Udp) => self.flow.source == flow.destination,
-            (received, expected) => received == expected,
         }
     }
 

@@ -23,12 +23,26 @@ mod pages;
 mod ports;
 mod registry;
 mod routes;
+mod source_routes;
 
 pub(crate) use self::{
-    batch::{Batch, Frame},
-    flow::{Encapsulation, Flow, Origin},
-    outbox::{Egress, Outbox},
-    ports::{Client, Ports},
-    registry::Stack,
+    batch::{
+        Batch,
+        Frame, //
+    },
+    flow::{
+        Encapsulation,
+        Flow,
+        Origin, //
+    },
+    outbox::{
+        Egress,
+        Outbox, //
+    },
+    ports::{
+        Client,
+        Ports, //
+    },
+    registry::Stack, //
 };
 pub(crate) use metaroce_abstractions::net::Membership;

@@ -2,9 +2,21 @@
 
 //! What the planes of one network namespace share for sending.
 
-use super::{demux::Demux, pages::Pages, routes::Routes};
-use kernel::{prelude::*, sync::Arc};
-use metaroce_abstractions::{net::Namespace, new_bh_lock, percpu::PerCpu, sync::BhLock};
+use super::{
+    demux::Demux,
+    pages::Pages,
+    routes::Routes, //
+};
+use kernel::{
+    prelude::*,
+    sync::Arc, //
+};
+use metaroce_abstractions::{
+    net::Namespace,
+    new_bh_lock,
+    percpu::PerCpu,
+    sync::BhLock, //
+};
 
 /// What a CPU keeps at hand for sending.
 pub(super) struct Cache {

@@ -5,16 +5,34 @@
 //! The stack may deliver a packet before its transmission returns, and both ends may be one queue
 //! pair, so nothing is transmitted under the lock.
 
-use super::{burst::Burst, flow::ESUN_LEN, Flow, Ports};
+use super::{
+    burst::Burst,
+    flow::ESUN_LEN,
+    Flow,
+    Ports, //
+};
 use crate::counters::Counter;
 use core::mem;
-use kernel::{prelude::*, sync::rcu};
-use metaroce_abstractions::{
-    net::{crc32, Chunk, OutgoingQueue},
-    new_bh_lock,
-    sync::{BhLock, SoftirqsOff},
+use kernel::{
+    prelude::*,
+    sync::rcu, //
 };
-use metaroce_transport::wire::{Framing, CRC_LEN};
+use metaroce_abstractions::{
+    net::{
+        crc32,
+        Chunk,
+        OutgoingQueue, //
+    },
+    new_bh_lock,
+    sync::{
+        BhLock,
+        SoftirqsOff, //
+    }, //
+};
+use metaroce_transport::wire::{
+    Framing,
+    CRC_LEN, //
+};
 
 /// Keeps the bursts of a queue pair in the order in which they were built, whichever CPUs built
 /// them. Its peer would take a packet that overtook another for a sign of loss.
@@ -140,8 +158,10 @@ impl<'a> Outbox<'a> {
             self.chunk = Some(cache.pages.take(size).map_err(|_| Counter::TxNoMemory)?);
         }
         if self.open.is_none() {
-            let (routes, port) = (&mut cache.routes, self.ports.udp_port());
-            self.open = Some(Burst::open(&network, routes, flow, port, size, &self.rcu)?);
+            let (routes, steering) = (&mut cache.routes, self.ports.steering(flow));
+            self.open = Some(Burst::open(
+                &network, routes, flow, steering, size, &self.rcu,
+            )?);
         }
         Ok(())
     }

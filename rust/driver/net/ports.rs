@@ -4,7 +4,18 @@
 //!
 //! Only the [registry](super::registry) changes them.
 
-use super::{network::Network, routes, Batch, Encapsulation, Flow, Membership};
+use super::{
+    network::Network,
+    routes::{
+        self,
+        Steering, //
+    },
+    source_routes::SourceRoutes,
+    Batch,
+    Encapsulation,
+    Flow,
+    Membership, //
+};
 use crate::counters::Counters;
 use core::net::Ipv6Addr;
 use kernel::{
@@ -12,12 +23,26 @@ use kernel::{
     prelude::*,
     sync::{
         aref::ARef,
-        atomic::{Acquire, Atomic, Relaxed, Release},
-        rcu, Arc, ArcBorrow, Mutex,
-    },
+        atomic::{
+            Acquire,
+            Atomic,
+            Relaxed,
+            Release, //
+        },
+        rcu,
+        Arc,
+        ArcBorrow,
+        Mutex, //
+    }, //
 };
-use metaroce_abstractions::{net::NetDevice, sync::RcuCell};
-use metaroce_transport::{wire::Framing, Settings};
+use metaroce_abstractions::{
+    net::NetDevice,
+    sync::RcuCell, //
+};
+use metaroce_transport::{
+    wire::Framing,
+    Settings, //
+};
 
 /// The most planes of a device: one for each bit of an ack's active port set.
 pub(crate) const MAX_PLANES: usize = 16;
@@ -63,7 +88,9 @@ pub(crate) struct Ports {
     udp_port: Atomic<u32>,
     /// Of the layer-2 encapsulation, or zero.
     ether_type: Atomic<u32>,
+    /// Zero if switches do not trim.
     trim_dscp: Atomic<u32>,
+    source_routes: SourceRoutes,
 }
 
 impl Ports {
@@ -82,6 +109,7 @@ impl Ports {
             udp_port: Atomic::new(0),
             ether_type: Atomic::new(0),
             trim_dscp: Atomic::new(0),
+            source_routes: SourceRoutes::new(),
         });
         let ports: Arc<Self> = Arc::pin_init(ports, GFP_KERNEL)?;
         ports.apply(&Settings::DEFAULT);
@@ -98,6 +126,7 @@ impl Ports {
         self.udp_port.store(settings.udp_port, Relaxed);
         self.ether_type.store(ether_type.into(), Relaxed);
         self.trim_dscp.store(settings.trim_dscp, Relaxed);
+        self.source_routes.apply(settings);
     }
 
     /// Works the sets of planes out again.
@@ -138,8 +167,28 @@ impl Ports {
         Some(self.ether_type.load(Relaxed) as u16).filter(|&ether_type| ether_type != 0)
     }
 
-    pub(super) fn trim_dscp(&self) -> u8 {
-        self.trim_dscp.load(Relaxed) as u8
+    /// Whether `dscp` is the one that switches give to the packets that they trim.
+    pub(super) fn means_trimmed(&self, dscp: u8) -> bool {
+        dscp != 0 && u32::from(dscp) == self.trim_dscp.load(Relaxed)
+    }
+
+    #[inline]
+    pub(super) fn steering(&self, flow: &Flow) -> Steering {
+        Steering {
+            udp_port: self.udp_port(),
+            mark: self.source_routes.mark(flow.port),
+        }
+    }
+
+    /// How many source routes lead to each peer, or zero for ordinary routing.
+    pub(crate) fn source_routes(&self) -> u8 {
+        self.source_routes.count() as u8
+    }
+
+    /// The source port that stands for `port` on a source route. With none, that is `port`.
+    #[inline]
+    pub(crate) fn pin(&self, port: u16, route: u8) -> u16 {
+        self.source_routes.pin(port, route)
     }
 
     /// One bit for each plane.
@@ -226,7 +275,7 @@ impl Ports {
                 .mtu()
                 .checked_sub(header);
         }
-        let choice = routes::choose(namespace, flow, self.udp_port(), &rcu).ok()?;
+        let choice = routes::choose(namespace, flow, self.steering(flow), &rcu).ok()?;
         choice.as_asked.then(|| choice.route.payload_limit(&rcu))
     }
 

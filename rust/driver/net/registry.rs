@@ -5,22 +5,41 @@
 use super::{
     demux::Demux,
     network::Network,
-    ports::{Plane, MAX_PLANES},
-    Ports,
+    ports::{
+        Plane,
+        MAX_PLANES, //
+    },
+    Ports, //
 };
 use core::ptr;
 use kernel::{
     new_mutex,
     prelude::*,
     sync::{
-        atomic::{Atomic, Relaxed},
-        rcu, Arc, ArcBorrow, Mutex,
-    },
+        atomic::{
+            Atomic,
+            Relaxed, //
+        },
+        rcu,
+        Arc,
+        ArcBorrow,
+        Mutex, //
+    }, //
 };
 use metaroce_abstractions::{
-    net::{DeviceEvent, EthernetListener, Namespace, NetDevice, Notifier, UdpListener},
+    net::{
+        DeviceEvent,
+        EthernetListener,
+        Namespace,
+        NetDevice,
+        Notifier,
+        UdpListener, //
+    },
     sync::RcuCell,
-    work::{Context, Work},
+    work::{
+        Context,
+        Work, //
+    }, //
 };
 use metaroce_transport::Settings;
 
@@ -329,7 +348,7 @@ impl Ports {
         })
     }
 
-    /// Takes on the UDP port, the encapsulation and the trimming class, or fails and keeps the old.
+    /// Takes on the UDP port, the encapsulation and the other settings of the network, or fails and keeps the old.
     pub(crate) fn configure(&self, settings: &Settings) -> Result {
         with_registry(|registry| {
             let wanted = services(settings.udp_port as u16, settings.framing().ether_type());

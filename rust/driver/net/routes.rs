@@ -6,10 +6,24 @@
 //! source port, so a queue pair would need an entry for each flow, and for each of its peer's.
 
 use super::Flow;
-use kernel::{prelude::*, sync::rcu};
-use metaroce_abstractions::net::{Namespace, Route, RouteKey};
+use kernel::{
+    prelude::*,
+    sync::rcu, //
+};
+use metaroce_abstractions::net::{
+    Namespace,
+    Route,
+    RouteKey, //
+};
 
 const SLOT_BITS: u32 = 8;
+
+/// What the device's settings add to a flow.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) struct Steering {
+    pub(super) udp_port: u16,
+    pub(super) mark: u32,
+}
 
 /// A route, and whether it leaves by the netdev that the flow asks for or stays on this host.
 pub(super) struct Choice {
@@ -21,14 +35,14 @@ pub(super) struct Choice {
 pub(super) fn choose(
     namespace: &Namespace,
     flow: &Flow,
-    udp_port: u16,
+    steering: Steering,
     rcu: &rcu::Guard,
 ) -> Result<Choice> {
     let lookup = |ifindex| {
         let key = RouteKey {
-            headers: flow.udp_headers(udp_port),
+            headers: flow.udp_headers(steering.udp_port),
             ifindex,
-            mark: flow.mark,
+            mark: steering.mark,
         };
         Route::lookup(namespace, &key)
     };
@@ -57,7 +71,7 @@ pub(super) fn choose(
 
 struct Entry {
     flow: Flow,
-    udp_port: u16,
+    steering: Steering,
     route: Route,
 }
 
@@ -81,19 +95,19 @@ impl Routes {
         &mut self,
         namespace: &Namespace,
         flow: &Flow,
-        udp_port: u16,
+        steering: Steering,
         rcu: &rcu::Guard,
     ) -> Option<&Route> {
         let slot = self.slots.get_mut(slot_of(flow))?;
         let hit = slot.as_ref().is_some_and(|entry| {
-            entry.flow == *flow && entry.udp_port == udp_port && entry.route.is_current(rcu)
+            entry.flow == *flow && entry.steering == steering && entry.route.is_current(rcu)
         });
         if !hit {
-            *slot = choose(namespace, flow, udp_port, rcu)
+            *slot = choose(namespace, flow, steering, rcu)
                 .ok()
                 .map(|choice| Entry {
                     flow: *flow,
-                    udp_port,
+                    steering,
                     route: choice.route,
                 });
         }
