@@ -27,6 +27,7 @@ struct Silence {
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Totals {
     pub(crate) delivered: u64,
+    pub(crate) delivered_bytes: u64,
     pub(crate) marked: u64,
     pub(crate) retransmitted: u64,
     pub(crate) timeouts: u64,

@@ -57,6 +57,8 @@ struct Binding {
     piece: Piece,
     /// The timestamp of its latest transmission.
     sent: u32,
+    /// The length of its payload.
+    length: u16,
     state: State,
 }
 
@@ -126,9 +128,9 @@ impl<P: Platform> Tracker<P> {
 
     /// Records a new packet, for which room was reserved.
     #[inline]
-    pub(crate) fn bind(&mut self, piece: Piece, sent: u32) {
-        let state = State::Sent;
-        self.bindings.push(Binding { piece, sent, state });
+    pub(crate) fn bind(&mut self, piece: Piece, length: u32, sent: u32) {
+        let (length, state) = (length as u16, State::Sent);
+        self.bindings.push(Binding { piece, sent, length, state });
         self.in_flight = self.in_flight.saturating_add(1);
     }
 
@@ -148,10 +150,10 @@ impl<P: Platform> Tracker<P> {
         }
     }
 
-    /// Settles what an ack reports, and returns the number of packets. One that `report` does not
-    /// take, for want of memory, stays as it was.
+    /// Settles what an ack reports, and returns the number of packets. `report` gets each with the
+    /// length of its payload; one that it does not take, for want of memory, stays as it was.
     #[inline]
-    pub(crate) fn apply(&mut self, ack: &Ack, mut report: impl FnMut(Piece, Fate) -> bool) -> u32 {
+    pub(crate) fn apply(&mut self, ack: &Ack, mut report: impl FnMut(Piece, u16, Fate) -> bool) -> u32 {
         let before = self.unsettled();
         let first = ack.cumulative.plus(1);
         let behind = if first.before(self.una()) {
@@ -161,7 +163,7 @@ impl<P: Platform> Tracker<P> {
             for _ in 0..covered {
                 if let Some(binding) = self.bindings.pop() {
                     self.uncount(binding.state);
-                    report(binding.piece, Fate::Delivered);
+                    report(binding.piece, binding.length, Fate::Delivered);
                 }
             }
             self.slide(covered);
@@ -171,7 +173,7 @@ impl<P: Platform> Tracker<P> {
         let mut settle = |mut vector: Bitmap, fate| {
             vector.slide(behind);
             for offset in vector.without(&self.settled).members() {
-                if self.at(offset).is_some_and(|binding| report(binding.piece, fate)) {
+                if self.at(offset).is_some_and(|binding| report(binding.piece, binding.length, fate)) {
                     self.settle(offset);
                 }
             }
@@ -244,9 +246,9 @@ impl<P: Platform> Tracker<P> {
         matches
     }
 
-    /// Whether the fate of an FSN is still open.
-    pub(crate) fn is_unsettled(&self, fsn: Serial) -> bool {
-        self.at(fsn.since(self.una())).is_some()
+    /// What an FSN carried, if its fate is still open.
+    pub(crate) fn piece(&self, fsn: Serial) -> Option<Piece> {
+        self.at(fsn.since(self.una())).map(|binding| binding.piece)
     }
 
     /// The timestamp of the oldest packet if it is in flight, and whether it was sent again.

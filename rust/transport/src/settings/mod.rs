@@ -86,6 +86,12 @@ settings! {
         "What carries packets.";
     DeviceHoldMib device_hold_mib: Device, Integer(0, 4096), 64,
         "The memory that all queue pairs together may fill with held packets.";
+    TrimDscp trim_dscp: Device, Integer(0, 63), 0,
+        "The DSCP that switches give to the packets that they trim. Zero is none.";
+    SourceRoutes source_routes: Device, Integer(0, 16), 0,
+        "Extension: the routes to each peer that firewall marks select. Zero is ordinary routing.";
+    SourceRouteMark source_route_mark: Device, Integer(1, 0x7fff_ffff), 2766,
+        "The firewall mark of the first source route. The others follow it.";
     DataDscp data_dscp: Profile, Integer(0, 63), 24,
         "The traffic class of data, unless the program gives one.";
     AckDscp ack_dscp: Profile, Integer(0, 63), 46,

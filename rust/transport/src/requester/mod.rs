@@ -1,0 +1,441 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A tag's send queue: from the host's requests to packets, and from their fates to completions.
+
+mod hold;
+mod work;
+
+use crate::{
+    context::{nanos, Cx, MS},
+    flow::Fate,
+    outbound::{Item, Outbound, Outgoing, Position},
+    wire::Data,
+    Config, Counter, Host, Limits, Nanos, Operation, Platform, Request, Serial, Status,
+};
+use hold::Hold;
+use work::Work;
+
+/// The most MSNs that a tag keeps outstanding, and the most requests.
+const MAX_MESSAGES: u32 = 1024;
+
+/// Requests are taken from the host until this many packets wait. Bursts can thus be full.
+pub(crate) const LOOKAHEAD: u32 = 64;
+
+/// The value of `rnr_retry` that sets no limit.
+const RETRY_FOR_EVER: u8 = 7;
+
+/// What the requesters of a connection share.
+#[derive(Debug, Default)]
+pub(crate) struct Allowance {
+    pub(crate) limits: Limits,
+    /// The reads and atomics that are outstanding.
+    pub(crate) reads: u32,
+}
+
+impl Allowance {
+    #[inline]
+    pub(crate) fn has_read(&self) -> bool {
+        self.reads < u32::from(self.limits.max_reads).max(1)
+    }
+}
+
+/// The requesting half of a tag.
+pub(crate) struct Requester<P: Platform> {
+    tag: u8,
+    unordered: bool,
+    queue: Outbound<P, Work<P>>,
+    /// A request that a fence or a limit keeps out of the queue.
+    waiting: Option<(Request, P::Work)>,
+    /// Whether the host may have requests. False until the tag starts.
+    posted: bool,
+    started: bool,
+    next_csn: Serial,
+    next_msn: Serial,
+    /// The newest MSN that has been sent.
+    newest: Option<Serial>,
+    hold: Hold,
+    /// The earliest request that has failed. Nothing from it on is sent.
+    failure: Option<(u32, Status)>,
+    /// When the oldest request became the oldest.
+    head_since: Nanos,
+}
+
+impl<P: Platform> Requester<P> {
+    pub(crate) fn new(tag: u8, unordered: bool) -> Self {
+        Self {
+            tag,
+            unordered,
+            queue: Outbound::default(),
+            waiting: None,
+            posted: false,
+            started: false,
+            next_csn: Serial(0),
+            next_msn: Serial(0),
+            newest: None,
+            hold: Hold::default(),
+            failure: None,
+            head_since: 0,
+        }
+    }
+
+    /// Begins to take requests. Only the first call has an effect.
+    pub(crate) fn start(&mut self, psn: u32) {
+        if !self.started {
+            (self.next_csn, self.next_msn) = Serial::split(psn);
+            (self.started, self.posted) = (true, true);
+        }
+    }
+
+    #[inline]
+    pub(crate) fn request_posted(&mut self) {
+        self.posted = self.started;
+    }
+
+    #[inline]
+    pub(crate) fn is_drained(&self) -> bool {
+        self.queue.items.is_empty() && self.waiting.is_none()
+    }
+
+    #[inline]
+    pub(crate) fn backlog(&self) -> u32 {
+        self.queue.backlog()
+    }
+
+    /// Whether it has packets to send, or may get some.
+    #[inline]
+    pub(crate) fn has_work(&self) -> bool {
+        self.posted || self.waiting.is_some() || self.backlog() != 0
+    }
+
+    /// Whether the packet to send next was refused before.
+    pub(crate) fn has_refused(&mut self) -> bool {
+        self.queue.first_refused().is_some()
+    }
+
+    /// Takes requests from the host. Returns whether one of them needs no packet to finish.
+    #[inline]
+    pub(crate) fn fill(&mut self, cx: &mut Cx<'_, impl Host<P>>, allowance: &mut Allowance) -> bool {
+        let mut finished = false;
+        while self.queue.backlog() < LOOKAHEAD && self.failure.is_none() {
+            if self.waiting.is_none() && self.posted {
+                let next = cx.host.next_request(self.tag);
+                self.posted = next.is_some();
+                self.waiting = next.map(|(request, local)| (request.adapted(cx.config), local));
+            }
+            let Some((request, _)) = self.waiting else {
+                break;
+            };
+            if !self.has_room(cx, &request, allowance) {
+                break;
+            }
+            if let Some((request, local)) = self.waiting.take() {
+                finished |= self.admit(cx, request, local, allowance);
+            }
+        }
+        finished
+    }
+
+    /// The packet to send next.
+    #[inline]
+    pub(crate) fn peek(&mut self) -> Option<Position> {
+        let position = self.queue.peek()?;
+        (self.hold.allows_sending() && self.is_live(position.0)).then_some(position)
+    }
+
+    /// Notes that the packet from [`Requester::peek`] goes out.
+    #[inline]
+    pub(crate) fn advance(&mut self, host: &mut impl Host<P>, (index, packet): Position) {
+        if let (true, Some(item)) = (self.queue.advance(), self.queue.items.get(index)) {
+            self.newest = Some(item.value.msn.plus(item.value.segment_of(packet)));
+        }
+        if self.hold.sent(index) {
+            host.count(Counter::BrnrProbes, 1);
+        }
+    }
+
+    /// A packet, unless its request is over.
+    #[inline]
+    pub(crate) fn packet(&self, config: &Config, (index, packet): Position) -> Option<Outgoing<'_, P>> {
+        let item = self.queue.items.get(index).filter(|_| self.is_live(index))?;
+        item.value.packet(config, self.tag, packet)
+    }
+
+    /// Whether an ack's CDMSN names a message that was never sent (4.2.3).
+    #[inline]
+    pub(crate) fn is_unsent(&self, msn: Serial) -> bool {
+        self.newest.is_some_and(|newest| !msn.before(newest.plus(1)))
+    }
+
+    /// Takes in the fate of a packet, unless there is no memory to remember it.
+    #[inline]
+    pub(crate) fn settle(
+        &mut self,
+        cx: &mut Cx<'_, impl Host<P>>,
+        position: Position,
+        fate: Fate,
+        limits: &Limits,
+    ) -> bool {
+        let (index, _) = position;
+        let Fate::Refused(backoff) = fate else {
+            self.accepted(index);
+            if self.queue.deliver(index) {
+                self.complete_early(cx, index);
+            }
+            return true;
+        };
+        let Some(item) = self.queue.items.get(index) else {
+            return true;
+        };
+        // Another packet of the request got through, so the receive is there by now (4.10.2).
+        let overtaken = item.delivered != 0 && item.value.segment_of(position.1) == 0;
+        if !self.queue.refuse(cx.host, position) {
+            return false;
+        }
+        match backoff.filter(|_| !overtaken) {
+            None => self.accepted_probe(index),
+            Some(backoff) => {
+                let waits = self.hold.refused(cx, index, backoff);
+                if limits.rnr_retry < RETRY_FOR_EVER && waits > limits.rnr_retry.into() {
+                    self.fail(index, Status::RnrRetryExceeded);
+                }
+            }
+        }
+        true
+    }
+
+    /// Takes in an RNR-Cancel, and returns whether it ends a hold.
+    pub(crate) fn cancel_hold(&mut self) -> bool {
+        self.hold.release()
+    }
+
+    /// Takes in a packet of a response. Returns whether it matches a request.
+    #[inline]
+    pub(crate) fn respond(
+        &mut self,
+        cx: &mut Cx<'_, impl Host<P>>,
+        data: &Data,
+        length: u32,
+        allowance: &mut Allowance,
+    ) -> bool {
+        let Some(index) = self.find(data.msn) else {
+            return false;
+        };
+        if !self.is_live(index) {
+            return true;
+        }
+        let Some(Item { value: work, .. }) = self.queue.items.get_mut(index) else {
+            return false;
+        };
+        if work.unanswered == 0 {
+            return false;
+        }
+        match work.answer(cx, data, length) {
+            Err(status) => self.fail(index, status),
+            Ok(()) if work.unanswered == 0 => {
+                allowance.reads = allowance.reads.saturating_sub(1);
+                self.accepted(index);
+                self.complete_early(cx, index);
+            }
+            Ok(()) => {}
+        }
+        true
+    }
+
+    /// The index of the outstanding request that has sent a message with this MSN.
+    #[inline]
+    pub(crate) fn find(&self, msn: Serial) -> Option<u32> {
+        let items = &self.queue.items;
+        let first = items.front()?.value.msn;
+        let wanted = msn.since(first);
+        if self.is_unsent(msn) || self.newest.is_none() || wanted >= self.next_msn.since(first) {
+            return None;
+        }
+        // Most requests are one message, which makes the first guess right.
+        let begins_after = |offset| {
+            let item = items.get(items.index(offset));
+            item.is_none_or(|item| item.value.msn.since(first) > wanted)
+        };
+        let (mut low, mut high) = (0u32, items.len());
+        if !begins_after(wanted) && begins_after(wanted.wrapping_add(1)) {
+            low = wanted;
+        } else {
+            while high.saturating_sub(low) > 1 {
+                let middle = low.saturating_add(high) / 2;
+                *(if begins_after(middle) { &mut high } else { &mut low }) = middle;
+            }
+        }
+        Some(items.index(low))
+    }
+
+    /// Marks a request as failed. It completes so in its turn.
+    pub(crate) fn fail(&mut self, index: u32, status: Status) {
+        let pending = self.queue.items.get(index).is_some_and(|item| item.value.local.is_some());
+        if pending && self.is_live(index) {
+            self.failure = Some((index, status));
+        }
+    }
+
+    /// Marks the oldest request as failed, and returns whether there is one.
+    pub(crate) fn fail_oldest(&mut self, status: Status) -> bool {
+        self.fail(self.queue.items.head(), status);
+        self.failure.is_some()
+    }
+
+    /// Completes the requests whose turn has come. Returns whether the next one has failed.
+    #[inline]
+    pub(crate) fn complete(&mut self, cx: &mut Cx<'_, impl Host<P>>) -> bool {
+        loop {
+            let head = self.queue.items.head();
+            if !self.is_live(head) {
+                return true;
+            }
+            if !self.queue.items.front().is_some_and(is_finished) {
+                return false;
+            }
+            self.head_since = cx.now;
+            if let Some(local) = self.queue.remove(head).and_then(|work| work.local) {
+                cx.host.complete_request(self.tag, local, Status::Success);
+            }
+        }
+    }
+
+    /// Gives back every request, and takes no more (5.3.3).
+    pub(crate) fn flush(&mut self, host: &mut impl Host<P>, allowance: &mut Allowance) {
+        let mut queue = core::mem::take(&mut self.queue);
+        for index in queue.items.indices_from(0) {
+            let Some(item) = queue.items.take(index) else {
+                continue;
+            };
+            let status = match self.failure {
+                Some((failed, status)) if failed == index => status,
+                _ if is_finished(&item) => Status::FlushedComplete,
+                _ => Status::Flushed,
+            };
+            if item.value.unanswered != 0 {
+                allowance.reads = allowance.reads.saturating_sub(1);
+            }
+            if let Some(local) = item.value.local {
+                host.complete_request(self.tag, local, status);
+            }
+        }
+        if let Some((_, local)) = self.waiting.take() {
+            host.complete_request(self.tag, local, Status::Flushed);
+        }
+        self.failure = Some((0, Status::Flushed));
+    }
+
+    pub(crate) fn timer<H>(&mut self, cx: &mut Cx<'_, H>) {
+        self.hold.timer(cx);
+        let limit = nanos(cx.config.settings.wqe_timeout_ms, MS);
+        if limit != 0 && !self.queue.items.is_empty() && cx.is_due(self.head_since.saturating_add(limit)) {
+            self.fail_oldest(Status::Timeout);
+        }
+    }
+
+    pub(crate) fn shrink(&mut self) {
+        self.queue.shrink();
+    }
+
+    /// Whether a request precedes any failure.
+    #[inline]
+    fn is_live(&self, index: u32) -> bool {
+        let items = &self.queue.items;
+        self.failure.is_none_or(|(failed, _)| items.offset(index) < items.offset(failed))
+    }
+
+    #[inline]
+    fn has_room(&mut self, cx: &mut Cx<'_, impl Host<P>>, request: &Request, allowance: &Allowance) -> bool {
+        let items = &mut self.queue.items;
+        let span = items.front().map(|first| self.next_msn.since(first.value.msn).max(items.len()));
+        if span.is_some_and(|span| request.fence || span >= MAX_MESSAGES)
+            || request.is_answered() && !allowance.has_read()
+        {
+            return false;
+        }
+        let reserved = items.reserve_one(cx.host);
+        if !reserved {
+            cx.retry_soon();
+        }
+        reserved
+    }
+
+    /// Queues a request, and returns whether it needs no packet.
+    #[inline]
+    fn admit(
+        &mut self,
+        cx: &mut Cx<'_, impl Host<P>>,
+        request: Request,
+        mut local: P::Work,
+        allowance: &mut Allowance,
+    ) -> bool {
+        let index = self.queue.items.end();
+        let outcome = match request.operation {
+            Operation::Local => cx.host.execute(self.tag, &mut local),
+            Operation::Invalid(status) => Err(status),
+            _ => Ok(()),
+        };
+        if self.queue.items.is_empty() {
+            self.head_since = cx.now;
+            if let limit @ 1.. = cx.config.settings.wqe_timeout_ms {
+                cx.wake_after(nanos(limit, MS));
+            }
+        }
+        let shape = request.shape(cx.config);
+        let work = Work {
+            request,
+            local: Some(local),
+            msn: self.next_msn,
+            csn: self.next_csn,
+            unanswered: shape.responses,
+        };
+        self.queue.push(work, shape.packets);
+        self.next_msn = self.next_msn.plus(shape.messages);
+        self.next_csn = self.next_csn.plus(shape.consumes_receive.into());
+        allowance.reads = allowance.reads.saturating_add(request.is_answered().into());
+        match outcome {
+            Ok(()) => self.complete_early(cx, index),
+            Err(status) => self.fail(index, status),
+        }
+        shape.packets == 0
+    }
+
+    /// Ends the hold if the peer has taken a packet of the request that it refused.
+    #[inline]
+    fn accepted(&mut self, index: u32) {
+        if !self.hold.is_open() {
+            self.accepted_probe(index);
+            if self.queue.first_refused().is_some_and(|(first, _)| first == index) {
+                self.hold.release();
+            }
+        }
+    }
+
+    fn accepted_probe(&mut self, index: u32) {
+        if self.hold.is_probing(index) {
+            self.hold.release();
+        }
+    }
+
+    /// Completes a finished request ahead of its turn, if the queue allows that (3.3.2).
+    #[inline]
+    fn complete_early(&mut self, cx: &mut Cx<'_, impl Host<P>>, index: u32) {
+        if !self.unordered || !self.is_live(index) {
+            return;
+        }
+        let item = self.queue.items.get_mut(index);
+        let item = item.filter(|item| is_finished(item) && !item.value.request.completion_fence);
+        if let Some(local) = item.and_then(|item| item.value.local.take()) {
+            cx.host.complete_request(self.tag, local, Status::Success);
+        }
+    }
+}
+
+/// A response shows that its request arrived, whatever became of the ack (4.2.1).
+#[inline]
+fn is_finished<P: Platform>(item: &Item<Work<P>>) -> bool {
+    if item.value.request.is_answered() {
+        item.value.unanswered == 0
+    } else {
+        item.delivered >= item.packets
+    }
+}

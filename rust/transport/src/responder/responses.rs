@@ -1,0 +1,129 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The responses to reads and atomics, until the peer has acknowledged them.
+
+use super::{Origin, Refusal, Usage};
+use crate::{
+    context::Cx,
+    outbound::{Outbound, Outgoing, Position},
+    wire::{DataKind, Remote},
+    Arrival, Config, Counter, Host, Payload, Platform, Serial,
+};
+
+/// The most responses that may follow one that is not acknowledged.
+const MAX_SPAN: u32 = 4096;
+
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Answer {
+    /// It is read from memory each time that it is sent.
+    Read(Remote),
+    /// It is kept, so that the atomic is applied exactly once.
+    Atomic(u64),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Response {
+    pub(super) origin: Origin,
+    pub(super) answer: Answer,
+    /// The receive of a read with immediate. It completes when the peer has the data.
+    pub(super) receive: Option<(u32, Arrival)>,
+}
+
+pub(super) struct Responses<P: Platform> {
+    pub(super) queue: Outbound<P, Response>,
+    /// The responses that have room reserved, and wait for their request's turn.
+    promised: u32,
+}
+
+impl<P: Platform> Responses<P> {
+    pub(super) fn new() -> Self {
+        Self {
+            queue: Outbound::default(),
+            promised: 0,
+        }
+    }
+
+    /// Checks the limits and reserves memory for one more response.
+    ///
+    /// The request that is `next` in order passes even if later ones have used up the limit, for
+    /// they cannot be served before it.
+    #[inline]
+    pub(super) fn make_room(&mut self, cx: &mut Cx<'_, impl Host<P>>, usage: &Usage, next: bool) -> Result<(), Refusal> {
+        let counted = usage.responses.saturating_sub(if next { self.promised } else { 0 });
+        let len = self.queue.items.len();
+        if counted >= cx.config.settings.responder_reads || len >= MAX_SPAN {
+            return Err(Refusal::NotReady);
+        }
+        let needed = len.saturating_add(self.promised).saturating_add(1);
+        let reserved = self.queue.items.reserve(cx.host, needed);
+        reserved.then_some(()).ok_or(Refusal::Dropped(Counter::DropNoMemory))
+    }
+
+    /// Keeps the room that was just made.
+    #[inline]
+    pub(super) fn promise(&mut self, usage: &mut Usage) {
+        self.promised = self.promised.saturating_add(1);
+        usage.responses = usage.responses.saturating_add(1);
+    }
+
+    /// Queues a response that was promised.
+    #[inline]
+    pub(super) fn push(&mut self, config: &Config, response: Response) {
+        self.promised = self.promised.saturating_sub(1);
+        let packets = match response.answer {
+            Answer::Read(remote) => config.packets(remote.length),
+            Answer::Atomic(_) => 1,
+        };
+        self.queue.push(response, packets);
+    }
+
+    #[inline]
+    pub(super) fn remove(&mut self, index: u32, usage: &mut Usage) -> Option<Response> {
+        let response = self.queue.remove(index)?;
+        usage.responses = usage.responses.saturating_sub(1);
+        Some(response)
+    }
+
+    /// A packet, unless its response is over.
+    #[inline]
+    pub(super) fn packet(&self, config: &Config, tag: u8, (index, packet): Position) -> Option<Outgoing<'_, P>> {
+        let response = &self.queue.items.get(index)?.value;
+        let (kind, payload) = match response.answer {
+            Answer::Atomic(old) => (DataKind::AtomicResponse(old), Payload::None),
+            Answer::Read(Remote { length: 0, .. }) => (DataKind::ReadResponse, Payload::None),
+            Answer::Read(whole) => {
+                let (offset, length) = config.part(whole.length, packet);
+                let remote = Remote {
+                    address: whole.address.wrapping_add(offset.into()),
+                    key: whole.key,
+                    length,
+                };
+                (DataKind::ReadResponse, Payload::Remote { tag, remote })
+            }
+        };
+        Some(Outgoing {
+            kind,
+            tag,
+            posn: packet as u16,
+            csn: Serial(0),
+            msn: response.origin.msn,
+            solicited: false,
+            payload,
+        })
+    }
+
+    /// Drops every response, promised or queued.
+    pub(super) fn flush(&mut self, usage: &mut Usage) {
+        for index in self.queue.items.indices_from(0) {
+            self.remove(index, usage);
+        }
+        usage.responses = usage.responses.saturating_sub(self.promised);
+        *self = Self::new();
+    }
+
+    pub(super) fn shrink(&mut self) {
+        if self.promised == 0 {
+            self.queue.shrink();
+        }
+    }
+}

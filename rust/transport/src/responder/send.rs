@@ -1,0 +1,102 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! An incoming send: placing its packets, and finding its end.
+//!
+//! Send Last is optional. Without it, a send ends with a short packet or where its buffer is full.
+//! But a full buffer may also mean that the send is too long, and a packet that is full at a smaller
+//! MTU that the two ends disagree. Such an end is believed only of a peer that is known to omit
+//! Send Last, and becomes known to if nothing more of the message arrives for a while.
+
+use super::{receives::Drawn, Refusal};
+use crate::{
+    context::Cx,
+    wire::{Nak, Trailer},
+    Arrival, ArrivalKind, Host, Platform, Source, Status, Target,
+};
+
+/// How the peer ends a plain send.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub(super) enum Style {
+    Unknown,
+    Marks,
+    Omits,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct End {
+    packets: u32,
+    length: u32,
+    trailer: Trailer,
+    certain: bool,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Send {
+    /// One more than the highest POSN that has arrived.
+    reach: u32,
+    end: Option<End>,
+}
+
+impl Send {
+    /// Places a packet. `last` is its trailer if it says that it is the last.
+    #[inline]
+    pub(super) fn place<P: Platform>(
+        &mut self,
+        cx: &mut Cx<'_, impl Host<P>>,
+        drawn: &Drawn<P>,
+        packet: &super::Incoming<'_>,
+        last: Option<Trailer>,
+        style: &mut Style,
+    ) -> Result<(), Refusal> {
+        let too_long = Refusal::Failed(Nak::InvalidRequest, Some(Status::LocalLength));
+        let (mtu, posn) = (cx.config.mtu, u32::from(packet.data.posn));
+        let offset = posn.saturating_mul(mtu);
+        let space = drawn.receive.length.checked_sub(offset).ok_or(too_long)?;
+        let length = packet.length.min(space);
+        if packet.length > mtu || !cx.config.fits(packet.length, length) {
+            return Err(too_long);
+        }
+
+        let packets = posn.saturating_add(1);
+        let end = (last.is_some() || length < mtu || length == space).then_some(End {
+            packets,
+            length: offset.saturating_add(length),
+            trailer: last.unwrap_or_default(),
+            certain: last.is_some() || !super::is_mtu(packet.length),
+        });
+        let reach = self.reach.max(packets);
+        if end.is_some() && self.end.is_some() || end.or(self.end).is_some_and(|end| reach > end.packets) {
+            return Err(too_long);
+        }
+
+        if length != 0 {
+            let target = Target::Buffer(&drawn.buffer, offset);
+            cx.host
+                .place(packet.data.tag, Source::Packet(0), target, length)
+                .map_err(|_| Refusal::Failed(Nak::Operational, Some(Status::LocalProtection)))?;
+        }
+        (self.reach, self.end) = (reach, end.or(self.end));
+        match (last, end) {
+            (Some(Trailer::None), _) => *style = Style::Marks,
+            (None, Some(End { certain: true, .. })) => *style = Style::Omits,
+            _ => {}
+        }
+        Ok(())
+    }
+
+    /// Whether `arrived` packets are all of it.
+    #[inline]
+    pub(super) fn is_whole(&self, arrived: u32, style: Style) -> bool {
+        self.end.is_some_and(|end| arrived >= end.packets && (end.certain || style == Style::Omits))
+    }
+
+    #[inline]
+    pub(super) fn arrival(&self, solicited: bool) -> Arrival {
+        Arrival {
+            kind: ArrivalKind::Send,
+            length: self.end.map_or(0, |end| end.length),
+            trailer: self.end.map_or(Trailer::None, |end| end.trailer),
+            solicited,
+        }
+    }
+}

@@ -1,0 +1,335 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A connection's tags: which one sends next, and how each one ends (3.2, 5.3).
+
+use crate::{
+    context::Cx,
+    flow::{Fate, Piece, Queue},
+    outbound::Outgoing,
+    requester::{Allowance, Requester},
+    responder::{Incoming, Refusal, Responder, Usage},
+    wire::{Ack, Nak},
+    Bitmap, Config, Counter, Event, Host, Limits, Platform, Serial, Settings, Status, TagConfig,
+};
+
+pub(crate) struct Tag<P: Platform> {
+    pub(crate) id: u8,
+    pub(crate) requester: Requester<P>,
+    pub(crate) responder: Responder<P>,
+    pub(crate) failed: bool,
+}
+
+/// The tags whose queue of one kind may have a packet, and whose turn it is.
+#[derive(Default)]
+struct Rota {
+    ready: Bitmap,
+    turn: u32,
+}
+
+impl Rota {
+    #[inline]
+    fn next(&self) -> Option<u8> {
+        if self.ready.is_empty() {
+            return None;
+        }
+        let slot = self.ready.first_from(self.turn).or_else(|| self.ready.first_from(0));
+        slot.map(|slot| slot as u8)
+    }
+}
+
+/// The tags. A tag's slot is its position in the list.
+pub(crate) struct Tags<P: Platform> {
+    list: P::Array<Tag<P>>,
+    /// The slot of each tag that exists.
+    slots: [u8; 256],
+    /// Every slot.
+    all: Bitmap,
+    requests: Rota,
+    responses: Rota,
+    responses_first: bool,
+    /// The tags that [`Tags::review`] has yet to see.
+    touched: Bitmap,
+    allowance: Allowance,
+    usage: Usage,
+}
+
+impl<P: Platform> Tags<P> {
+    pub(crate) fn new(host: &mut impl Host<P>, configs: &[TagConfig], settings: &Settings) -> Option<Self> {
+        let mut rest = configs.iter();
+        let list = host.allocate(configs.len().min(256), || {
+            let config = rest.next().copied().unwrap_or_default();
+            Tag {
+                id: config.tag,
+                requester: Requester::new(config.tag, config.unordered_requests),
+                responder: Responder::new(&config, settings),
+                failed: false,
+            }
+        })?;
+        let (mut slots, mut all) = ([0; 256], Bitmap::EMPTY);
+        for (slot, tag) in (0..=u8::MAX).zip(list.iter()) {
+            *slots.get_mut(usize::from(tag.id))? = slot;
+            all.insert(slot.into());
+        }
+        Some(Self {
+            list,
+            slots,
+            all,
+            requests: Rota::default(),
+            responses: Rota::default(),
+            responses_first: true,
+            touched: Bitmap::EMPTY,
+            allowance: Allowance::default(),
+            usage: Usage::default(),
+        })
+    }
+
+    #[inline]
+    pub(crate) fn slot(&self, id: u8) -> Option<u8> {
+        let slot = *self.slots.get(usize::from(id))?;
+        self.get(slot).filter(|tag| tag.id == id).and(Some(slot))
+    }
+
+    pub(crate) fn slots(&self) -> impl Iterator<Item = u8> {
+        self.all.members().map(|slot| slot as u8)
+    }
+
+    #[inline]
+    pub(crate) fn get(&self, slot: u8) -> Option<&Tag<P>> {
+        self.list.get(usize::from(slot))
+    }
+
+    #[inline]
+    pub(crate) fn find(&self, id: u8) -> Option<&Tag<P>> {
+        self.get(self.slot(id)?)
+    }
+
+    /// A tag to change. It gets a review, and a turn to send.
+    #[inline]
+    pub(crate) fn touch(&mut self, slot: u8) -> Option<&mut Tag<P>> {
+        self.touched.insert(slot.into());
+        self.list.get_mut(usize::from(slot))
+    }
+
+    pub(crate) fn limits(&self) -> &Limits {
+        &self.allowance.limits
+    }
+
+    pub(crate) fn set_limits(&mut self, limits: Limits) {
+        self.allowance.limits = limits;
+        self.requests.ready = self.all;
+    }
+
+    /// Lets a tag's requester take its turn.
+    #[inline]
+    pub(crate) fn wake_requester(&mut self, id: u8) -> Option<&mut Requester<P>> {
+        let slot = self.slot(id)?;
+        self.requests.ready.insert(slot.into());
+        Some(&mut self.list.get_mut(usize::from(slot))?.requester)
+    }
+
+    /// Whether a read or an atomic waits for its response.
+    pub(crate) fn awaits_response(&self) -> bool {
+        self.allowance.reads != 0
+    }
+
+    pub(crate) fn held(&self) -> u32 {
+        self.usage.held
+    }
+
+    /// The packet whose turn it is, and the backlog of its queue. Requests go only if `requests`.
+    #[inline]
+    pub(crate) fn next(&mut self, cx: &mut Cx<'_, impl Host<P>>, requests: bool) -> Option<(Piece, u32)> {
+        for responses in [self.responses_first, !self.responses_first] {
+            if !responses && !requests {
+                continue;
+            }
+            while let Some(slot) = self.rota(responses).next() {
+                let queue = Queue { slot, responses };
+                if let Some(next) = self.next_of(cx, queue) {
+                    return Some(next);
+                }
+                self.rota(responses).ready.remove(slot.into());
+            }
+        }
+        None
+    }
+
+    /// The same for one queue.
+    #[inline]
+    pub(crate) fn next_of(&mut self, cx: &mut Cx<'_, impl Host<P>>, queue: Queue) -> Option<(Piece, u32)> {
+        let tag = self.list.get_mut(usize::from(queue.slot))?;
+        let ((item, packet), backlog) = if queue.responses {
+            (tag.responder.peek()?, tag.responder.backlog())
+        } else {
+            if tag.requester.fill(cx, &mut self.allowance) {
+                self.touched.insert(queue.slot.into());
+            }
+            (tag.requester.peek()?, tag.requester.backlog())
+        };
+        Some((Piece { queue, item, packet }, backlog))
+    }
+
+    /// Notes that a packet from [`Tags::next`] goes out.
+    #[inline]
+    pub(crate) fn advance(&mut self, host: &mut impl Host<P>, piece: Piece) {
+        match self.list.get_mut(usize::from(piece.queue.slot)) {
+            Some(tag) if piece.queue.responses => tag.responder.sent(),
+            Some(tag) => tag.requester.advance(host, (piece.item, piece.packet)),
+            None => {}
+        }
+    }
+
+    /// Passes the turn on from a queue that has sent a burst.
+    #[inline]
+    pub(crate) fn rotate(&mut self, queue: Queue) {
+        self.rota(queue.responses).turn = u32::from(queue.slot).wrapping_add(1);
+        self.responses_first = !queue.responses;
+    }
+
+    /// Whether a queue's next packet was refused before.
+    pub(crate) fn has_refused(&mut self, queue: Queue) -> bool {
+        let tag = self.list.get_mut(usize::from(queue.slot));
+        !queue.responses && tag.is_some_and(|tag| tag.requester.has_refused())
+    }
+
+    /// A packet, unless its request or response is over.
+    #[inline]
+    pub(crate) fn packet(&self, config: &Config, piece: Piece) -> Option<Outgoing<'_, P>> {
+        let (tag, position) = (self.get(piece.queue.slot)?, (piece.item, piece.packet));
+        if piece.queue.responses {
+            tag.responder.packet(config, position)
+        } else {
+            tag.requester.packet(config, position)
+        }
+    }
+
+    /// Fails the message of a packet whose memory refused the access.
+    #[cold]
+    pub(crate) fn fault<H>(&mut self, cx: &mut Cx<'_, H>, piece: Piece) {
+        self.touched.insert(piece.queue.slot.into());
+        match self.list.get_mut(usize::from(piece.queue.slot)) {
+            Some(tag) if piece.queue.responses => tag.responder.fail_response(cx, piece.item, &mut self.usage),
+            Some(tag) => tag.requester.fail(piece.item, Status::LocalProtection),
+            None => {}
+        }
+    }
+
+    /// Takes in the fate of a packet, unless there is no memory to remember it.
+    #[inline]
+    pub(crate) fn settle(&mut self, cx: &mut Cx<'_, impl Host<P>>, piece: Piece, fate: Fate) -> bool {
+        self.touched.insert(piece.queue.slot.into());
+        let position = (piece.item, piece.packet);
+        match self.list.get_mut(usize::from(piece.queue.slot)) {
+            Some(tag) if piece.queue.responses => tag.responder.settle(cx.host, position, fate, &mut self.usage),
+            Some(tag) => tag.requester.settle(cx, position, fate, &self.allowance.limits),
+            None => true,
+        }
+    }
+
+    /// Takes in a NAK for a request, and returns whether that is outstanding.
+    pub(crate) fn reject(&mut self, id: u8, msn: Serial, nak: Nak) -> bool {
+        let status = match nak {
+            Nak::InvalidRequest => Status::RemoteInvalidRequest,
+            Nak::Access => Status::RemoteAccess,
+            Nak::Operational | Nak::Unknown(_) => Status::RemoteOperation,
+        };
+        let requester = self.slot(id).and_then(|slot| self.touch(slot)).map(|tag| &mut tag.requester);
+        requester.is_some_and(|requester| requester.find(msn).map(|index| requester.fail(index, status)).is_some())
+    }
+
+    /// Takes in a new data packet.
+    #[inline]
+    pub(crate) fn receive(&mut self, cx: &mut Cx<'_, impl Host<P>>, packet: &Incoming<'_>) -> Result<(), Refusal> {
+        let unmatched = Refusal::Dropped(Counter::DropResponse);
+        let response = packet.data.kind.is_response();
+        let slot = self.slot(packet.data.tag);
+        let Some((slot, tag)) = slot.and_then(|slot| Some((slot, self.list.get_mut(usize::from(slot))?))) else {
+            // The tag may yet be created (5.2.2).
+            return Err(if response { unmatched } else { Refusal::NoReceive });
+        };
+        if !response {
+            let outcome = tag.responder.receive(cx, packet, &mut self.usage);
+            if !tag.responder.is_quiet() {
+                self.touched.insert(slot.into());
+            }
+            return outcome;
+        }
+        self.touched.insert(slot.into());
+        if !self.allowance.has_read() {
+            self.requests.ready = self.all;
+        }
+        // A failed tag acknowledges responses, so that the peer's other tags do not wait on them.
+        let taken = tag.failed || tag.requester.respond(cx, packet.data, packet.length, &mut self.allowance);
+        taken.then_some(()).ok_or(unmatched)
+    }
+
+    /// Whether some tag awaits its review.
+    #[inline]
+    pub(crate) fn is_touched(&self) -> bool {
+        !self.touched.is_empty()
+    }
+
+    /// Completes what the touched tags have finished, and closes those whose failure is due.
+    ///
+    /// NAKs that no packet has been answered with go to `send_nak`. Returns whether a tag closed.
+    #[inline]
+    pub(crate) fn review<H: Host<P>>(&mut self, cx: &mut Cx<'_, H>, mut send_nak: impl FnMut(&mut Cx<'_, H>, u16, &Ack)) -> bool {
+        let mut closed = false;
+        for slot in core::mem::take(&mut self.touched).members() {
+            let Some(tag) = self.list.get_mut(slot as usize).filter(|tag| !tag.failed) else {
+                continue;
+            };
+            if let Some((flow, nak)) = tag.responder.take_nak() {
+                send_nak(cx, flow, &nak);
+            }
+            if tag.requester.complete(cx) || tag.responder.has_failed(cx) {
+                self.close(cx.host, slot as u8, None);
+                closed = true;
+                continue;
+            }
+            if tag.requester.has_work() {
+                self.requests.ready.insert(slot);
+            }
+            if tag.responder.backlog() != 0 {
+                self.responses.ready.insert(slot);
+            }
+        }
+        closed
+    }
+
+    /// Puts a tag into the error state. `event` is raised unless the responder has its own.
+    #[cold]
+    pub(crate) fn close(&mut self, host: &mut impl Host<P>, slot: u8, event: Option<Event>) {
+        if let Some(tag) = self.list.get_mut(usize::from(slot)).filter(|tag| !tag.failed) {
+            tag.failed = true;
+            tag.requester.flush(host, &mut self.allowance);
+            let own = tag.responder.flush(host, &mut self.usage);
+            host.failed(tag.id, own.or(event));
+            self.requests.ready = self.all;
+        }
+    }
+
+    pub(crate) fn timer(&mut self, cx: &mut Cx<'_, impl Host<P>>) {
+        for tag in self.list.iter_mut().filter(|tag| !tag.failed) {
+            tag.requester.timer(cx);
+            tag.responder.timer(cx, &mut self.usage);
+        }
+        self.touched = self.all;
+    }
+
+    pub(crate) fn shrink(&mut self) {
+        for tag in self.list.iter_mut() {
+            tag.requester.shrink();
+            tag.responder.shrink();
+        }
+    }
+
+    #[inline]
+    fn rota(&mut self, responses: bool) -> &mut Rota {
+        if responses {
+            &mut self.responses
+        } else {
+            &mut self.requests
+        }
+    }
+}
