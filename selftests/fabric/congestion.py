@@ -1,0 +1,99 @@
+# SPDX-License-Identifier: GPL-2.0
+"""Cases: what a sender makes of loss, delay, ECN marks, trimmed packets and a shared queue."""
+
+from collections import Counter
+from functools import partial
+
+from lib import fabric, ktap
+from lib.fabric import Faults
+from lib.traffic import counting
+
+from . import topology
+from .stream import KIB, streaming, transfer
+from .topology import TRIM_PERIOD, TRIMMED_DSCP, Tally, configure, link
+
+PACKETS_PER_WRITE = 16
+
+
+def heavy_loss(algorithm: str) -> None:
+    with fabric.routed(link(50, loss=10)) as net, counting(net.a) as moved:
+        configure(net.a, cc=algorithm)
+        transfer(net, 32)
+        lost = net.drops(toward=net.b)
+    assert lost and moved[0]["retransmits"], "nothing was lost"
+    ignored = moved[0]["cc_loss_ignored"]
+    assert bool(ignored) == (algorithm == "tolerant"), f"{ignored} losses were ignored"
+
+
+def swift_answers_delay() -> None:
+    with fabric.routed(link(10)) as net, counting(net.a) as moved:
+        configure(net.a, cc="swift")
+        transfer(net, 32)
+        assert not net.drops()
+    assert moved[0]["cc_delay_reductions"], "the window never shrank"
+
+
+def marks_keep_a_queue_from_dropping() -> None:
+    """The baseline fills a queue until it drops, unless the queue marks."""
+    drops = {}
+    for marking in (False, True):
+        with fabric.routed() as net, counting(net.a) as moved:
+            configure(net.a, cc="baseline")
+            router = net.routers[0]
+            router.batch(
+                "tc",
+                "qdisc add dev to_b root handle 1: tbf rate 40mbit burst 10k latency 1s",
+                # With so long a target, CoDel itself neither drops nor marks.
+                "qdisc add dev to_b parent 1: codel limit 40 target 1s interval 2s"
+                + (" ce_threshold 4ms" if marking else ""),
+            )
+            transfer(net, 160)
+            drops[marking] = topology.queue_statistics(router, "codel")["drops"]
+        assert bool(moved[0]["cnp_received"]) == marking
+    assert drops[False] and not drops[True], f"drops, by marking: {drops}"
+
+
+def trimming(enabled: bool) -> None:
+    writes = 32
+    with fabric.routed(Faults(delay_ms=1)) as net:
+        configure(*net.hosts, trimming=int(enabled), trim_dscp=TRIMMED_DSCP if enabled else 0)
+        topology.trim(net.routers[0])
+        tally = Tally(net.b, trimmed=f"ip dscp {TRIMMED_DSCP}")
+        with counting(*net.hosts) as moved:
+            transfer(net, writes)
+        trimmed = tally.read()["trimmed"]
+    sender, receiver = moved
+    ktap.log(f"{trimmed} trimmed\nsender: {dict(sender)}\nreceiver: {dict(receiver)}")
+    assert trimmed >= writes * PACKETS_PER_WRITE // TRIM_PERIOD
+    assert receiver["data_received"] == writes * PACKETS_PER_WRITE, "a trimmed packet was taken"
+    if not enabled:
+        assert receiver["drop_crc"] and not receiver["trim_notices_sent"]
+        return
+    # A stalled emulator causes needless retransmissions, and nobody asks again for those.
+    assert trimmed / 2 < receiver["trim_notices_sent"] <= trimmed
+    assert trimmed / 2 < sender["retransmits_trim"] <= receiver["trim_notices_sent"]
+    assert not receiver["drop_crc"] and not sender["path_failovers"]
+
+
+def many_share_one_queue() -> None:
+    qps, writes = 400, 4
+    shallow = Faults(rate_mbit=50, delay_ms=0.5, limit=100)
+    with fabric.routed(shallow) as net:
+        with streaming(net, size=8 * KIB, qps=qps, depth=2, writes=writes) as stream:
+            stream.reach(qps * writes)
+        assert Counter(qp for qp, _ in stream.completions()) == dict.fromkeys(range(qps), writes)
+
+
+QUICK: list[ktap.Case] = [
+    ("loss/tolerant", partial(heavy_loss, "tolerant")),
+    ("swift/answers_delay", swift_answers_delay),
+    ("trimming/on", partial(trimming, True)),
+]
+
+LONG: list[ktap.Case] = [
+    ("loss/baseline", partial(heavy_loss, "baseline")),
+    ("loss/swift", partial(heavy_loss, "swift")),
+    ("ecn/no_drops", marks_keep_a_queue_from_dropping),
+    ("trimming/off", partial(trimming, False)),
+    ("connections/share_one_queue", many_share_one_queue),
+]

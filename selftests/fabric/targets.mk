@@ -1,0 +1,12 @@
+# SPDX-License-Identifier: GPL-2.0
+
+.PHONY: resilience
+
+resilience_out := $(out)/resilience
+
+resilience: ## measure loss, planes, dead paths and 4,000 connections; plots in build/resilience
+	@mkdir -p $(resilience_out)
+	@$(lab) --counted --share $(resilience_out) -- \
+		python3 -m fabric.measure $(resilience_out)/results.json $(ARGS)
+	@$(enter) --share $(resilience_out) env PYTHONPATH=selftests \
+		python3 -m fabric.report $(resilience_out) $(resilience_out)/results.json
