@@ -66,7 +66,11 @@ impl Ring {
             .filter(|&size| i32::try_from(size).is_ok())
             .ok_or(EINVAL)?;
         // INVARIANT: The memory is new, and `size` did not overflow.
-        let ring = Self { memory: SharedMemory::new(size)?, mask: slots - 1, slot_size };
+        let ring = Self {
+            memory: SharedMemory::new(size)?,
+            mask: slots - 1,
+            slot_size,
+        };
         Ok(Arc::new(ring, GFP_KERNEL_ACCOUNT)?)
     }
 
@@ -123,7 +127,14 @@ impl Ring {
         }
         let slot = ((index & self.mask) as usize).wrapping_mul(self.slot_size);
         // SAFETY: The masked index names a slot of the allocation, and `offset` is within that.
-        Ok(unsafe { self.memory.as_ptr().add(size_of::<Header>()).add(slot).add(offset) }.cast())
+        Ok(unsafe {
+            self.memory
+                .as_ptr()
+                .add(size_of::<Header>())
+                .add(slot)
+                .add(offset)
+        }
+        .cast())
     }
 
     /// Fills `values` from `offset` in entry `index`, reading each byte once.
@@ -151,7 +162,12 @@ impl Ring {
 
     /// Copies `values` to `offset` in entry `index`. Fails if they do not lie within the slot.
     #[inline]
-    pub fn write<T: Immutable + IntoBytes>(&self, index: u32, offset: usize, values: &[T]) -> Result {
+    pub fn write<T: Immutable + IntoBytes>(
+        &self,
+        index: u32,
+        offset: usize,
+        values: &[T],
+    ) -> Result {
         let to = self.locate(index, offset, size_of_val(values))?;
         let from = values.as_ptr().cast::<u64>();
         for word in 0..size_of_val(values) / 8 {

@@ -89,7 +89,12 @@ impl Private {
     fn new(entries: u32) -> Result<Self> {
         let slots = entries.checked_next_power_of_two().ok_or(EINVAL)? as usize;
         let slots = KVVec::from_elem(Completion::default(), slots, GFP_KERNEL)?;
-        Ok(Self { slots, first: 0, count: 0, armed: None })
+        Ok(Self {
+            slots,
+            first: 0,
+            count: 0,
+            armed: None,
+        })
     }
 
     fn slot(&mut self, position: usize) -> Option<&mut Completion> {
@@ -109,7 +114,10 @@ impl Private {
     /// Adds a completion, and tells whether it is to raise an event.
     fn push(&mut self, completion: Completion, solicited: bool) -> Result<bool, Overflow> {
         self.append(completion)?;
-        Ok(self.armed.take_if(|armed| solicited || *armed == Notify::Next).is_some())
+        Ok(self
+            .armed
+            .take_if(|armed| solicited || *armed == Notify::Next)
+            .is_some())
     }
 
     fn pop(&mut self) -> Option<Completion> {
@@ -131,7 +139,13 @@ impl Private {
 
 /// Translates a completion for a kernel client.
 fn for_kernel(cqe: &Cqe, qp: QpToken, vlan: Option<u16>) -> Completion {
-    let flag = |ours, theirs| if cqe.flags & ours != 0 { theirs } else { WcFlags::NONE };
+    let flag = |ours, theirs| {
+        if cqe.flags & ours != 0 {
+            theirs
+        } else {
+            WcFlags::NONE
+        }
+    };
     Completion {
         wr_id: cqe.wr_id,
         qp,
@@ -221,7 +235,14 @@ impl rdma::CompletionQueue<Device> for Cq {
                 let ring = Ring::new(entries, size_of::<Cqe>())?;
                 let (mapping, info) = ring.share(udata)?;
                 udata.respond(&uapi::metaroce_create_cq_resp { ring: info })?;
-                (Entries::Mapped(Mapped { ring, producer: 0, answered: (0, 0) }), Some(mapping))
+                (
+                    Entries::Mapped(Mapped {
+                        ring,
+                        producer: 0,
+                        answered: (0, 0),
+                    }),
+                    Some(mapping),
+                )
             }
             None => (Entries::Private(Private::new(entries)?), None),
         };
@@ -247,9 +268,10 @@ impl rdma::CompletionQueue<Device> for Cq {
         let ring = Ring::new(entries, size_of::<Cqe>())?;
         let (shared, info) = ring.share(udata)?;
         let retired = match &mut *self.state.lock() {
-            State { entries: Entries::Mapped(mapped), broken: false } => {
-                mapped.move_to(&ring, entries)?
-            }
+            State {
+                entries: Entries::Mapped(mapped),
+                broken: false,
+            } => mapped.move_to(&ring, entries)?,
             _ => return Err(EINVAL),
         };
         retired.set_successor(&info);
@@ -259,7 +281,9 @@ impl rdma::CompletionQueue<Device> for Cq {
 
     fn poll(&self, limit: usize, take: impl FnMut(Completion)) {
         if let Entries::Private(private) = &mut self.state.lock().entries {
-            core::iter::from_fn(|| private.pop()).take(limit).for_each(take);
+            core::iter::from_fn(|| private.pop())
+                .take(limit)
+                .for_each(take);
         }
     }
 
@@ -309,7 +333,13 @@ impl Sink {
             return Err(Overflow);
         }
         let wanted = match &mut state.entries {
-            Entries::Mapped(mapped) => mapped.push(Cqe { qp_num: self.qp_num, ..cqe }, solicited),
+            Entries::Mapped(mapped) => mapped.push(
+                Cqe {
+                    qp_num: self.qp_num,
+                    ..cqe
+                },
+                solicited,
+            ),
             Entries::Private(private) => {
                 private.push(for_kernel(&cqe, self.token, vlan), solicited)
             }

@@ -21,7 +21,12 @@ pub(super) struct Consumer {
 impl Consumer {
     pub(super) fn new(ring: Arc<Ring>, flags: u32) -> Self {
         ring.store(Word::Flags, flags);
-        Self { ring, next: 0, retired: 0, flags }
+        Self {
+            ring,
+            next: 0,
+            retired: 0,
+            flags,
+        }
     }
 
     #[inline]
@@ -77,7 +82,11 @@ impl Consumer {
 
     #[inline]
     pub(super) fn set_flag(&mut self, flag: u32, set: bool) {
-        let flags = if set { self.flags | flag } else { self.flags & !flag };
+        let flags = if set {
+            self.flags | flag
+        } else {
+            self.flags & !flag
+        };
         if flags != self.flags {
             self.flags = flags;
             self.ring.store(Word::Flags, flags);
@@ -96,9 +105,11 @@ impl Consumer {
 
     /// Moves the pending entries to `ring`, and returns the old one, which is marked as broken.
     pub(super) fn move_to(&mut self, ring: Arc<Ring>) -> Result<Arc<Ring>> {
-        self.ring.copy_to(&ring, self.next, self.next.wrapping_add(self.pending()))?;
+        self.ring
+            .copy_to(&ring, self.next, self.next.wrapping_add(self.pending()))?;
         ring.store(Word::Flags, self.flags);
-        self.ring.store(Word::Flags, abi::RING_BROKEN | abi::RING_CLOSED);
+        self.ring
+            .store(Word::Flags, abi::RING_BROKEN | abi::RING_CLOSED);
         Ok(core::mem::replace(&mut self.ring, ring))
     }
 }

@@ -25,7 +25,11 @@ pub(crate) struct Data {
 impl Default for Data {
     #[inline]
     fn default() -> Self {
-        Self { storage: Storage::Embedded(Default::default()), count: 0, inline_length: 0 }
+        Self {
+            storage: Storage::Embedded(Default::default()),
+            count: 0,
+            inline_length: 0,
+        }
     }
 }
 

@@ -35,8 +35,11 @@ fn append(ring: &Ring, fill: impl FnOnce(u32) -> Result) -> Result {
 
 /// Appends a receive, as [`append`] does. A slot has room for just the allowed scatter list.
 pub(super) fn append_receive(ring: &Ring, wr: &RecvWr<'_>) -> Result {
-    let wqe =
-        ReceiveWqe { wr_id: wr.wr_id, num_sge: wr.sges.len().try_into()?, ..Default::default() };
+    let wqe = ReceiveWqe {
+        wr_id: wr.wr_id,
+        num_sge: wr.sges.len().try_into()?,
+        ..Default::default()
+    };
     append(ring, |index| {
         ring.write(index, 0, &[wqe])?;
         ring.write(index, size_of::<ReceiveWqe>(), wr.sges)
@@ -92,7 +95,8 @@ pub(crate) struct Poster {
 impl Poster {
     fn new(ring: Arc<Ring>, limits: Option<Limits>, slots: u32) -> Result<Arc<Self>> {
         let registrations = KVVec::from_elem(None, slots as usize, GFP_KERNEL)?;
-        let poster = pin_init!(Self { ring, limits, registrations <- new_irq_lock!(registrations) });
+        let poster =
+            pin_init!(Self { ring, limits, registrations <- new_irq_lock!(registrations) });
         Arc::pin_init(poster, GFP_KERNEL)
     }
 
@@ -111,13 +115,18 @@ impl Poster {
 
     /// Enqueues a request. `ah_num` is the number of a datagram's address handle.
     pub(crate) fn post_send<Ah>(&self, wr: &SendWr<'_, Ah>, ah_num: u32) -> Result {
-        let mut wqe = SendWqe { ah_num, ..encode(wr) };
+        let mut wqe = SendWqe {
+            ah_num,
+            ..encode(wr)
+        };
         let mut buffer;
         let rest = if wr.flags.contains(SendFlags::INLINE) {
             buffer = [Sge::default(); MAX_INLINE as usize / size_of::<Sge>()];
             let length = wr.copy_inline(buffer.as_mut_bytes())?;
             wqe.inline_length = length.try_into()?;
-            buffer.get(..length.div_ceil(size_of::<Sge>())).ok_or(EINVAL)?
+            buffer
+                .get(..length.div_ceil(size_of::<Sge>()))
+                .ok_or(EINVAL)?
         } else {
             wqe.num_sge = wr.sges.len().try_into()?;
             wr.sges
@@ -131,8 +140,7 @@ impl Poster {
             self.ring.write(index, 0, &[wqe])?;
             self.ring.write(index, size_of::<SendWqe>(), rest)?;
             if let SendOp::Register(registration) = &wr.op {
-                *registrations.get_mut(self.slot(index)).ok_or(EINVAL)? =
-                    Some(*registration);
+                *registrations.get_mut(self.slot(index)).ok_or(EINVAL)? = Some(*registration);
             }
             Ok(())
         })

@@ -2,9 +2,7 @@
 
 //! Receive queues.
 
-use super::{
-    consumer::Consumer, Client, Data, Overflow, Poster, Sink, Srq,
-};
+use super::{consumer::Consumer, Client, Data, Overflow, Poster, Sink, Srq};
 use crate::limits::{MAX_SGE, MAX_WR};
 use kernel::{alloc::AllocError, prelude::*, sync::Arc};
 use metaroce_abstractions::{
@@ -81,7 +79,10 @@ impl Buffers {
         if max_wr > MAX_WR || max_sge > MAX_SGE {
             return Err(EINVAL);
         }
-        Ring::new(max_wr, size_of::<ReceiveWqe>() + max_sge as usize * size_of::<Sge>())
+        Ring::new(
+            max_wr,
+            size_of::<ReceiveWqe>() + max_sge as usize * size_of::<Sge>(),
+        )
     }
 
     #[inline]
@@ -140,12 +141,18 @@ impl ReceiveQueue {
             Client::User => None,
             Client::Kernel => Some(Poster::for_receives(buffers.consumer.ring().clone())?),
         };
-        Ok(Self { source: Source::Private(buffers, poster), sink })
+        Ok(Self {
+            source: Source::Private(buffers, poster),
+            sink,
+        })
     }
 
     /// Creates a queue that draws on `shared`.
     pub(crate) fn shared(shared: Arc<Srq>, sink: Sink) -> Self {
-        Self { source: Source::Shared(shared, None), sink }
+        Self {
+            source: Source::Shared(shared, None),
+            sink,
+        }
     }
 
     #[inline]
@@ -234,7 +241,9 @@ impl ReceiveQueue {
         };
         buffers.consumer.sleep();
         for _ in 0..buffers.consumer.pending() {
-            let Some((_, wqe)) = buffers.peek() else { break };
+            let Some((_, wqe)) = buffers.peek() else {
+                break;
+            };
             buffers.pop();
             let cqe = Cqe {
                 wr_id: wqe.wr_id,

@@ -40,7 +40,10 @@ impl Operation {
     /// Decodes the operations that an entry's fixed part describes in full.
     #[inline]
     pub(super) fn decode(wqe: &SendWqe) -> Self {
-        let remote = Remote { addr: wqe.remote_addr, rkey: wqe.rkey };
+        let remote = Remote {
+            addr: wqe.remote_addr,
+            rkey: wqe.rkey,
+        };
         match wqe.opcode {
             abi::OP_SEND => Self::Send,
             abi::OP_SEND_WITH_IMM => Self::SendWithImm(wqe.imm_data),

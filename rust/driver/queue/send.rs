@@ -37,7 +37,10 @@ impl Limits {
     pub(super) fn admit(self, wqe: &SendWqe) -> bool {
         let sends = matches!(wqe.opcode, abi::OP_SEND | abi::OP_SEND_WITH_IMM);
         let outbound = sends
-            || matches!(wqe.opcode, abi::OP_SEND_WITH_INV | abi::OP_WRITE | abi::OP_WRITE_WITH_IMM);
+            || matches!(
+                wqe.opcode,
+                abi::OP_SEND_WITH_INV | abi::OP_WRITE | abi::OP_WRITE_WITH_IMM
+            );
         let local = matches!(wqe.opcode, abi::OP_LOCAL_INV | abi::OP_BIND_MW | REGISTER);
         let allowed = match self.qp_type {
             QpType::Gsi | QpType::Ud => sends,
@@ -66,7 +69,12 @@ pub(crate) struct SendQueue {
 impl SendQueue {
     /// Creates a queue that is closed and asleep.
     pub(crate) fn new(init: &QpInit, client: Client, sink: Sink) -> Result<Self> {
-        let QpCap { max_send_wr, max_send_sge, max_inline_data, .. } = init.cap;
+        let QpCap {
+            max_send_wr,
+            max_send_sge,
+            max_inline_data,
+            ..
+        } = init.cap;
         if max_send_wr > MAX_WR || max_send_sge > MAX_SGE || max_inline_data > MAX_INLINE {
             return Err(EINVAL);
         }
@@ -74,7 +82,11 @@ impl SendQueue {
         let room = (max_sge as usize * size_of::<Sge>())
             .max(max_inline_data as usize)
             .next_multiple_of(size_of::<Bind>());
-        let limits = Limits { qp_type: init.qp_type, max_sge, max_inline: room as u32 };
+        let limits = Limits {
+            qp_type: init.qp_type,
+            max_sge,
+            max_inline: room as u32,
+        };
         let ring = Ring::new(max_send_wr, size_of::<SendWqe>() + room)?;
         let poster = match client {
             Client::User => None,
@@ -193,11 +205,18 @@ impl SendQueue {
             abi::OP_COMPARE_SWAP..=abi::OP_FETCH_OR => data.length() == size_of::<u64>() as u64,
             _ => data.length() <= MAX_MESSAGE.into(),
         };
-        Ok(if fits { Operation::decode(wqe) } else { Operation::Invalid(WcStatus::LocalLength) })
+        Ok(if fits {
+            Operation::decode(wqe)
+        } else {
+            Operation::Invalid(WcStatus::LocalLength)
+        })
     }
 
     fn registration(&self, index: u32) -> Option<Operation> {
-        self.poster.as_ref()?.registration(index).map(Operation::Register)
+        self.poster
+            .as_ref()?
+            .registration(index)
+            .map(Operation::Register)
     }
 
     /// Ends a fetched request. A failure is reported whether it was signalled or not.
@@ -249,7 +268,8 @@ impl SendQueue {
 
     /// Forgets every request without completing it, and leaves the queue closed and asleep.
     pub(crate) fn reset(&mut self) {
-        self.consumer.set_flag(abi::RING_CLOSED | abi::RING_DOORBELL, true);
+        self.consumer
+            .set_flag(abi::RING_CLOSED | abi::RING_DOORBELL, true);
         match &self.poster {
             Some(poster) => poster.discard(&mut self.consumer),
             None => self.consumer.discard(),

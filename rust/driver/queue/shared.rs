@@ -109,7 +109,12 @@ impl rdma::SharedReceiveQueue<Device> for Srq {
             udata.respond(&uapi::metaroce_create_srq_resp { ring })?;
             mapping = Some(shared);
         }
-        let state = State { buffers, limit: 0, waiters: KVec::new(), round: 0 };
+        let state = State {
+            buffers,
+            limit: 0,
+            waiters: KVec::new(),
+            round: 0,
+        };
         let srq = pin_init!(Self {
             pd: pd.clone(),
             device: device.clone(),
@@ -173,7 +178,11 @@ impl rdma::SharedReceiveQueue<Device> for Srq {
     }
 
     fn destroy(&self) {
-        self.state.lock().buffers.consumer.set_flag(abi::RING_BROKEN | abi::RING_CLOSED, true);
+        self.state
+            .lock()
+            .buffers
+            .consumer
+            .set_flag(abi::RING_BROKEN | abi::RING_CLOSED, true);
         *self.mapping.lock() = None;
     }
 }
