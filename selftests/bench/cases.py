@@ -1,0 +1,82 @@
+# SPDX-License-Identifier: GPL-2.0
+"""What the benchmark measures, and the goals on the counted clock."""
+
+from dataclasses import dataclass
+
+from lib.fabric import MTU
+
+from .perftest import Metric, Run
+
+KIB = 1 << 10
+MIB = 1 << 20
+
+
+@dataclass(frozen=True)
+class Link:
+    """The state of the link during a case."""
+
+    mtu: int = MTU
+    offloads: bool = True
+
+
+@dataclass(frozen=True)
+class Case:
+    """A row of the table.
+
+    `goal` is the advantage to reach over rxe or, if `versus` names a case, over our figure there.
+    """
+
+    name: str
+    title: str
+    run: Run
+    iterations: int
+    goal: float
+    link: Link = Link()
+    queue_pairs: int = 1
+    versus: str | None = None
+
+    def command(self, scale: int) -> str:
+        """The server's command, for `scale` times the usual number of messages."""
+        many = f" -q {self.queue_pairs}" if self.queue_pairs > 1 else ""
+        return self.run.command(f"-n {self.iterations * scale}{many}")
+
+
+WRITE = Run("ib_write_bw", MIB)
+
+CASES = {
+    case.name: case
+    for case in (
+        Case("write", "1 MiB write", WRITE, 64, goal=6),
+        Case("read", "1 MiB read", Run("ib_read_bw", MIB), 64, goal=6),
+        Case("send", "1 MiB send", Run("ib_send_bw", MIB), 64, goal=6),
+        Case("send-events", "1 MiB send, -e", Run("ib_send_bw", MIB, "-e"), 64, goal=6),
+        Case("rate", "64 B write", Run("ib_write_bw", 64, metric=Metric.RATE), 20_000, goal=5),
+        Case(
+            "latency",
+            "64 B send latency, -e",
+            Run("ib_send_lat", 64, "-e", Metric.LATENCY),
+            1000,
+            goal=2,
+        ),
+        Case(
+            "mtu1500",
+            "1 MiB write, MTU 1500",
+            Run("ib_write_bw", MIB, "-m 1024"),
+            32,
+            goal=10,
+            link=Link(mtu=1500),
+        ),
+        Case(
+            "no-offloads", "1 MiB write, offloads off", WRITE, 64, goal=3, link=Link(offloads=False)
+        ),
+        Case(
+            "many",
+            "64 KiB write, 256 QPs",
+            Run("ib_write_bw", 64 * KIB),
+            8,
+            goal=0.85,
+            queue_pairs=256,
+            versus="write",
+        ),
+    )
+}

@@ -1,0 +1,109 @@
+# SPDX-License-Identifier: GPL-2.0
+"""metaroce against rxe, case by case, in one run."""
+
+import itertools
+import json
+import platform
+import sys
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from statistics import median
+
+from .cases import Case
+from .testbed import Testbed
+
+OURS, THEIRS = DRIVERS = ("metaroce", "rxe")
+
+# By case and driver, a figure for each repetition.
+Samples = dict[tuple[str, str], list[float]]
+
+
+@dataclass(frozen=True)
+class Row:
+    """The outcome of a case. The figures are medians, and `advantage` is over `versus`."""
+
+    case: str
+    title: str
+    unit: str
+    metaroce: float
+    rxe: float
+    advantage: float
+    versus: str
+    goal: float
+    samples: dict[str, list[float]]
+
+
+def outputs(
+    bed: Testbed, cases: list[Case], repeat: int, scale: int
+) -> Iterator[tuple[Case, str, str]]:
+    """Run every case, and yield it with the driver and perftest's output.
+
+    The drivers take turns, so that a slow spell of the host hits both.
+    """
+    by_link = [(link, [*group]) for link, group in itertools.groupby(cases, lambda c: c.link)]
+    for _, (link, group), driver in itertools.product(range(repeat), by_link, DRIVERS):
+        with bed.connect(driver, link) as run:
+            for case in group:
+                yield case, driver, run(case.command(scale))
+
+
+def serve(bed: Testbed, cases: list[Case], repeat: int, scale: int) -> None:
+    """Be the other end of `measure`."""
+    for _ in outputs(bed, cases, repeat, scale):
+        pass
+
+
+def measure(bed: Testbed, cases: list[Case], repeat: int, scale: int) -> Samples:
+    """Collect the figures, and show each as it comes."""
+    samples: Samples = defaultdict(list)
+    for case, driver, output in outputs(bed, cases, repeat, scale):
+        figure = case.run.figure(output)
+        samples[case.name, driver].append(figure)
+        print(f"{driver}, {case.title}: {figure:.4g} {case.run.metric}", file=sys.stderr)
+    return samples
+
+
+def summarise(cases: list[Case], samples: Samples) -> Iterator[Row]:
+    """A row for each case."""
+    for case in cases:
+        ours, theirs = (median(samples[case.name, driver]) for driver in DRIVERS)
+        base = median(samples[case.versus, OURS]) if case.versus else theirs
+        yield Row(
+            case=case.name,
+            title=case.title,
+            unit=case.run.metric,
+            metaroce=ours,
+            rxe=theirs,
+            advantage=case.run.metric.advantage(ours, base),
+            versus=f"own {case.versus}" if case.versus else THEIRS,
+            goal=case.goal,
+            samples={driver: samples[case.name, driver] for driver in DRIVERS},
+        )
+
+
+def table(rows: list[Row], goals: bool) -> str:
+    """The rows as text. The goals hold only on the counted clock."""
+    lines = [f"{'':28}{OURS:>10}{THEIRS:>10}{'':6}{'advantage':>10}{'goal':>19}"]
+    if not goals:
+        lines = [lines[0].removesuffix("goal").rstrip()]
+    for row in rows:
+        line = f"{row.title:28}{row.metaroce:10.2f}{row.rxe:10.2f} {row.unit:5}"
+        line += f"{row.advantage:9.2f}x {row.versus:12}"
+        if goals:
+            line += f"{row.goal:5g}x {'met' if row.advantage >= row.goal else 'MISSED'}"
+        lines.append(line.rstrip())
+    return "\n".join(lines)
+
+
+def write_json(path: Path, bed: Testbed, counted: bool, rows: list[Row]) -> None:
+    """Save the rows, with what they were measured on."""
+    report = {
+        "kernel": platform.release(),
+        "clock": "counted" if counted else "wall",
+        "link": bed.description,
+        "rows": [asdict(row) for row in rows],
+    }
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(json.dumps(report, indent=2) + "\n")

@@ -1,0 +1,135 @@
+# SPDX-License-Identifier: GPL-2.0
+"""Where the two ends of a run are: in namespaces of this host, or on two hosts."""
+
+import json
+import socket
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from typing import Protocol
+
+from lib import fabric
+from lib.fabric import Fabric
+from lib.host import Host, Port
+from lib.process import wait_for
+
+from .cases import Link
+
+CONTROL_PORT = 18514
+DEVICE = "bench0"
+OFFLOADS = ("tx-tcp-segmentation", "generic-segmentation-offload", "tx-udp-segmentation")
+# Emulated on a busy host, rxe can take this long over one case.
+TIMEOUT = 900
+
+# Runs a server's command and its client. Returns the client's output.
+Runner = Callable[[str], str]
+
+
+class Testbed(Protocol):
+    """Two ends. `description` names them in a report."""
+
+    description: str
+
+    def connect(self, driver: str, link: Link) -> AbstractContextManager[Runner]:
+        """Give each end a device of `driver`, on a link in that state."""
+        ...
+
+
+@contextmanager
+def offloads_off(host: Host) -> Iterator[None]:
+    """Turn the segmentation offloads of the host's netdev off, and later back as they were."""
+    (features,) = json.loads(host.run(f"ethtool --json -k {host.netdev}"))
+    active = [name for name in OFFLOADS if features[name]["active"]]
+
+    def turn(state: str) -> None:
+        if active:
+            host.run(f"ethtool -K {host.netdev} " + " ".join(f"{n} {state}" for n in active))
+
+    turn("off")
+    try:
+        yield
+    finally:
+        turn("on")
+
+
+class Veth:
+    """Two namespaces and a veth pair."""
+
+    description = "one veth pair"
+
+    @contextmanager
+    def connect(self, driver: str, link: Link) -> Iterator[Runner]:
+        """See `Testbed`."""
+        with fabric.direct(driver, mtu=link.mtu) as net, ExitStack() as stack:
+            for host in () if link.offloads else net.hosts:
+                stack.enter_context(offloads_off(host))
+            yield lambda command: net.run_pair(command, timeout=TIMEOUT)[1]
+
+
+class TwoHosts:
+    """This host and another, each running the same cases and keeping step over TCP.
+
+    The netdev keeps its MTU. A case for a smaller one asks perftest for smaller packets.
+    """
+
+    def __init__(self, netdev: str, peer: str, serving: bool) -> None:
+        self.description = f"{netdev} to {peer}"
+        self._serving = serving
+        here = Host(None, DEVICE)
+        (interface,) = json.loads(here.run(f"ip -j address show dev {netdev}"))
+        addresses = [each["local"] for each in interface["addr_info"] if each["family"] == "inet"]
+        if not addresses:
+            raise ValueError(f"{netdev} has no IPv4 address")
+        here.ports = [Port(netdev, addresses[0], "")]
+        self._net = Fabric(here, Host(None, DEVICE, [Port(netdev, peer, "")]))
+        self._control = self._accept(addresses[0], peer) if serving else self._dial(peer)
+        self._control.settimeout(TIMEOUT)
+
+    @staticmethod
+    def _accept(address: str, peer: str) -> socket.socket:
+        with socket.create_server((address, CONTROL_PORT)) as listener:
+            while True:
+                control, (caller, _) = listener.accept()
+                if caller == peer:
+                    return control
+                control.close()
+
+    @staticmethod
+    def _dial(peer: str) -> socket.socket:
+        def attempt() -> socket.socket | None:
+            with suppress(OSError):
+                return socket.create_connection((peer, CONTROL_PORT), 5)
+            return None
+
+        return wait_for(attempt, f"the benchmark on {peer}", TIMEOUT)
+
+    def _meet(self, step: str) -> None:
+        """Wait until the other host has come as far."""
+        message = step.encode().ljust(256)
+        self._control.sendall(message)
+        if self._control.recv(len(message), socket.MSG_WAITALL) != message:
+            raise ConnectionError("the other host failed, or was given other options")
+
+    def _run(self, command: str) -> str:
+        here = self._net.a
+        if not self._serving:
+            self._meet(command)
+            return here.run(self._net.expand(f"{command} {{peer}}", here), TIMEOUT)
+        known = here.tcp_listeners()
+        with here.spawn(self._net.expand(command, here)) as server:
+            server.wait_until(lambda: here.tcp_listeners() - known, "a listener", TIMEOUT)
+            self._meet(command)
+            return server.wait(TIMEOUT)
+
+    @contextmanager
+    def connect(self, driver: str, link: Link) -> Iterator[Runner]:
+        """See `Testbed`. On the serving host, the runner returns the server's output."""
+        here = self._net.a
+        if here.sysfs.exists():
+            raise FileExistsError(f"an RDMA device named {DEVICE} exists already")
+        with ExitStack() as stack:
+            if not link.offloads:
+                stack.enter_context(offloads_off(here))
+            stack.callback(here.delete_device)
+            here.add_device(driver)
+            yield self._run
+            self._meet(driver)
