@@ -60,5 +60,3 @@ int trim(struct __sk_buff *skb)
 		return TC_ACT_SHOT;
 	return TC_ACT_OK;
 }
-
-char license[] SEC("license") = "GPL";
