@@ -12,12 +12,14 @@ use metaroce_abstractions::rdma::{
     self,
     QpAttr,
     QpEvent,
+    QpType,
     Remote,
     WcStatus, //
 };
 use metaroce_transport::{
     self as transport,
     wire::{
+        self,
         Atomic,
         AtomicOp,
         Backoff,
@@ -134,7 +136,16 @@ pub(super) fn event(event: Event) -> QpEvent {
     }
 }
 
-pub(super) fn limits(attr: &QpAttr) -> Limits {
+#[inline]
+pub(super) fn remote(range: &wire::Remote) -> Remote {
+    Remote { addr: range.address, rkey: range.key }
+}
+
+/// An unreliable connection is carried as a reliable one, with the default limits.
+pub(super) fn limits(qp_type: QpType, attr: &QpAttr) -> Limits {
+    if qp_type == QpType::Uc {
+        return Limits::default();
+    }
     Limits {
         timeout: attr.timeout,
         retry_count: attr.retry_cnt,

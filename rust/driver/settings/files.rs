@@ -136,7 +136,9 @@ impl Contents for DeviceFiles {
             Some(DeviceFile::Undrain) => ports.set_drained(self.plane(text)?, false),
             Some(DeviceFile::RemovePlane) => ports.remove_plane(self.plane(text)?),
             Some(DeviceFile::Setting(key)) => {
-                self.0.settings.set(key, text, |settings| ports.configure(settings))
+                self.0.settings.set(key, text, |settings| {
+                    ports.configure(settings).map(|()| self.0.qps.configure(settings))
+                })
             }
             _ => Err(EPERM),
         }

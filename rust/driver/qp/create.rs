@@ -1,0 +1,188 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Creating and destroying queue pairs and their tags (spec 10.6).
+
+use super::{
+    full_number,
+    lane::{Lane, Room},
+    multicast::MULTICAST_QP,
+    pair::{is_datagram, Pair},
+    split_number, QueuePair,
+};
+use crate::{device::Device, queue::Client, settings::ProfileName};
+use kernel::{
+    prelude::*,
+    sync::{rcu, Arc, UniqueArc},
+};
+use metaroce_abstractions::{
+    error::EOPNOTSUPP,
+    rdma::{CreateQp, Mapping, QpState, QpType, Udata},
+    ring::abi::RingInfo,
+    uapi,
+};
+use metaroce_transport::TagConfig;
+
+const GSI_NUMBER: u32 = 1;
+
+const TAG: u32 = uapi::metaroce_create_qp_flags_METAROCE_CREATE_QP_TAG;
+const UNORDERED_SEND: u32 = uapi::metaroce_create_qp_flags_METAROCE_CREATE_QP_UNORDERED_SEND;
+const UNORDERED_RECV: u32 = uapi::metaroce_create_qp_flags_METAROCE_CREATE_QP_UNORDERED_RECV;
+
+/// What the creator asks for beyond the attributes of verbs.
+struct Options {
+    /// The queue pair to add a tag to.
+    parent: Option<u32>,
+    config: TagConfig,
+    profile: Option<ProfileName>,
+}
+
+impl Options {
+    fn read(
+        device: &Device,
+        parts: &CreateQp<'_, Device>,
+        udata: Option<&Udata<'_>>,
+    ) -> Result<Self> {
+        let command: uapi::metaroce_create_qp =
+            udata.map(Udata::read).transpose()?.unwrap_or_default();
+        let source = (command.flags & TAG != 0).then_some(command.source_qpn);
+        let (parent, tag) = source.or(parts.init.source_qpn).map(split_number).unzip();
+        let profile = Some(ProfileName(command.profile)).filter(|name| *name != Default::default());
+
+        let asks_more = command.flags != 0 || parent.is_some() || profile.is_some();
+        if command.flags & !(TAG | UNORDERED_SEND | UNORDERED_RECV) != 0
+            || (asks_more && is_datagram(parts.init.qp_type))
+        {
+            return Err(EOPNOTSUPP);
+        }
+        if tag == Some(0) || (udata.is_some() && parts.init.qp_type == QpType::Gsi) {
+            return Err(EINVAL);
+        }
+        if profile.is_some_and(|name| !device.settings.has_profile(name)) {
+            return Err(ENOENT);
+        }
+        let config = TagConfig {
+            tag: tag.unwrap_or(0),
+            receive_psn: 0,
+            shared_receives: parts.srq.is_some(),
+            unordered_requests: command.flags & UNORDERED_SEND != 0,
+            unordered_receives: command.flags & UNORDERED_RECV != 0,
+        };
+        Ok(Self { parent, config, profile })
+    }
+}
+
+/// Lets a program map the rings of `lane`, whose number is `qp_num`, and tells it how.
+fn share(lane: &Lane, qp_num: u32, udata: &mut Udata<'_>) -> Result<[Option<Mapping>; 2]> {
+    let mut mappings = [None, None];
+    let mut rings = [RingInfo::default(); 2];
+    for (index, ring) in [lane.send.ring(), lane.receive.ring()].iter().enumerate() {
+        if let Some((mapping, info)) = ring.as_ref().map(|ring| ring.share(udata)).transpose()? {
+            (mappings[index], rings[index]) = (Some(mapping), info);
+        }
+    }
+    let [send_ring, recv_ring] = rings;
+    udata.respond(&uapi::metaroce_create_qp_resp { send_ring, recv_ring, qp_num, reserved: 0 })?;
+    Ok(mappings)
+}
+
+/// Adds `lane` to the queue pair `number`, which must be like it and still in RESET.
+fn add_tag(
+    device: &Device,
+    parts: &CreateQp<'_, Device>,
+    (number, profile): (u32, Option<ProfileName>),
+    lane: KBox<Lane>,
+) -> Result<Arc<Pair>> {
+    let room = Room::new()?;
+    let pair: Arc<Pair> = device.qps.table.get(number, &rcu::read_lock()).ok_or(EINVAL)?.into();
+    if !Arc::ptr_eq(&pair.pd, parts.pd)
+        || pair.qp_type != parts.init.qp_type
+        || profile.is_some_and(|profile| Some(profile) != pair.profile)
+    {
+        return Err(EINVAL);
+    }
+    // A lane that is refused must outlive the lock.
+    let (tag, mut lane) = (lane.config.tag, Some(lane));
+    let mut state = pair.state.lock();
+    if state.attr.state != QpState::Reset || state.lanes.is_empty() {
+        return Err(EINVAL);
+    }
+    state.lanes.add(tag, &mut lane, room)?;
+    drop(state);
+    Ok(pair)
+}
+
+impl QueuePair {
+    pub(super) fn new(
+        device: &Arc<Device>,
+        parts: &CreateQp<'_, Device>,
+        udata: Option<&mut Udata<'_>>,
+    ) -> Result<Arc<Self>> {
+        let options = Options::read(device, parts, udata.as_deref())?;
+        let table = &device.qps.table;
+        let number = match parts.init.qp_type {
+            QpType::Gsi => table.reserve(GSI_NUMBER).map(|()| GSI_NUMBER),
+            _ => table.reserve_cyclic(GSI_NUMBER + 1..=MULTICAST_QP - 1),
+        }?;
+        Self::with_number(device, parts, (number, options), udata)
+            .inspect_err(|_| drop(table.remove(number)))
+    }
+
+    fn with_number(
+        device: &Arc<Device>,
+        parts: &CreateQp<'_, Device>,
+        (number, Options { parent, config, profile }): (u32, Options),
+        udata: Option<&mut Udata<'_>>,
+    ) -> Result<Arc<Self>> {
+        let _ticket = device.quotas.qp.take()?;
+        let room = UniqueArc::new_uninit(GFP_KERNEL_ACCOUNT)?;
+        let client = if udata.is_some() { Client::User } else { Client::Kernel };
+        let qp_num = full_number(parent.unwrap_or(number), config.tag);
+        let lane = Lane::new(parts, client, qp_num, config)?;
+        let _mappings = udata.map(|udata| share(&lane, qp_num, udata)).transpose()?;
+        let (sends, receives) = (lane.send.poster(), lane.receive.poster());
+        let mut init = parts.init;
+        lane.send.describe(&mut init.cap);
+        lane.receive.describe(&mut init.cap);
+
+        let pair = match parent {
+            Some(parent) => add_tag(device, parts, (parent, profile), lane)?,
+            None => {
+                let pair = Pair::new((device, parts.pd), (number, init.qp_type), profile, lane)?;
+                device.qps.table.publish(number, pair.clone()).inspect_err(|_| pair.shutdown())?;
+                pair
+            }
+        };
+        let tag = config.tag;
+        Ok(room.write(Self { pair, tag, number, init, sends, receives, _mappings, _ticket }).into())
+    }
+
+    /// Takes the tag out of its queue pair, and destroys that with the last of them.
+    pub(super) fn remove(&self) {
+        let (pair, qps) = (&*self.pair, &self.pair.device.qps);
+        let (lane, was_last) = pair.visit(None, |state, visit| {
+            let lane = state.lanes.remove(self.tag);
+            let was_last = state.lanes.is_empty();
+            if was_last {
+                state.disconnect(visit);
+            } else {
+                state.fail_tag(visit, self.tag);
+            }
+            (lane, was_last)
+        });
+        if let Some(mut lane) = lane {
+            // The program lives on when its device is removed, and may go on posting.
+            lane.reset();
+        }
+        if self.number != pair.number {
+            drop(qps.table.remove(self.number));
+        }
+        if was_last {
+            if pair.is_datagram() {
+                // It fails if the queue pair is in no group.
+                let _ = qps.groups.detach(pair.number, |_| true);
+            }
+            drop(qps.table.remove(pair.number));
+            pair.shutdown();
+        }
+    }
+}

@@ -1,0 +1,158 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Handing the packets of a batch to their queue pairs.
+
+use super::{
+    multicast::MULTICAST_QP,
+    packet,
+    pair::{State, Visit},
+    strangers::{Absence, Responder},
+};
+use crate::{
+    counters::Counter,
+    device::Device,
+    net::{Batch, Frame, Origin, Outbox},
+};
+use kernel::sync::rcu;
+use metaroce_abstractions::rdma::{Gid, QpEvent, QpState};
+use metaroce_transport::{
+    self as transport,
+    wire::{Body, Control, ControlKind, Echo, EchoError, Packet},
+};
+
+/// Takes every packet of `batch`. Those in a row for one queue pair share one visit, and one ack.
+pub(crate) fn receive(device: &Device, batch: &mut Batch<'_>) {
+    let (origin, rcu) = (*batch.origin(), rcu::read_lock());
+    while let Some(frame) = batch.peek() {
+        let number = destination(frame);
+        let Some(pair) = number.and_then(|number| device.qps.table.get(number, &rcu)) else {
+            unclaimed(device, &origin, frame, &rcu);
+            batch.advance();
+            continue;
+        };
+        pair.visit(Some(&origin), |state, visit| {
+            while let Some(frame) = batch.peek().filter(|frame| destination(*frame) == number) {
+                state.receive(visit, &origin, frame);
+                batch.advance();
+            }
+            state.with_connection(visit, &[], |connection, host, now| {
+                connection.end_batch(host, now);
+            });
+        });
+    }
+}
+
+/// The destination field of the base header (spec 8.1).
+#[inline]
+fn destination(frame: Frame<'_>) -> Option<u32> {
+    let (Frame::Intact(bytes) | Frame::Trimmed(bytes)) = frame;
+    bytes.get(4..)?.first_chunk().copied().map(u32::from_be_bytes)
+}
+
+#[inline]
+fn parse(device: &Device, bytes: &[u8]) -> Option<Packet> {
+    Packet::parse(bytes, bytes.len()).map_err(|reason| device.counters.inc(reason.counter())).ok()
+}
+
+/// Takes a packet that names no queue pair.
+#[cold]
+fn unclaimed(device: &Device, origin: &Origin, frame: Frame<'_>, rcu: &rcu::Guard) {
+    let Frame::Intact(bytes) = frame else {
+        return device.counters.inc(transport::Counter::DropCrc);
+    };
+    let Some(packet) = parse(device, bytes) else {
+        return;
+    };
+    match &packet.body {
+        Body::Control(Control { kind: ControlKind::Datagram(datagram), .. })
+            if packet.base.destination == MULTICAST_QP =>
+        {
+            let members = device.qps.groups.members(Gid(origin.flow.destination.octets()));
+            let mut members = members.filter_map(|number| device.qps.table.get(number, rcu)).peekable();
+            if members.peek().is_none() {
+                device.counters.inc(Counter::DropNoQp);
+            }
+            for pair in members {
+                pair.visit(None, |state, visit| {
+                    state.receive_datagram(visit, origin, (&packet, datagram), bytes);
+                });
+            }
+        }
+        _ => {
+            let outbox = &mut Outbox::new(&device.ports, &device.qps.egress);
+            Responder { device, outbox, origin }.refuse(&packet, bytes, Absence::NotReady);
+        }
+    }
+}
+
+impl State {
+    #[inline]
+    fn receive(&mut self, visit: &mut Visit<'_>, origin: &Origin, frame: Frame<'_>) {
+        let bytes = match frame {
+            Frame::Intact(bytes) => bytes,
+            Frame::Trimmed(bytes) => return self.receive_trimmed(visit, bytes),
+        };
+        let Some(packet) = &parse(visit.device, bytes) else {
+            return;
+        };
+        match (&packet.body, self.reliable.as_deref_mut()) {
+            (Body::Control(Control { kind: ControlKind::Datagram(datagram), .. }), _) => {
+                return self.receive_datagram(visit, origin, (packet, datagram), bytes);
+            }
+            (_, None) => return self.refuse(visit, origin, packet, bytes),
+            (Body::Control(control @ Control { kind: ControlKind::EchoRequest(echo), .. }), _) => {
+                return self.echo(visit, origin, (packet, bytes), (control, echo));
+            }
+            (Body::Data(_), Some(reliable)) if !reliable.established => {
+                reliable.established = packet.base.source == self.attr.dest_qp_num;
+                if reliable.established && self.attr.state == QpState::Rtr {
+                    self.lanes.raise(QpEvent::Established);
+                }
+            }
+            _ => {}
+        }
+        self.with_connection(visit, packet::payload(packet, bytes), |connection, host, now| {
+            connection.receive(host, now, packet, origin.congested());
+        });
+    }
+
+    #[cold]
+    fn receive_trimmed(&mut self, visit: &mut Visit<'_>, bytes: &[u8]) {
+        let taken = Packet::parse(bytes, bytes.len()).ok().and_then(|packet| {
+            self.with_connection(visit, &[], |connection, host, _| {
+                connection.receive_trimmed(host, &packet);
+            })
+        });
+        if taken.is_none() {
+            visit.device.counters.inc(transport::Counter::DropCrc);
+        }
+    }
+
+    #[cold]
+    fn refuse(&mut self, visit: &mut Visit<'_>, origin: &Origin, packet: &Packet, bytes: &[u8]) {
+        let failed = self.attr.state == QpState::Error;
+        self.refused |= matches!(packet.body, Body::Data(_));
+        let absence = if failed { Absence::Failed } else { Absence::NotReady };
+        Responder { device: visit.device, outbox: &mut visit.outbox, origin }
+            .refuse(packet, bytes, absence);
+    }
+
+    #[cold]
+    fn echo(
+        &self,
+        visit: &mut Visit<'_>,
+        origin: &Origin,
+        (packet, bytes): (&Packet, &[u8]),
+        (request, echo): (&Control, &Echo),
+    ) {
+        let Some(connection) = self.reliable.as_ref().map(|reliable| &reliable.connection) else {
+            return;
+        };
+        let mut responder = Responder { device: visit.device, outbox: &mut visit.outbox, origin };
+        let error = connection.echo_error(&packet.base, echo.tag);
+        if error != EchoError::WRONG_SOURCE || responder.admit().is_some() {
+            let settings = &connection.config().settings;
+            responder.echo(packet, bytes, (request, Echo { error, ..*echo }), settings);
+        }
+    }
+}
