@@ -1,0 +1,135 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! `apply`.
+
+use super::{
+    commit::{commit, show},
+    file::{self, Devices},
+    layout::Layout,
+    plan::{plan, Change, Step},
+};
+use crate::system::{configfs::Configfs, network::Interface, rdma::Link};
+use anyhow::{bail, ensure, Context, Result};
+use std::{
+    collections::BTreeMap,
+    fs::File,
+    io::Read,
+    path::{Path, PathBuf},
+};
+
+/// Far more than the largest configuration needs.
+const MAX_FILE_SIZE: u64 = 1 << 20;
+
+const EXAMPLE: &str = r#"For example:
+
+  version = 1
+
+  [devices.mr0]
+  planes = ["eth0", "eth1"]
+  tx_flows = 16
+
+  [devices.mr0.profiles.far]
+  prefixes = ["10.8.0.0/16"]
+  cc = "swift"
+
+metaroce.service applies /etc/metaroce.toml at boot."#;
+
+/// Make devices, planes and profiles from a TOML file
+///
+/// Each device in the file becomes exactly what the file says: a setting that is left out returns
+/// to its default, and other planes and profiles are removed. Other devices are left alone. Either
+/// all the changes are made, or none, and applying a file again changes nothing.
+#[derive(clap::Args)]
+#[command(after_long_help = EXAMPLE)]
+pub struct Apply {
+    /// The configuration
+    file: PathBuf,
+    /// Show the changes without making them
+    #[arg(short = 'n', long)]
+    dry_run: bool,
+    /// Show what the file makes on a host with no devices; this needs no module
+    #[arg(short, long, conflicts_with = "dry_run")]
+    check: bool,
+}
+
+fn read(path: &Path) -> Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    File::open(path)?
+        .take(MAX_FILE_SIZE + 1)
+        .read_to_end(&mut bytes)?;
+    ensure!(
+        bytes.len() as u64 <= MAX_FILE_SIZE,
+        "it is larger than 1 MiB"
+    );
+    Ok(bytes)
+}
+
+/// The devices of this network namespace. None of the others may be `wanted`.
+fn present(wanted: &Devices) -> Result<BTreeMap<String, Layout>> {
+    let mut layouts = BTreeMap::new();
+    for Link { name, local, .. } in Link::all()? {
+        if local {
+            let layout = Layout::read(&Configfs::open()?, &name)?;
+            layouts.insert(name, layout);
+        } else if wanted.contains_key(&name) {
+            bail!("there is a device {name} already, in another network namespace");
+        }
+    }
+    Ok(layouts)
+}
+
+impl Apply {
+    fn changes(&self, wanted: &Devices) -> Result<Vec<Change>> {
+        let mut present = present(wanted)?;
+        let interfaces = Interface::all()?;
+        let mut changes = Vec::new();
+        for (name, device) in wanted {
+            for netdev in device.layout.planes.values() {
+                let place = format!("{}:{}", self.file.display(), device.planes_line);
+                let exists = interfaces.iter().any(|interface| interface.name == *netdev);
+                ensure!(exists, "{place}: there is no network interface {netdev}");
+                let mut others = present
+                    .iter()
+                    .filter(|(other, _)| !wanted.contains_key(*other));
+                let has_it = |layout: &Layout| layout.planes.values().any(|found| found == netdev);
+                if let Some((other, _)) = others.find(|(_, layout)| has_it(layout)) {
+                    bail!("{place}: {netdev} is a plane of {other}");
+                }
+            }
+            changes.extend(plan(
+                name,
+                present.remove(name).unwrap_or_default(),
+                &device.layout,
+            )?);
+        }
+        // A plane leaves one device before it joins another.
+        changes.sort_by_key(|change| !matches!(change.step, Step::RemovePlane(_)));
+        Ok(changes)
+    }
+
+    pub fn run(self, json: bool) -> Result<bool> {
+        let path = self.file.display();
+        let bytes = read(&self.file).with_context(|| format!("cannot read {path}"))?;
+        let wanted = match file::parse(&bytes) {
+            Ok(devices) => devices,
+            Err(file::Error { line, message }) => bail!("{path}:{line}: {message}"),
+        };
+        let changes = if self.check {
+            let from_nothing = wanted
+                .iter()
+                .map(|(name, device)| plan(name, Layout::default(), &device.layout));
+            from_nothing
+                .collect::<Result<Vec<_>>>()?
+                .into_iter()
+                .flatten()
+                .collect()
+        } else {
+            self.changes(&wanted)?
+        };
+        if !self.check && !self.dry_run {
+            commit(&changes)?;
+        }
+        show(&changes, json)?;
+        Ok(true)
+    }
+}

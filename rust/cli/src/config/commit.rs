@@ -1,0 +1,71 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Makes a list of changes: all of them, or none.
+
+use super::{
+    layout::show_prefixes,
+    plan::{show_override, Change, Step},
+};
+use crate::{
+    report,
+    system::{configfs::Configfs, rdma::Link},
+};
+use anyhow::{Context, Result};
+use serde_json::json;
+use std::io::{self, Write};
+
+fn perform(device: &str, step: &Step) -> Result<()> {
+    // Adding the first device loads the module, and only then is there a directory to open.
+    let write = |file: &str, text: &str| -> Result<()> {
+        Ok(Configfs::open()?.write(&format!("{device}/{file}"), text)?)
+    };
+    let profile = |name| format!("{device}/profiles/{name}");
+    match step {
+        Step::AddDevice(netdev) | Step::AddPlane(netdev) => Link::add(device, netdev),
+        Step::RemoveDevice => Ok(Link::named(device)?.delete()?),
+        Step::RemovePlane(netdev) => write("remove_plane", netdev),
+        Step::AddProfile(name) => Ok(Configfs::open()?.make_directory(&profile(name))?),
+        Step::RemoveProfile(name) => Ok(Configfs::open()?.remove_directory(&profile(name))?),
+        Step::Setting(key, value) => write(key.name(), &key.kind().show(*value).to_string()),
+        Step::Override(name, key, value) => write(
+            &format!("profiles/{name}/{}", key.name()),
+            &show_override(*key, *value),
+        ),
+        Step::Prefixes(name, prefixes) => write(
+            &format!("profiles/{name}/prefixes"),
+            &show_prefixes(prefixes, " "),
+        ),
+    }
+}
+
+/// If the kernel refuses a change, those before it are undone.
+pub fn commit(changes: &[Change]) -> Result<()> {
+    for (done, Change { device, step, .. }) in changes.iter().enumerate() {
+        let Err(error) = perform(device, step) else {
+            continue;
+        };
+        let mut outcome = "nothing was changed";
+        for Change { device, undo, .. } in changes[..done].iter().rev() {
+            if let Err(error) = perform(device, undo) {
+                eprintln!("metaroce: {device}: cannot {undo} again: {error:#}");
+                outcome = "some changes remain";
+            }
+        }
+        return Err(error).context(format!("{outcome}: {device}: cannot {step}"));
+    }
+    Ok(())
+}
+
+pub fn show(changes: &[Change], json: bool) -> Result<()> {
+    if json {
+        let entry = |it: &Change| json!({"device": it.device, "change": it.step.to_string()});
+        return report(&json!({"changes": changes.iter().map(entry).collect::<Vec<_>>()}));
+    }
+    let mut out = io::stdout().lock();
+    if changes.is_empty() {
+        writeln!(out, "nothing to change")?;
+    }
+    Ok(changes
+        .iter()
+        .try_for_each(|it| writeln!(out, "{}: {}", it.device, it.step))?)
+}

@@ -1,0 +1,237 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The checks of a device and of its planes.
+
+use super::{error, ok, warning, Findings, Outcome};
+use crate::{
+    config::Layout,
+    system::{
+        configfs::{Configfs, Plane},
+        network::{self, Interface},
+        rdma::Link,
+        run,
+    },
+    uapi::ABI_VERSION,
+};
+use anyhow::{Context, Result};
+use metaroce_transport::{
+    wire::{Framing, CRC_LEN, MAX_PAYLOAD_HEADER},
+    Settings,
+};
+use std::{
+    fs, io,
+    net::{IpAddr, Ipv6Addr},
+};
+
+/// What IPv6, UDP and MetaRoCE add to a payload at most.
+const OVERHEAD: u32 = 40 + 8 + (MAX_PAYLOAD_HEADER + CRC_LEN) as u32;
+const BEST_MTU: u32 = 4096 + OVERHEAD;
+
+/// Without any of these, the kernel handles each packet of a batch alone.
+const OFFLOADS: [(&str, &str); 4] = [
+    ("scatter-gather", "sg"),
+    ("tx-checksumming", "tx"),
+    ("tx-udp-segmentation", "tx-udp-segmentation"),
+    ("generic-receive-offload", "gro"),
+];
+
+fn verbs(link: &Link) -> Result<Outcome> {
+    if link.abi != ABI_VERSION {
+        return Ok(error(
+            format!(
+                "the module has ABI {}, and the installed tools {ABI_VERSION}",
+                link.abi
+            ),
+            "install both from one version, then reload the module",
+        ));
+    }
+    let node = format!("/dev/infiniband/{}", link.node);
+    if let Err(cause) = fs::File::options().read(true).write(true).open(&node) {
+        let cure = match cause.kind() {
+            io::ErrorKind::NotFound => "in a container, pass /dev/infiniband in",
+            _ => "install rdma-core, whose udev rules open it to all users",
+        };
+        return Ok(error(format!("cannot open {node}: {cause}"), cure));
+    }
+    Ok(match run("ibv_devinfo", &["-d", &link.name]) {
+        Ok(_) => ok(format!("ABI {ABI_VERSION}, and libibverbs opens {node}")),
+        Err(cause) if cause.is::<io::Error>() => ok(format!("ABI {ABI_VERSION}, {node}")),
+        Err(cause) => error(
+            format!(
+                "libibverbs cannot open the device: {}",
+                cause.to_string().replace('\n', "; ")
+            ),
+            "build and install the provider again",
+        ),
+    })
+}
+
+/// The entries of the GID table that are in use.
+fn gid_table(device: &str) -> Result<Vec<(u32, Ipv6Addr)>> {
+    let entry = |entry: io::Result<fs::DirEntry>| {
+        let entry = entry.ok()?;
+        let gid: Ipv6Addr = fs::read_to_string(entry.path()).ok()?.trim().parse().ok()?;
+        Some((entry.file_name().to_str()?.parse().ok()?, gid)).filter(|_| !gid.is_unspecified())
+    };
+    let directory = format!("/sys/class/infiniband/{device}/ports/1/gids");
+    let entries = fs::read_dir(&directory).with_context(|| format!("cannot read {directory}"))?;
+    let mut table: Vec<_> = entries.filter_map(entry).collect();
+    table.sort_unstable();
+    Ok(table)
+}
+
+fn gids(device: &str, netdev: &str, framing: Framing) -> Result<Outcome> {
+    let mut table = gid_table(device)?;
+    table.retain(|(_, gid)| framing != Framing::Udp || !gid.is_unicast_link_local());
+    let shown = table
+        .iter()
+        .map(|(index, gid)| format!("{index} is {}", gid.to_canonical()));
+    Ok(match table[..] {
+        [] => warning(
+            "none that a router would forward, and most programs ask for one",
+            format!("sudo ip address add ADDRESS/LENGTH dev {netdev}"),
+        ),
+        _ => ok(format!("index {}", shown.collect::<Vec<_>>().join(", "))),
+    })
+}
+
+fn port(settings: &Settings) -> Outcome {
+    let port = settings.udp_port;
+    match Settings::DEFAULT.udp_port {
+        usual if usual == port => ok(format!("UDP port {port}, which firewalls must let in")),
+        usual => warning(
+            format!("UDP port {port}, where peers expect {usual}"),
+            format!("set udp_port={port} on every peer"),
+        ),
+    }
+}
+
+fn state(device: &str, plane: &Plane, interface: &Interface) -> Outcome {
+    let netdev = &plane.netdev;
+    if !interface.has_flag("UP") {
+        error("down", format!("sudo ip link set {netdev} up"))
+    } else if !plane.up {
+        error("no carrier", "check the cable and the port at its far end")
+    } else if plane.drained {
+        warning(
+            "drained",
+            format!("sudo metaroce undrain {device} {netdev}"),
+        )
+    } else {
+        ok(format!("plane {} is up", plane.index))
+    }
+}
+
+fn mtu(interface: &Interface) -> Outcome {
+    let Interface { name, mtu, .. } = interface;
+    let cure = format!("sudo ip link set {name} mtu {BEST_MTU}, as on every switch and peer");
+    match mtu.saturating_sub(OVERHEAD) {
+        4096.. => ok(format!("{mtu} carries packets of 4096 bytes")),
+        room @ 256.. => warning(
+            format!("{mtu} carries packets of only {} bytes", 1 << room.ilog2()),
+            cure,
+        ),
+        _ => error(
+            format!("{mtu} is too small for a packet of 256 bytes"),
+            cure,
+        ),
+    }
+}
+
+fn offloads(interface: &Interface) -> Result<Outcome> {
+    let name = &interface.name;
+    let features = run("ethtool", &["--show-features", name])?;
+    // One that the hardware lacks reads "off [fixed]". A veth passes batches on without GRO.
+    let is_off = |feature| {
+        features
+            .lines()
+            .any(|line| line == format!("{feature}: off"))
+    };
+    let off = OFFLOADS
+        .iter()
+        .filter(|(feature, _)| is_off(feature))
+        .map(|&(_, flag)| flag);
+    let off: Vec<_> = off
+        .filter(|&flag| flag != "gro" || !interface.is_veth())
+        .collect();
+    Ok(match off[..] {
+        [] => ok("on, as far as the interface has them"),
+        _ => warning(
+            format!("off: {}", off.join(", ")),
+            format!("sudo ethtool -K {name} {} on", off.join(" on ")),
+        ),
+    })
+}
+
+fn routes(netdev: &str, peers: &[IpAddr]) -> Result<Outcome> {
+    let cure = |to: &str| format!("sudo ip route append {to} via GATEWAY dev {netdev}");
+    if let Some(first) = peers.first() {
+        return Ok(
+            match peers.iter().find(|&&peer| network::reaches(netdev, peer)) {
+                Some(peer) => ok(format!("one leads to {peer}")),
+                None => error(format!("none leads to {first}"), cure(&first.to_string())),
+            },
+        );
+    }
+    Ok(match network::route_count(netdev)? {
+        0 => warning("none leaves by this plane", cure("PREFIX")),
+        count => ok(format!("{count} by this plane")),
+    })
+}
+
+/// A strict filter drops what comes in by any plane but the one of the best route back.
+fn reverse_path(netdev: &str) -> Result<Outcome> {
+    let mode = |name| fs::read_to_string(format!("/proc/sys/net/ipv4/conf/{name}/rp_filter"));
+    Ok(match mode("all")?.max(mode(netdev)?).trim() {
+        "1" => warning(
+            "strict, so it may drop packets that arrive by this plane",
+            format!("sudo sysctl net/ipv4/conf/{netdev}/rp_filter=2"),
+        ),
+        _ => ok("not strict"),
+    })
+}
+
+pub fn examine(findings: &mut Findings, link: &Link, peers: &[IpAddr]) -> Result<()> {
+    let device = &link.name;
+    findings.add(device, "verbs", verbs(link));
+    if !link.local {
+        let cure = "run this under `ip netns exec`";
+        findings.add(
+            device,
+            "planes",
+            Ok(warning("in another network namespace", cure)),
+        );
+        return Ok(());
+    }
+    let configfs = Configfs::open()?;
+    let (planes, settings) = (
+        configfs.planes(device)?,
+        Layout::read(&configfs, device)?.settings,
+    );
+    if let Some(first) = planes.first() {
+        findings.add(
+            device,
+            "gids",
+            gids(device, &first.netdev, settings.framing()),
+        );
+    }
+    findings.add(device, "port", Ok(port(&settings)));
+
+    let interfaces = Interface::all()?;
+    for plane in &planes {
+        let Some(interface) = interfaces.iter().find(|it| it.name == plane.netdev) else {
+            continue;
+        };
+        let subject = &format!("{device}/{}", plane.netdev);
+        findings.add(subject, "link", Ok(state(device, plane, interface)));
+        findings.add(subject, "mtu", Ok(mtu(interface)));
+        if settings.framing() == Framing::Udp {
+            findings.add(subject, "offloads", offloads(interface));
+            findings.add(subject, "routes", routes(&plane.netdev, peers));
+            if planes.len() > 1 {
+                findings.add(subject, "rp_filter", reverse_path(&plane.netdev));
+            }
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,34 @@
+# SPDX-License-Identifier: GPL-2.0
+"""Runs the metaroce command on a host."""
+
+import json
+from typing import Any
+
+from lib.host import Namespace
+from lib.process import Process
+
+
+def attempt(host: Namespace, arguments: str, prefix: str = "") -> Process:
+    """Run the command to its end, whatever its status."""
+    with host.entered():
+        process = Process(f"{prefix} metaroce {arguments}")
+    process.wait(check=False)
+    return process
+
+
+def text(host: Namespace, arguments: str, status: int = 0) -> str:
+    """What the command prints on both streams, given that it ends with `status`."""
+    process = attempt(host, arguments)
+    if process.status != status:
+        raise process.error(f"exit status {process.status}, not {status}")
+    return process.output
+
+
+def data(host: Namespace, arguments: str, status: int = 0) -> Any:
+    """The same, as JSON."""
+    return json.loads(text(host, f"--json {arguments}", status))
+
+
+def expect(output: str, *parts: str) -> None:
+    """Require that each of `parts` is in `output`."""
+    assert all(part in output for part in parts), f"{parts} are not all in:\n{output}"
