@@ -28,7 +28,10 @@ pub(super) struct Address {
 
 impl Address {
     pub(super) fn pair(av: AhAttr) -> Self {
-        Self { kind: Kind::Pair, av }
+        Self {
+            kind: Kind::Pair,
+            av,
+        }
     }
 
     /// Checks the address in a program's command, if it has one.
@@ -43,16 +46,24 @@ impl Address {
         };
         let (sgid, ifindex) = match Gid(given.sgid) {
             _ if kind == Kind::Destination => Default::default(),
-            sgid if sgid != Gid::default() => {
-                (sgid, device.ports.interface_with(sgid.0.into()).ok_or(EADDRNOTAVAIL)? as i32)
-            }
+            sgid if sgid != Gid::default() => (
+                sgid,
+                device
+                    .ports
+                    .interface_with(sgid.0.into())
+                    .ok_or(EADDRNOTAVAIL)? as i32,
+            ),
             _ if u32::from(given.port_num) == PORT => device.ib.gid(given.sgid_index)?,
             _ => return Err(EINVAL),
         };
         let av = AhAttr {
             sgid,
             ifindex,
-            dgid: if kind == Kind::Source { Gid::default() } else { Gid(given.dgid) },
+            dgid: if kind == Kind::Source {
+                Gid::default()
+            } else {
+                Gid(given.dgid)
+            },
             sgid_index: given.sgid_index,
             hop_limit: given.hop_limit,
             traffic_class: given.traffic_class,
@@ -78,16 +89,25 @@ pub(super) struct Addresses(KVec<Address>);
 
 impl Addresses {
     fn of(&self, kind: Kind) -> impl Iterator<Item = &AhAttr> {
-        self.0.iter().filter(move |address| address.kind == kind).map(|address| &address.av)
+        self.0
+            .iter()
+            .filter(move |address| address.kind == kind)
+            .map(|address| &address.av)
     }
 
     /// The pairs that were given, and then those that the pools make.
     pub(super) fn pairs(&self) -> impl Iterator<Item = AhAttr> + '_ {
         let pooled = self.of(Kind::Source).flat_map(|source| {
-            self.of(Kind::Destination).map(|to| AhAttr { dgid: to.dgid, ..*source })
+            self.of(Kind::Destination).map(|to| AhAttr {
+                dgid: to.dgid,
+                ..*source
+            })
         });
         let is_new = |av: &AhAttr| !self.of(Kind::Pair).any(|pair| same_ends(pair, av));
-        self.of(Kind::Pair).copied().chain(pooled.filter(same_family).filter(is_new))
+        Iterator::chain(
+            self.of(Kind::Pair).copied(),
+            pooled.filter(same_family).filter(is_new),
+        )
     }
 
     /// Adds `address` unless it is there. Fails with `ENOSPC` if it would make too many paths.

@@ -43,7 +43,12 @@ fn operation(operation: &queue::Operation) -> Operation {
         immediate: immediate.map(u32::from_be),
     };
     let atomic = |remote: Remote, op, operand| {
-        Operation::Atomic(Atomic { address: remote.addr, key: remote.rkey, op, operand })
+        Operation::Atomic(Atomic {
+            address: remote.addr,
+            key: remote.rkey,
+            op,
+            operand,
+        })
     };
     match *operation {
         Posted::Send => Operation::Send(Trailer::None),
@@ -138,7 +143,10 @@ pub(super) fn event(event: Event) -> QpEvent {
 
 #[inline]
 pub(super) fn remote(range: &wire::Remote) -> Remote {
-    Remote { addr: range.address, rkey: range.key }
+    Remote {
+        addr: range.address,
+        rkey: range.key,
+    }
 }
 
 /// An unreliable connection is carried as a reliable one, with the default limits.

@@ -67,7 +67,11 @@ impl Options {
             unordered_requests: command.flags & UNORDERED_SEND != 0,
             unordered_receives: command.flags & UNORDERED_RECV != 0,
         };
-        Ok(Self { parent, config, profile })
+        Ok(Self {
+            parent,
+            config,
+            profile,
+        })
     }
 }
 
@@ -81,7 +85,12 @@ fn share(lane: &Lane, qp_num: u32, udata: &mut Udata<'_>) -> Result<[Option<Mapp
         }
     }
     let [send_ring, recv_ring] = rings;
-    udata.respond(&uapi::metaroce_create_qp_resp { send_ring, recv_ring, qp_num, reserved: 0 })?;
+    udata.respond(&uapi::metaroce_create_qp_resp {
+        send_ring,
+        recv_ring,
+        qp_num,
+        reserved: 0,
+    })?;
     Ok(mappings)
 }
 
@@ -93,7 +102,12 @@ fn add_tag(
     lane: KBox<Lane>,
 ) -> Result<Arc<Pair>> {
     let room = Room::new()?;
-    let pair: Arc<Pair> = device.qps.table.get(number, &rcu::read_lock()).ok_or(EINVAL)?.into();
+    let pair: Arc<Pair> = device
+        .qps
+        .table
+        .get(number, &rcu::read_lock())
+        .ok_or(EINVAL)?
+        .into();
     if !Arc::ptr_eq(&pair.pd, parts.pd)
         || pair.qp_type != parts.init.qp_type
         || profile.is_some_and(|profile| Some(profile) != pair.profile)
@@ -130,12 +144,23 @@ impl QueuePair {
     fn with_number(
         device: &Arc<Device>,
         parts: &CreateQp<'_, Device>,
-        (number, Options { parent, config, profile }): (u32, Options),
+        (
+            number,
+            Options {
+                parent,
+                config,
+                profile,
+            },
+        ): (u32, Options),
         udata: Option<&mut Udata<'_>>,
     ) -> Result<Arc<Self>> {
         let _ticket = device.quotas.qp.take()?;
         let room = UniqueArc::new_uninit(GFP_KERNEL_ACCOUNT)?;
-        let client = if udata.is_some() { Client::User } else { Client::Kernel };
+        let client = if udata.is_some() {
+            Client::User
+        } else {
+            Client::Kernel
+        };
         let qp_num = full_number(parent.unwrap_or(number), config.tag);
         let lane = Lane::new(parts, client, qp_num, config)?;
         let _mappings = udata.map(|udata| share(&lane, qp_num, udata)).transpose()?;
@@ -148,12 +173,27 @@ impl QueuePair {
             Some(parent) => add_tag(device, parts, (parent, profile), lane)?,
             None => {
                 let pair = Pair::new((device, parts.pd), (number, init.qp_type), profile, lane)?;
-                device.qps.table.publish(number, pair.clone()).inspect_err(|_| pair.shutdown())?;
+                device
+                    .qps
+                    .table
+                    .publish(number, pair.clone())
+                    .inspect_err(|_| pair.shutdown())?;
                 pair
             }
         };
         let tag = config.tag;
-        Ok(room.write(Self { pair, tag, number, init, sends, receives, _mappings, _ticket }).into())
+        Ok(room
+            .write(Self {
+                pair,
+                tag,
+                number,
+                init,
+                sends,
+                receives,
+                _mappings,
+                _ticket,
+            })
+            .into())
     }
 
     /// Takes the tag out of its queue pair, and destroys that with the last of them.

@@ -76,7 +76,10 @@ impl State {
             let Some(request) = self.lanes.next_request(0) else {
                 return;
             };
-            let status = self.send_datagram(visit, &request).err().unwrap_or(WcStatus::Success);
+            let status = self
+                .send_datagram(visit, &request)
+                .err()
+                .unwrap_or(WcStatus::Success);
             self.lanes.complete_request(0, request.ticket, status);
             if status != WcStatus::Success {
                 (self.attr.state, self.lanes.sending) = (QpState::Sqe, false);
@@ -106,20 +109,41 @@ impl State {
         }
 
         let datagram = Datagram {
-            qkey: if to.qkey & OWN_QKEY == 0 { to.qkey } else { self.qkey(visit) },
+            qkey: if to.qkey & OWN_QKEY == 0 {
+                to.qkey
+            } else {
+                self.qkey(visit)
+            },
             length: request.length as u16,
             immediate,
             solicited: request.solicited,
         };
-        let base = Base { flow: 0, destination: to.qpn & 0xff_ffff, source: pair.number };
-        let control = Control { kind: ControlKind::Datagram(datagram), id: 0, timestamp: 0 };
+        let base = Base {
+            flow: 0,
+            destination: to.qpn & 0xff_ffff,
+            source: pair.number,
+        };
+        let control = Control {
+            kind: ControlKind::Datagram(datagram),
+            id: 0,
+            timestamp: 0,
+        };
         let header = control.encode(&base, request.length, Framing::Udp);
         // One source port for two queue pairs keeps their datagrams in order.
         let port = (base.source.wrapping_mul(31) ^ base.destination) as u16 | 0xc000;
-        let flow = Flow { port, ..paths::flow_to(&av, device.qps.datagram_dscp()) };
+        let flow = Flow {
+            port,
+            ..paths::flow_to(&av, device.qps.datagram_dscp())
+        };
         let fill = |room: &mut [u8]| packet::gather(&pair.pd.keys, &request.data, 0, room);
-        packet::push(&mut visit.outbox, &flow, &header, request.length as usize, fill)
-            .or(Err(WcStatus::LocalProtection))?;
+        packet::push(
+            &mut visit.outbox,
+            &flow,
+            &header,
+            request.length as usize,
+            fill,
+        )
+        .or(Err(WcStatus::LocalProtection))?;
         device.counters.inc(Counter::DatagramsSent);
         Ok(())
     }
@@ -133,8 +157,15 @@ impl State {
         bytes: &[u8],
     ) {
         let (counters, qkey) = (&visit.device.counters, self.qkey(visit));
-        let ready = !matches!(self.attr.state, QpState::Reset | QpState::Init | QpState::Error);
-        let Some(lane) = self.lanes.get_mut(0).filter(|_| ready && visit.pair.is_datagram()) else {
+        let ready = !matches!(
+            self.attr.state,
+            QpState::Reset | QpState::Init | QpState::Error
+        );
+        let Some(lane) = self
+            .lanes
+            .get_mut(0)
+            .filter(|_| ready && visit.pair.is_datagram())
+        else {
             return counters.inc(Counter::DropNoQp);
         };
         if datagram.qkey != qkey {

@@ -34,11 +34,20 @@ impl Pair {
         let Some(reliable) = &state.reliable else {
             return Ok(());
         };
-        text(details, c"peer", Ipv6Addr::from(state.attr.av.dgid.0).to_canonical())?;
+        text(
+            details,
+            c"peer",
+            Ipv6Addr::from(state.attr.av.dgid.0).to_canonical(),
+        )?;
         if let Some(profile) = &reliable.profile {
             text(details, c"profile", profile.as_str())?;
         }
-        if state.lanes.iter().next().is_some_and(|lane| lane.config.tag == tag) {
+        if state
+            .lanes
+            .iter()
+            .next()
+            .is_some_and(|lane| lane.config.tag == tag)
+        {
             reliable.describe(details, &self.device.ports)?;
         }
         Ok(())

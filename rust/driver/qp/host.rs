@@ -71,7 +71,10 @@ impl<'v> Host<'_, 'v> {
     /// The keys, if the queue pair gives its peer `right`.
     #[inline]
     fn keys_for(&self, right: rdma::Access) -> Result<&'v Keys, Fault> {
-        self.rights.contains(right).then(|| self.keys()).ok_or(Fault)
+        self.rights
+            .contains(right)
+            .then(|| self.keys())
+            .ok_or(Fault)
     }
 
     #[inline]
@@ -88,7 +91,9 @@ fn fault(_: memory::Fault) -> Fault {
 impl transport::Host<Kernel> for Host<'_, '_> {
     fn allocate<T>(&mut self, len: usize, mut element: impl FnMut() -> T) -> Option<KVec<T>> {
         let account = &self.visit.pair.account;
-        let mut array = account.charge(|flags| KVec::with_capacity(len, flags)).ok()?;
+        let mut array = account
+            .charge(|flags| KVec::with_capacity(len, flags))
+            .ok()?;
         (0..len).try_for_each(|_| array.push_within_capacity(element()).ok())?;
         Some(array)
     }
@@ -108,15 +113,21 @@ impl transport::Host<Kernel> for Host<'_, '_> {
             }
             _ => Local::Data(posted.data),
         };
-        Some((request, Work { ticket: posted.ticket, local }))
+        Some((
+            request,
+            Work {
+                ticket: posted.ticket,
+                local,
+            },
+        ))
     }
 
     fn execute(&mut self, tag: u8, work: &mut Work) -> Result<(), Status> {
         let (keys, qp) = (self.keys(), self.number(tag));
         match &work.local {
-            Local::Key(Operation::LocalInvalidate(key)) => {
-                keys.invalidate(*key, memory::Origin::Local, qp).or(Err(Status::LocalOperation))
-            }
+            Local::Key(Operation::LocalInvalidate(key)) => keys
+                .invalidate(*key, memory::Origin::Local, qp)
+                .or(Err(Status::LocalOperation)),
             Local::Key(Operation::BindWindow(key, bind)) => {
                 keys.bind(*key, bind, qp).or(Err(Status::Bind))
             }
@@ -129,18 +140,27 @@ impl transport::Host<Kernel> for Host<'_, '_> {
 
     #[inline]
     fn complete_request(&mut self, tag: u8, work: Work, status: Status) {
-        self.lanes.complete_request(tag, work.ticket, convert::status(status));
+        self.lanes
+            .complete_request(tag, work.ticket, convert::status(status));
     }
 
     #[inline]
     fn next_receive(&mut self, tag: u8) -> Option<(transport::Receive, queue::Receive)> {
         let buffer = self.lanes.next_receive(tag)?;
         let (length, completion_fence) = (buffer.length, buffer.completion_fence);
-        Some((transport::Receive { length, completion_fence }, buffer))
+        Some((
+            transport::Receive {
+                length,
+                completion_fence,
+            },
+            buffer,
+        ))
     }
 
     fn receives_posted(&mut self, tag: u8) -> u32 {
-        self.lanes.get_mut(tag).map_or(0, |lane| lane.receives_posted())
+        self.lanes
+            .get_mut(tag)
+            .map_or(0, |lane| lane.receives_posted())
     }
 
     #[inline]
@@ -152,7 +172,10 @@ impl transport::Host<Kernel> for Host<'_, '_> {
     ) {
         let arrival = match outcome {
             Ok(arrival) => convert::arrival(arrival),
-            Err(status) => queue::Arrival { status: convert::status(status), ..Default::default() },
+            Err(status) => queue::Arrival {
+                status: convert::status(status),
+                ..Default::default()
+            },
         };
         self.lanes.complete_receive(tag, &buffer, arrival);
     }
@@ -160,8 +183,12 @@ impl transport::Host<Kernel> for Host<'_, '_> {
     #[inline]
     fn check(&mut self, tag: u8, range: &wire::Remote, access: Access) -> Result<Location, Fault> {
         let (right, remote) = (convert::access(access), convert::remote(range));
-        let found = self.keys_for(right)?.check(remote, range.length.into(), right, self.number(tag));
-        found.map(|memory::Location { space, address }| Location { space, address }).map_err(fault)
+        let found =
+            self.keys_for(right)?
+                .check(remote, range.length.into(), right, self.number(tag));
+        found
+            .map(|memory::Location { space, address }| Location { space, address })
+            .map_err(fault)
     }
 
     #[inline]
@@ -185,7 +212,14 @@ impl transport::Host<Kernel> for Host<'_, '_> {
         match target {
             Target::Remote { key, address } => {
                 let keys = self.keys_for(rdma::Access::REMOTE_WRITE)?;
-                keys.write(Remote { addr: address, rkey: key }, bytes, self.number(tag))
+                keys.write(
+                    Remote {
+                        addr: address,
+                        rkey: key,
+                    },
+                    bytes,
+                    self.number(tag),
+                )
             }
             Target::Buffer(buffer, offset) => {
                 let keys = &self.lanes.get(tag).ok_or(Fault)?.receive_pd.keys;
@@ -202,13 +236,19 @@ impl transport::Host<Kernel> for Host<'_, '_> {
     }
 
     fn atomic(&mut self, tag: u8, atomic: &Atomic) -> Result<u64, Fault> {
-        let remote = Remote { addr: atomic.address, rkey: atomic.key };
+        let remote = Remote {
+            addr: atomic.address,
+            rkey: atomic.key,
+        };
         let keys = self.keys_for(rdma::Access::REMOTE_ATOMIC)?;
-        keys.atomic(remote, self.number(tag), |old| atomic.apply(old)).map_err(fault)
+        keys.atomic(remote, self.number(tag), |old| atomic.apply(old))
+            .map_err(fault)
     }
 
     fn invalidate(&mut self, tag: u8, key: u32) -> Result<(), Fault> {
-        self.keys().invalidate(key, memory::Origin::Remote, self.number(tag)).map_err(fault)
+        self.keys()
+            .invalidate(key, memory::Origin::Remote, self.number(tag))
+            .map_err(fault)
     }
 
     #[inline]
@@ -233,9 +273,9 @@ impl transport::Host<Kernel> for Host<'_, '_> {
             Payload::Work { work, offset, .. } => {
                 packet::gather(keys, work.data()?, offset, room).map_err(fault)
             }
-            Payload::Remote { tag, remote } if readable => {
-                keys.read(convert::remote(&remote), room, full_number(number, tag)).map_err(fault)
-            }
+            Payload::Remote { tag, remote } if readable => keys
+                .read(convert::remote(&remote), room, full_number(number, tag))
+                .map_err(fault),
             Payload::Remote { .. } => Err(Fault),
         };
         packet::push(&mut self.visit.outbox, &flow, header, length as usize, fill)
@@ -244,7 +284,13 @@ impl transport::Host<Kernel> for Host<'_, '_> {
     #[inline]
     fn reply(&mut self, header: &Header) {
         if let Some(origin) = self.visit.origin {
-            packet::reply(&mut self.visit.outbox, origin, self.paths.ack_class(), header, &[]);
+            packet::reply(
+                &mut self.visit.outbox,
+                origin,
+                self.paths.ack_class(),
+                header,
+                &[],
+            );
         }
     }
 
@@ -260,7 +306,10 @@ impl transport::Host<Kernel> for Host<'_, '_> {
     #[inline]
     fn link(&self) -> Link {
         let ports = &self.visit.device.ports;
-        Link { gbps: ports.gbps(), ports: ports.ready() }
+        Link {
+            gbps: ports.gbps(),
+            ports: ports.ready(),
+        }
     }
 
     #[inline]

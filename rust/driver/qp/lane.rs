@@ -137,7 +137,10 @@ pub(super) struct Room(KVec<Option<KBox<Lane>>>);
 
 impl Room {
     pub(super) fn new() -> Result<Self> {
-        Ok(Self(KVec::with_capacity(MAX_TAGS as usize, GFP_KERNEL_ACCOUNT)?))
+        Ok(Self(KVec::with_capacity(
+            MAX_TAGS as usize,
+            GFP_KERNEL_ACCOUNT,
+        )?))
     }
 }
 
@@ -145,7 +148,11 @@ impl Lanes {
     pub(super) fn new(first: KBox<Lane>) -> Result<Self> {
         let mut slots = KVec::with_capacity(1, GFP_KERNEL_ACCOUNT)?;
         slots.push_within_capacity(Some(first))?;
-        Ok(Self { slots, sending: false, aftermath: Aftermath::default() })
+        Ok(Self {
+            slots,
+            sending: false,
+            aftermath: Aftermath::default(),
+        })
     }
 
     /// Takes `lane` in, unless its tag is in use.
@@ -156,8 +163,13 @@ impl Lanes {
         let mut old = core::mem::replace(&mut self.slots, room.0);
         let count = old.len().max(usize::from(tag) + 1);
         for index in 0..count {
-            let source = if index == tag.into() { Some(&mut *lane) } else { old.get_mut(index) };
-            self.slots.push_within_capacity(source.and_then(Option::take))?;
+            let source = if index == tag.into() {
+                Some(&mut *lane)
+            } else {
+                old.get_mut(index)
+            };
+            self.slots
+                .push_within_capacity(source.and_then(Option::take))?;
         }
         Ok(())
     }
@@ -239,7 +251,9 @@ impl Lanes {
         if receive.malformed && arrival.status != WcStatus::Flushed {
             arrival.status = WcStatus::LocalQpOperation;
         }
-        self.complete(tag, |lane| lane.receive.complete(receive.wr_id, arrival).is_ok());
+        self.complete(tag, |lane| {
+            lane.receive.complete(receive.wr_id, arrival).is_ok()
+        });
     }
 
     #[inline]
@@ -259,14 +273,20 @@ impl Lanes {
     /// Raises the completion events that are due.
     #[inline]
     pub(super) fn notify(&mut self) {
-        if let Some(lane) = self.aftermath.completed.take().and_then(|tag| self.get(tag)) {
+        if let Some(lane) = self
+            .aftermath
+            .completed
+            .take()
+            .and_then(|tag| self.get(tag))
+        {
             lane.notify();
         }
     }
 
     /// Whether a tag must fail because it lost a completion (spec 5.3.5).
     pub(super) fn must_fail(&self, tag: u8) -> bool {
-        self.get(tag).is_some_and(|lane| lane.overflowed && !lane.failed)
+        self.get(tag)
+            .is_some_and(|lane| lane.overflowed && !lane.failed)
     }
 
     /// Puts a tag in error, once everything that was fetched from it has completed.

@@ -34,7 +34,13 @@ pub(super) struct Linger {
 
 impl Linger {
     pub(super) const fn new() -> Self {
-        Self { began: 0, streak: 0, required: SHORTEST_STREAK, primed: false, wait: None }
+        Self {
+            began: 0,
+            streak: 0,
+            required: SHORTEST_STREAK,
+            primed: false,
+            wait: None,
+        }
     }
 
     /// Notes a doorbell. The one before it returned to the program at `returned`.
@@ -42,7 +48,11 @@ impl Linger {
     pub(super) fn rang(&mut self, tag: u8, now: Nanos, returned: Nanos) {
         let cost = returned.saturating_sub(core::mem::replace(&mut self.began, now));
         let hurried = now.saturating_sub(returned) < cost && cost < SLOWEST_DOORBELL;
-        self.streak = if hurried { self.streak.saturating_add(1) } else { 0 };
+        self.streak = if hurried {
+            self.streak.saturating_add(1)
+        } else {
+            0
+        };
         if (self.primed || self.streak >= self.required) && self.wait.is_none() {
             // The program runs again only once this doorbell, too, has cost its time.
             let cost = cost.min(SLOWEST_DOORBELL);
@@ -59,7 +69,16 @@ impl Linger {
     /// Ends the wait, during which `gathered` requests were posted.
     pub(super) fn end(&mut self, gathered: u32) {
         let primed = gathered >= WORTH_WHILE;
-        let required = if primed { SHORTEST_STREAK } else { self.required * 2 };
-        *self = Self { began: self.began, required: required.min(LONGEST_STREAK), primed, ..Self::new() };
+        let required = if primed {
+            SHORTEST_STREAK
+        } else {
+            self.required * 2
+        };
+        *self = Self {
+            began: self.began,
+            required: required.min(LONGEST_STREAK),
+            primed,
+            ..Self::new()
+        };
     }
 }

@@ -132,7 +132,8 @@ impl rdma::QueuePair<Device> for QueuePair {
     }
 
     fn recv_doorbell(this: &Arc<Self>) -> Result {
-        this.pair.visit(None, |state, visit| state.attend(visit, this.tag));
+        this.pair
+            .visit(None, |state, visit| state.attend(visit, this.tag));
         Ok(())
     }
 
@@ -142,7 +143,11 @@ impl rdma::QueuePair<Device> for QueuePair {
     }
 
     fn detach_multicast(&self, group: Gid) -> Result {
-        self.pair.device.qps.groups.detach(self.number, |joined| joined == group)
+        self.pair
+            .device
+            .qps
+            .groups
+            .detach(self.number, |joined| joined == group)
     }
 
     fn describe(&self, details: &mut Details<'_>) -> Result {

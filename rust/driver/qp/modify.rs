@@ -41,8 +41,10 @@ impl Pair {
         (attr, mask): (&QpAttr, QpMask),
         udata: Option<&mut Udata<'_>>,
     ) -> Result {
-        let command: uapi::metaroce_modify_qp =
-            udata.map(|udata| udata.read()).transpose()?.unwrap_or_default();
+        let command: uapi::metaroce_modify_qp = udata
+            .map(|udata| udata.read())
+            .transpose()?
+            .unwrap_or_default();
         if command.flags != 0 || command.reserved != [0; 2] {
             return Err(EOPNOTSUPP);
         }
@@ -63,7 +65,9 @@ impl Pair {
                 mask.contains(QpMask::AV).then(|| Address::pair(attr.av)),
                 Address::read(&self.device, &command.address)?,
             ],
-            room: connects.then(|| KBox::new_uninit(GFP_KERNEL_ACCOUNT)).transpose()?,
+            room: connects
+                .then(|| KBox::new_uninit(GFP_KERNEL_ACCOUNT))
+                .transpose()?,
         };
         self.visit(None, |state, visit| {
             // Spec 10.6.3: only the first tag moves the queue pair, for as long as it exists.
@@ -84,7 +88,11 @@ impl Pair {
 impl State {
     fn attr_of(&self, tag: u8) -> QpAttr {
         self.lanes.get(tag).map_or(self.attr, |lane| QpAttr {
-            state: if lane.has_failed() { QpState::Error } else { self.attr.state },
+            state: if lane.has_failed() {
+                QpState::Error
+            } else {
+                self.attr.state
+            },
             sq_psn: lane.send_psn,
             rq_psn: lane.config.receive_psn,
             ..self.attr
@@ -125,7 +133,11 @@ impl State {
         let connects = (from, to) == (QpState::Init, QpState::Rtr) && !visit.pair.is_datagram();
         let addressed = change.addresses.iter().any(Option::is_some)
             || (connects && self.addresses.pairs().next().is_some());
-        let mask = if addressed { change.mask | QpMask::AV } else { change.mask };
+        let mask = if addressed {
+            change.mask | QpMask::AV
+        } else {
+            change.mask
+        };
         transition::check(visit.pair.qp_type, from, to, mask)?;
         if from == QpState::Error && !mask.contains(QpMask::STATE) {
             return Ok(());
@@ -144,7 +156,10 @@ impl State {
             self.set_psns(change.tag, &old);
             return done;
         }
-        self.attr = QpAttr { av: self.addresses.pairs().next().unwrap_or_default(), ..new };
+        self.attr = QpAttr {
+            av: self.addresses.pairs().next().unwrap_or_default(),
+            ..new
+        };
         self.enter(visit, from);
         Ok(())
     }
@@ -156,10 +171,15 @@ impl State {
             self.attr.state == QpState::Sqd && (from == QpState::Rts || self.attr.draining);
         match self.attr.state {
             QpState::Reset if from != QpState::Reset => self.reset(visit),
-            QpState::Init => self.lanes.iter_mut().for_each(|lane| lane.receive.set_open(true)),
+            QpState::Init => self
+                .lanes
+                .iter_mut()
+                .for_each(|lane| lane.receive.set_open(true)),
             QpState::Rts => self.start_sending(visit, from),
             QpState::Error => {
-                self.with_connection(visit, &[], |connection, host, now| connection.fail(host, now));
+                self.with_connection(visit, &[], |connection, host, now| {
+                    connection.fail(host, now)
+                });
                 self.lanes.tags().for_each(|tag| self.lanes.fail(tag, None));
             }
             QpState::Reset | QpState::Rtr | QpState::Sqd | QpState::Sqe => {}
@@ -167,7 +187,9 @@ impl State {
     }
 
     fn start_sending(&mut self, visit: &mut Visit<'_>, from: QpState) {
-        self.lanes.iter_mut().for_each(|lane| lane.send.set_open(true));
+        self.lanes
+            .iter_mut()
+            .for_each(|lane| lane.send.set_open(true));
         if let Some(Reliable { connection, .. }) = self.reliable.as_deref_mut() {
             connection.set_limits(convert::limits(visit.pair.qp_type, &self.attr));
             for lane in self.lanes.iter().filter(|_| from == QpState::Rtr) {

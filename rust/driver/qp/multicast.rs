@@ -6,7 +6,12 @@ use crate::{
     limits::{MAX_MULTICAST_GROUPS, MAX_MULTICAST_QPS},
     net::{Membership, Ports},
 };
-use kernel::{new_mutex, prelude::*, rbtree::{RBTree, RBTreeNode}, sync::Mutex};
+use kernel::{
+    new_mutex,
+    prelude::*,
+    rbtree::{RBTree, RBTreeNode},
+    sync::Mutex,
+};
 use metaroce_abstractions::{new_bh_lock, rdma::Gid, sync::BhLock};
 
 /// The queue pair that a multicast datagram is addressed to.
@@ -54,7 +59,10 @@ impl Groups {
         let mut tree = self.members.lock();
         let members = tree.get_mut(&group).ok_or(EINVAL)?;
         if !members.contains(&number) {
-            *members.iter_mut().find(|member| **member == 0).ok_or(ENOMEM)? = number;
+            *members
+                .iter_mut()
+                .find(|member| **member == 0)
+                .ok_or(ENOMEM)? = number;
         }
         Ok(())
     }

@@ -61,7 +61,11 @@ pub(super) fn reply(
     header: &Header,
     payload: &[u8],
 ) {
-    let flow = Flow { traffic_class, hop_limit: HOP_LIMIT, ..origin.reply() };
+    let flow = Flow {
+        traffic_class,
+        hop_limit: HOP_LIMIT,
+        ..origin.reply()
+    };
     let Ok(()) = push(outbox, &flow, header, payload.len(), |room| {
         if room.len() == payload.len() && !room.is_empty() {
             room.copy_from_slice(payload);
@@ -77,7 +81,11 @@ pub(super) fn traffic_class(dscp: u32) -> u8 {
 
 /// The traffic class that a program gave, or else the one that has `dscp`, with no ECN.
 pub(super) fn chosen_class(given: u8, dscp: u32) -> u8 {
-    traffic_class(if given >> 2 == 0 { dscp } else { (given >> 2).into() })
+    traffic_class(if given >> 2 == 0 {
+        dscp
+    } else {
+        (given >> 2).into()
+    })
 }
 
 /// The payload of `packet`, which was parsed from `bytes`.

@@ -136,7 +136,9 @@ impl Pair {
         });
         let pair: Arc<Self> = Arc::pin_init(pair, GFP_KERNEL_ACCOUNT)?;
         pair.timer.attach(pair.clone(), Self::expired)?;
-        pair.kick.attach(pair.clone(), Self::kicked).inspect_err(|_| pair.shutdown())?;
+        pair.kick
+            .attach(pair.clone(), Self::kicked)
+            .inspect_err(|_| pair.shutdown())?;
         Ok(pair)
     }
 
@@ -162,7 +164,14 @@ impl Pair {
     ) -> R {
         let device = &*self.device;
         let outbox = Outbox::new(&device.ports, &self.egress);
-        let mut visit = Visit { pair: self, device, outbox, now: 0, origin, sent: 0 };
+        let mut visit = Visit {
+            pair: self,
+            device,
+            outbox,
+            now: 0,
+            origin,
+            sent: 0,
+        };
         let mut state = self.state.lock();
         visit.now = timer::now();
         let result = act(&mut state, &mut visit);
@@ -187,7 +196,9 @@ impl Pair {
     /// Sends what a program has posted on `tag`.
     pub(super) fn send_doorbell(&self, tag: u8) {
         self.visit(None, |state, visit| {
-            state.linger.rang(tag, visit.now, self.doorbell_returned.load(Relaxed));
+            state
+                .linger
+                .rang(tag, visit.now, self.doorbell_returned.load(Relaxed));
             state.attend(visit, tag);
         });
         self.doorbell_returned.store(timer::now(), Relaxed);
@@ -207,9 +218,21 @@ impl State {
         payload: &[u8],
         act: impl FnOnce(&mut Connection<Kernel>, &mut Host<'_, '_>, Nanos) -> R,
     ) -> Option<R> {
-        let Reliable { connection, paths, .. } = self.reliable.as_deref_mut()?;
+        let Reliable {
+            connection, paths, ..
+        } = self.reliable.as_deref_mut()?;
         let (now, rights) = (visit.now, self.attr.access);
-        Some(act(connection, &mut Host { visit, lanes: &mut self.lanes, paths, rights, payload }, now))
+        Some(act(
+            connection,
+            &mut Host {
+                visit,
+                lanes: &mut self.lanes,
+                paths,
+                rights,
+                payload,
+            },
+            now,
+        ))
     }
 
     /// Takes notice of whatever was posted on `tag`.
@@ -250,7 +273,8 @@ impl State {
     fn expire(&mut self, visit: &mut Visit<'_>) {
         self.armed = NEVER;
         if let Some((tag, _)) = self.linger.wait().filter(|&(_, end)| end <= visit.now) {
-            self.linger.end(self.lanes.get(tag).map_or(0, |lane| lane.send.pending()));
+            self.linger
+                .end(self.lanes.get(tag).map_or(0, |lane| lane.send.pending()));
             self.attend(visit, tag);
         }
         if self.retry <= visit.now {
@@ -259,7 +283,10 @@ impl State {
         }
         self.follow_planes(visit);
         self.with_connection(visit, &[], |connection, host, now| {
-            if connection.deadline().is_some_and(|deadline| deadline <= now) {
+            if connection
+                .deadline()
+                .is_some_and(|deadline| deadline <= now)
+            {
                 connection.timer(host, now);
             }
         });
@@ -304,7 +331,10 @@ impl State {
 
     #[inline]
     fn set_timer(&mut self, visit: &Visit<'_>) {
-        let transport = self.reliable.as_ref().and_then(|reliable| reliable.connection.deadline());
+        let transport = self
+            .reliable
+            .as_ref()
+            .and_then(|reliable| reliable.connection.deadline());
         let mut deadline = transport.unwrap_or(NEVER).min(self.retry);
         if let Some((tag, end)) = self.linger.wait() {
             if let Some(lane) = self.lanes.get_mut(tag) {

@@ -61,7 +61,11 @@ pub(super) fn flow_to(av: &AhAttr, dscp: u32) -> Flow {
         ifindex: av.ifindex as u32,
         flow_label: av.flow_label,
         traffic_class: packet::chosen_class(av.traffic_class, dscp),
-        hop_limit: if av.hop_limit == 0 { packet::HOP_LIMIT } else { av.hop_limit },
+        hop_limit: if av.hop_limit == 0 {
+            packet::HOP_LIMIT
+        } else {
+            av.hop_limit
+        },
         ..Flow::default()
     }
 }
@@ -114,7 +118,9 @@ impl Paths {
         }
         if self.usable.iter().all(Option::is_none) {
             // Packets that may be lost are the quickest way to learn that the link is back.
-            let home = self.ways().position(|way| way.flow.ifindex == first.ifindex as u32);
+            let home = self
+                .ways()
+                .position(|way| way.flow.ifindex == first.ifindex as u32);
             self.usable[home.unwrap_or(0)] = Some(Path::default());
             self.count = self.count.max(1);
         }
@@ -132,7 +138,14 @@ impl Paths {
                 // The address may be on a VLAN above its own plane.
                 Some(_) if home == Some(plane) => self.add(av, home, ports),
                 Some(netdev) => {
-                    self.add(&AhAttr { ifindex: netdev.index() as i32, ..*av }, Some(plane), ports);
+                    self.add(
+                        &AhAttr {
+                            ifindex: netdev.index() as i32,
+                            ..*av
+                        },
+                        Some(plane),
+                        ports,
+                    );
                 }
                 None => self.add(&AhAttr { ifindex: 0, ..*av }, None, ports),
             }
@@ -146,15 +159,24 @@ impl Paths {
         flow.hop_limit = flow.hop_limit.min(MAX_HOP_LIMIT);
         flow.encapsulation = Encapsulation::new(self.framing, peer_mac(av).unwrap_or_default());
         let ready = plane.is_some_and(|plane| ports.ready() & (1 << plane) != 0);
-        let routes = if self.framing == Framing::Udp { ports.source_routes() } else { 0 };
+        let routes = if self.framing == Framing::Udp {
+            ports.source_routes()
+        } else {
+            0
+        };
 
         for route in 0..routes.max(1) {
-            let (Some(way), Some(usable)) =
-                (self.ways.get_mut(self.count), self.usable.get_mut(self.count))
-            else {
+            let (Some(way), Some(usable)) = (
+                self.ways.get_mut(self.count),
+                self.usable.get_mut(self.count),
+            ) else {
                 return;
             };
-            *way = Way { flow, plane: plane.unwrap_or(0), source_route: (routes != 0).then_some(route) };
+            *way = Way {
+                flow,
+                plane: plane.unwrap_or(0),
+                source_route: (routes != 0).then_some(route),
+            };
             let fits = || {
                 let mtu = ports.route_mtu(&way.flow(u16::MAX, ports));
                 mtu.is_some_and(|mtu| mtu >= self.packet)
@@ -178,7 +200,10 @@ impl Paths {
     /// Where the packets with `envelope` go.
     #[inline]
     pub(super) fn flow(&self, envelope: Envelope, ports: &Ports) -> Option<Flow> {
-        let mut flow = self.ways.get(usize::from(envelope.path))?.flow(envelope.port, ports);
+        let mut flow = self
+            .ways
+            .get(usize::from(envelope.path))?
+            .flow(envelope.port, ports);
         if envelope.class == Class::Ack {
             flow.traffic_class = self.ack_class;
         }
@@ -195,6 +220,11 @@ impl Paths {
 impl Way {
     #[inline]
     fn flow(&self, port: u16, ports: &Ports) -> Flow {
-        Flow { port: self.source_route.map_or(port, |route| ports.pin(port, route)), ..self.flow }
+        Flow {
+            port: self
+                .source_route
+                .map_or(port, |route| ports.pin(port, route)),
+            ..self.flow
+        }
     }
 }

@@ -46,12 +46,18 @@ pub(crate) fn receive(device: &Device, batch: &mut Batch<'_>) {
 #[inline]
 fn destination(frame: Frame<'_>) -> Option<u32> {
     let (Frame::Intact(bytes) | Frame::Trimmed(bytes)) = frame;
-    bytes.get(4..)?.first_chunk().copied().map(u32::from_be_bytes)
+    bytes
+        .get(4..)?
+        .first_chunk()
+        .copied()
+        .map(u32::from_be_bytes)
 }
 
 #[inline]
 fn parse(device: &Device, bytes: &[u8]) -> Option<Packet> {
-    Packet::parse(bytes, bytes.len()).map_err(|reason| device.counters.inc(reason.counter())).ok()
+    Packet::parse(bytes, bytes.len())
+        .map_err(|reason| device.counters.inc(reason.counter()))
+        .ok()
 }
 
 /// Takes a packet that names no queue pair.
@@ -64,11 +70,17 @@ fn unclaimed(device: &Device, origin: &Origin, frame: Frame<'_>, rcu: &rcu::Guar
         return;
     };
     match &packet.body {
-        Body::Control(Control { kind: ControlKind::Datagram(datagram), .. })
-            if packet.base.destination == MULTICAST_QP =>
-        {
-            let members = device.qps.groups.members(Gid(origin.flow.destination.octets()));
-            let mut members = members.filter_map(|number| device.qps.table.get(number, rcu)).peekable();
+        Body::Control(Control {
+            kind: ControlKind::Datagram(datagram),
+            ..
+        }) if packet.base.destination == MULTICAST_QP => {
+            let members = device
+                .qps
+                .groups
+                .members(Gid(origin.flow.destination.octets()));
+            let mut members = members
+                .filter_map(|number| device.qps.table.get(number, rcu))
+                .peekable();
             if members.peek().is_none() {
                 device.counters.inc(Counter::DropNoQp);
             }
@@ -80,7 +92,12 @@ fn unclaimed(device: &Device, origin: &Origin, frame: Frame<'_>, rcu: &rcu::Guar
         }
         _ => {
             let outbox = &mut Outbox::new(&device.ports, &device.qps.egress);
-            Responder { device, outbox, origin }.refuse(&packet, bytes, Absence::NotReady);
+            Responder {
+                device,
+                outbox,
+                origin,
+            }
+            .refuse(&packet, bytes, Absence::NotReady);
         }
     }
 }
@@ -96,11 +113,25 @@ impl State {
             return;
         };
         match (&packet.body, self.reliable.as_deref_mut()) {
-            (Body::Control(Control { kind: ControlKind::Datagram(datagram), .. }), _) => {
+            (
+                Body::Control(Control {
+                    kind: ControlKind::Datagram(datagram),
+                    ..
+                }),
+                _,
+            ) => {
                 return self.receive_datagram(visit, origin, (packet, datagram), bytes);
             }
             (_, None) => return self.refuse(visit, origin, packet, bytes),
-            (Body::Control(control @ Control { kind: ControlKind::EchoRequest(echo), .. }), _) => {
+            (
+                Body::Control(
+                    control @ Control {
+                        kind: ControlKind::EchoRequest(echo),
+                        ..
+                    },
+                ),
+                _,
+            ) => {
                 return self.echo(visit, origin, (packet, bytes), (control, echo));
             }
             (Body::Data(_), Some(reliable)) if !reliable.established => {
@@ -111,9 +142,13 @@ impl State {
             }
             _ => {}
         }
-        self.with_connection(visit, packet::payload(packet, bytes), |connection, host, now| {
-            connection.receive(host, now, packet, origin.congested());
-        });
+        self.with_connection(
+            visit,
+            packet::payload(packet, bytes),
+            |connection, host, now| {
+                connection.receive(host, now, packet, origin.congested());
+            },
+        );
     }
 
     #[cold]
@@ -132,9 +167,17 @@ impl State {
     fn refuse(&mut self, visit: &mut Visit<'_>, origin: &Origin, packet: &Packet, bytes: &[u8]) {
         let failed = self.attr.state == QpState::Error;
         self.refused |= matches!(packet.body, Body::Data(_));
-        let absence = if failed { Absence::Failed } else { Absence::NotReady };
-        Responder { device: visit.device, outbox: &mut visit.outbox, origin }
-            .refuse(packet, bytes, absence);
+        let absence = if failed {
+            Absence::Failed
+        } else {
+            Absence::NotReady
+        };
+        Responder {
+            device: visit.device,
+            outbox: &mut visit.outbox,
+            origin,
+        }
+        .refuse(packet, bytes, absence);
     }
 
     #[cold]
@@ -148,7 +191,11 @@ impl State {
         let Some(connection) = self.reliable.as_ref().map(|reliable| &reliable.connection) else {
             return;
         };
-        let mut responder = Responder { device: visit.device, outbox: &mut visit.outbox, origin };
+        let mut responder = Responder {
+            device: visit.device,
+            outbox: &mut visit.outbox,
+            origin,
+        };
         let error = connection.echo_error(&packet.base, echo.tag);
         if error != EchoError::WRONG_SOURCE || responder.admit().is_some() {
             let settings = &connection.config().settings;

@@ -49,15 +49,31 @@ impl State {
         let paths = Paths::new(&self.addresses, &config, &device.ports, now)?;
 
         let count = self.lanes.iter().count();
-        let mut tags = pair.account.charge(|flags| KVec::with_capacity(count, flags))?;
-        self.lanes.iter().try_for_each(|lane| tags.push_within_capacity(lane.config))?;
+        let mut tags = pair
+            .account
+            .charge(|flags| KVec::with_capacity(count, flags))?;
+        self.lanes
+            .iter()
+            .try_for_each(|lane| tags.push_within_capacity(lane.config))?;
 
         let (lanes, rights) = (&mut self.lanes, attr.access);
-        let mut host = Host { visit, lanes, paths: &paths, rights, payload: &[] };
+        let mut host = Host {
+            visit,
+            lanes,
+            paths: &paths,
+            rights,
+            payload: &[],
+        };
         let connection =
             Connection::new(&mut host, now, config, &tags, paths.usable()).ok_or(ENOMEM)?;
         let turn = Turn::enrol(&device.qps);
-        let reliable = Reliable { connection, paths, profile, established: false, turn };
+        let reliable = Reliable {
+            connection,
+            paths,
+            profile,
+            established: false,
+            turn,
+        };
         self.reliable = Some(KBox::write(room, reliable));
 
         for tag in self.lanes.tags() {
@@ -99,17 +115,31 @@ impl State {
     #[inline]
     pub(super) fn transmit(&mut self, visit: &mut Visit<'_>) -> bool {
         self.follow_planes(visit);
-        let Some(Reliable { connection, paths, turn, .. }) = self.reliable.as_deref_mut() else {
+        let Some(Reliable {
+            connection,
+            paths,
+            turn,
+            ..
+        }) = self.reliable.as_deref_mut()
+        else {
             return false;
         };
         let (pair, qps, now) = (visit.pair, &visit.device.qps, visit.now);
         let (lanes, rights) = (&mut self.lanes, self.attr.access);
-        let mut host = Host { visit, lanes, paths, rights, payload: &[] };
+        let mut host = Host {
+            visit,
+            lanes,
+            paths,
+            rights,
+            payload: &[],
+        };
 
         // The first round may only find that the connection needs a seat, and get it one.
         (0..2).all(|_| {
             let before = host.visit.sent;
-            let budget = turn.allowance(qps, &pair.place, now).min(BUDGET.saturating_sub(before));
+            let budget = turn
+                .allowance(qps, &pair.place, now)
+                .min(BUDGET.saturating_sub(before));
             let progress = Progress {
                 wants_more: connection.transmit(&mut host, now, budget) == Stop::Budget,
                 sent: host.visit.sent.wrapping_sub(before),

@@ -28,7 +28,9 @@ pub(super) struct Allowance {
 
 impl Allowance {
     pub(super) fn new() -> Self {
-        Self { paid: Atomic::new(0) }
+        Self {
+            paid: Atomic::new(0),
+        }
     }
 
     fn take(&self) -> bool {
@@ -69,9 +71,17 @@ impl Responder<'_, '_> {
     pub(super) fn refuse(&mut self, packet: &Packet, bytes: &[u8], absence: Absence) {
         let counters = &self.device.counters;
         match &packet.body {
-            Body::Control(control @ Control { kind: ControlKind::EchoRequest(echo), .. }) => {
+            Body::Control(
+                control @ Control {
+                    kind: ControlKind::EchoRequest(echo),
+                    ..
+                },
+            ) => {
                 if let Some(settings) = self.admit() {
-                    let echo = Echo { error: EchoError::NO_QP, ..*echo };
+                    let echo = Echo {
+                        error: EchoError::NO_QP,
+                        ..*echo
+                    };
                     self.echo(packet, bytes, (control, echo), &settings);
                 }
             }
@@ -84,13 +94,19 @@ impl Responder<'_, '_> {
                     Absence::NotReady => AckStatus::Hrnr(Backoff::new(settings.hrnr_backoff)),
                     Absence::Failed => AckStatus::Nak(Nak::Operational),
                 };
-                let ack = Ack { ports: self.device.ports.ready(), ..Ack::rejecting(data, status) };
+                let ack = Ack {
+                    ports: self.device.ports.ready(),
+                    ..Ack::rejecting(data, status)
+                };
                 let framing = self.origin.flow.encapsulation.framing();
                 let header = ack.encode(&packet.base.reversed(), framing);
                 let class = packet::traffic_class(settings.ack_dscp);
                 packet::reply(self.outbox, self.origin, class, &header, &[]);
                 counters.inc(transport::Counter::AcksSent);
-                status.sent_counter().into_iter().for_each(|counter| counters.inc(counter));
+                status
+                    .sent_counter()
+                    .into_iter()
+                    .for_each(|counter| counters.inc(counter));
             }
             _ => counters.inc(Counter::DropNoQp),
         }
@@ -104,11 +120,24 @@ impl Responder<'_, '_> {
         (request, echo): (&Control, Echo),
         settings: &Settings,
     ) {
-        let echo = Echo { flows: settings.rx_flows as u16, ports: self.device.ports.ready(), ..echo };
-        let reply = Control { kind: ControlKind::EchoReply(echo), ..*request };
+        let echo = Echo {
+            flows: settings.rx_flows as u16,
+            ports: self.device.ports.ready(),
+            ..echo
+        };
+        let reply = Control {
+            kind: ControlKind::EchoReply(echo),
+            ..*request
+        };
         let framing = self.origin.flow.encapsulation.framing();
         let header = reply.encode(&packet.base.reversed(), packet.length, framing);
         let class = packet::traffic_class(settings.ack_dscp);
-        packet::reply(self.outbox, self.origin, class, &header, packet::payload(packet, bytes));
+        packet::reply(
+            self.outbox,
+            self.origin,
+            class,
+            &header,
+            packet::payload(packet, bytes),
+        );
     }
 }

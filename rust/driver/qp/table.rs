@@ -59,7 +59,10 @@ impl QueuePairs {
 
     /// Takes on the device's settings.
     pub(crate) fn configure(&self, settings: &Settings) {
-        self.hold_limit.store((settings.device_hold_mib as usize).saturating_mul(1 << 20), Relaxed);
+        self.hold_limit.store(
+            (settings.device_hold_mib as usize).saturating_mul(1 << 20),
+            Relaxed,
+        );
         self.datagram_dscp.store(settings.data_dscp, Relaxed);
     }
 
@@ -79,9 +82,15 @@ impl QueuePairs {
         // The allocator rounds up.
         let cost = payload.len().next_power_of_two() + HELD_OVERHEAD;
         let before = self.held.fetch_add(cost, Relaxed);
-        let mut held = Held { bytes: KVec::new(), cost, total: self.held.clone() };
+        let mut held = Held {
+            bytes: KVec::new(),
+            cost,
+            total: self.held.clone(),
+        };
         (before.saturating_add(cost) <= self.hold_limit.load(Relaxed)).then_some(())?;
-        account.charge(|flags| held.bytes.extend_from_slice(payload, flags)).ok()?;
+        account
+            .charge(|flags| held.bytes.extend_from_slice(payload, flags))
+            .ok()?;
         Some(held)
     }
 }

@@ -95,7 +95,9 @@ impl Turns {
         } else {
             self.waiting.add(1, Relaxed);
         }
-        place.0.store(if seated { SEATED } else { WAITING }, Relaxed);
+        place
+            .0
+            .store(if seated { SEATED } else { WAITING }, Relaxed);
         seated
     }
 
@@ -110,7 +112,9 @@ impl Turns {
         let rcu = rcu::read_lock();
         while line.seated < SEATS {
             let Some(number) = line.pop() else { break };
-            let Some(next) = qps.table.get(number, &rcu) else { continue };
+            let Some(next) = qps.table.get(number, &rcu) else {
+                continue;
+            };
             if next.place.0.cmpxchg(WAITING, SEATED, Relaxed).is_ok() {
                 self.waiting.add(u32::MAX, Relaxed);
                 line.seated += 1;
@@ -152,7 +156,10 @@ impl Turn {
     /// Counts a connection until [`Self::retire`].
     pub(super) fn enrol(qps: &QueuePairs) -> Self {
         qps.turns.connections.add(1, Relaxed);
-        Self { credit: 0, end: None }
+        Self {
+            credit: 0,
+            end: None,
+        }
     }
 
     pub(super) fn retire(&self, qps: &QueuePairs, place: &Place) {
@@ -180,7 +187,10 @@ impl Turn {
     }
 
     fn begin(&mut self, now: Nanos) {
-        *self = Self { credit: QUANTUM, end: Some(now.saturating_add(LONGEST_TURN)) };
+        *self = Self {
+            credit: QUANTUM,
+            end: Some(now.saturating_add(LONGEST_TURN)),
+        };
     }
 
     /// Accounts for what the connection did with [`Self::allowance`].

@@ -48,7 +48,9 @@ impl Root {
         let files = KBox::new(DeviceFiles(device.clone()), GFP_KERNEL)?;
         let directory = Arc::new(Directory::add(&self.0, name, files)?, GFP_KERNEL)?;
         let profiles = KBox::new(Profiles(device), GFP_KERNEL)?;
-        Ok(DeviceDirectory { _profiles: Directory::add(&directory, c"profiles", profiles)? })
+        Ok(DeviceDirectory {
+            _profiles: Directory::add(&directory, c"profiles", profiles)?,
+        })
     }
 }
 
@@ -69,10 +71,11 @@ enum DeviceFile {
 
 impl DeviceFile {
     fn at(index: usize) -> Option<Self> {
-        [Self::Planes, Self::Drain, Self::Undrain, Self::RemovePlane]
-            .into_iter()
-            .chain(Key::ALL.iter().copied().map(Self::Setting))
-            .nth(index)
+        let others = [Self::Planes, Self::Drain, Self::Undrain, Self::RemovePlane];
+        match index.checked_sub(others.len()) {
+            Some(index) => Key::ALL.get(index).copied().map(Self::Setting),
+            None => others.get(index).copied(),
+        }
     }
 }
 
@@ -90,7 +93,10 @@ impl DeviceFiles {
     }
 
     fn plane(&self, netdev: &str) -> Result<u8> {
-        let (plane, _) = self.planes().find(|(_, name)| text_of(name) == netdev).ok_or(ENODEV)?;
+        let (plane, _) = self
+            .planes()
+            .find(|(_, name)| text_of(name) == netdev)
+            .ok_or(ENODEV)?;
         Ok(plane)
     }
 
@@ -135,11 +141,11 @@ impl Contents for DeviceFiles {
             Some(DeviceFile::Drain) => ports.set_drained(self.plane(text)?, true),
             Some(DeviceFile::Undrain) => ports.set_drained(self.plane(text)?, false),
             Some(DeviceFile::RemovePlane) => ports.remove_plane(self.plane(text)?),
-            Some(DeviceFile::Setting(key)) => {
-                self.0.settings.set(key, text, |settings| {
-                    ports.configure(settings).map(|()| self.0.qps.configure(settings))
-                })
-            }
+            Some(DeviceFile::Setting(key)) => self.0.settings.set(key, text, |settings| {
+                ports
+                    .configure(settings)
+                    .map(|()| self.0.qps.configure(settings))
+            }),
             _ => Err(EPERM),
         }
     }
@@ -151,7 +157,13 @@ impl Contents for Profiles {
     fn make_directory(&self, name: &CStr) -> Result<KBox<dyn Contents>> {
         let name = ProfileName::new(name.to_bytes())?;
         self.0.settings.add_profile(name)?;
-        Ok(KBox::new(ProfileFiles { device: self.0.clone(), name }, GFP_KERNEL)?)
+        Ok(KBox::new(
+            ProfileFiles {
+                device: self.0.clone(),
+                name,
+            },
+            GFP_KERNEL,
+        )?)
     }
 }
 
@@ -162,13 +174,20 @@ struct ProfileFiles {
 }
 
 fn profile_key(file: usize) -> Option<Key> {
-    let mut keys = Key::ALL.iter().copied().filter(|key| key.scope() == Scope::Profile);
+    let mut keys = Key::ALL
+        .iter()
+        .copied()
+        .filter(|key| key.scope() == Scope::Profile);
     keys.nth(file.checked_sub(1)?)
 }
 
 impl Contents for ProfileFiles {
     fn file(&self, index: usize) -> Option<(&str, Mode)> {
-        let name = if index == 0 { "prefixes" } else { profile_key(index)?.name() };
+        let name = if index == 0 {
+            "prefixes"
+        } else {
+            profile_key(index)?.name()
+        };
         Some((name, Mode::ReadWrite))
     }
 
@@ -176,7 +195,10 @@ impl Contents for ProfileFiles {
         let mut table = self.device.settings.table.lock();
         let profile = table.profile(self.name)?;
         let Some(key) = profile_key(index) else {
-            return Ok(profile.prefixes.iter().try_for_each(|prefix| writeln!(out, "{prefix}"))?);
+            return Ok(profile
+                .prefixes
+                .iter()
+                .try_for_each(|prefix| writeln!(out, "{prefix}"))?);
         };
         Ok(match profile.overrides.get(key as usize) {
             Some(&Some(value)) => writeln!(out, "{}", key.kind().show(value)),

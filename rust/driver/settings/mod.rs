@@ -19,6 +19,7 @@ use kernel::{
     sync::Mutex, //
 };
 use metaroce_abstractions::{
+    error::ENAMETOOLONG,
     new_bh_lock,
     sync::BhLock,
     uapi, //
@@ -47,12 +48,17 @@ impl ProfileName {
             return Err(EINVAL);
         }
         let mut name = Self::default();
-        name.0.get_mut(..text.len()).ok_or(ENAMETOOLONG)?.copy_from_slice(text);
+        name.0
+            .get_mut(..text.len())
+            .ok_or(ENAMETOOLONG)?
+            .copy_from_slice(text);
         Ok(name)
     }
 
     pub(crate) fn as_str(&self) -> &str {
-        core::str::from_utf8(&self.0).unwrap_or_default().trim_end_matches('\0')
+        core::str::from_utf8(&self.0)
+            .unwrap_or_default()
+            .trim_end_matches('\0')
     }
 }
 
@@ -72,7 +78,10 @@ impl Profile {
     }
 
     fn longest_match(&self, address: Ipv6Addr) -> Option<u32> {
-        self.prefixes.iter().filter_map(|prefix| prefix.matches(address)).max()
+        self.prefixes
+            .iter()
+            .filter_map(|prefix| prefix.matches(address))
+            .max()
     }
 }
 
@@ -84,7 +93,10 @@ struct Table {
 
 impl Table {
     fn position(&self, name: ProfileName) -> Result<usize> {
-        self.profiles.iter().position(|profile| profile.name == name).ok_or(ENOENT)
+        self.profiles
+            .iter()
+            .position(|profile| profile.name == name)
+            .ok_or(ENOENT)
     }
 
     fn profile(&mut self, name: ProfileName) -> Result<&mut Profile> {
@@ -94,7 +106,7 @@ impl Table {
 }
 
 fn refuse(reason: Invalid) -> Error {
-    pr_info!("{}\n", kernel::fmt::Adapter(core::format_args!("{reason}")));
+    pr_info!("{}\n", core::format_args!("{reason}"));
     EINVAL
 }
 
@@ -163,7 +175,11 @@ impl DeviceSettings {
 
     /// Gives a profile its own value for a setting or, without `text`, the device's again.
     fn set_override(&self, name: ProfileName, key: Key, text: Option<&str>) -> Result {
-        let parse = |text| key.kind().parse(text).ok_or_else(|| refuse(Invalid::Value(key)));
+        let parse = |text| {
+            key.kind()
+                .parse(text)
+                .ok_or_else(|| refuse(Invalid::Value(key)))
+        };
         let value = text.map(parse).transpose()?;
 
         let _changing = self.changing.lock();
@@ -188,7 +204,10 @@ impl DeviceSettings {
         }
         let mut table = self.table.lock();
         let others = table.profiles.iter().filter(|profile| profile.name != name);
-        if others.flat_map(|other| other.prefixes.iter()).any(|taken| prefixes.contains(taken)) {
+        if others
+            .flat_map(|other| other.prefixes.iter())
+            .any(|taken| prefixes.contains(taken))
+        {
             return Err(EEXIST);
         }
         table.profile(name)?.prefixes = prefixes;
@@ -196,7 +215,11 @@ impl DeviceSettings {
     }
 
     fn add_profile(&self, name: ProfileName) -> Result {
-        let profile = Profile { name, overrides: [None; Key::ALL.len()], prefixes: KVec::new() };
+        let profile = Profile {
+            name,
+            overrides: [None; Key::ALL.len()],
+            prefixes: KVec::new(),
+        };
         let profile = KBox::new(profile, GFP_KERNEL)?;
         let mut table = self.table.lock();
         if table.position(name).is_ok() {
@@ -209,6 +232,9 @@ impl DeviceSettings {
     }
 
     fn remove_profile(&self, name: ProfileName) {
-        self.table.lock().profiles.retain(|profile| profile.name != name);
+        self.table
+            .lock()
+            .profiles
+            .retain(|profile| profile.name != name);
     }
 }

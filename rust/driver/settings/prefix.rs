@@ -64,7 +64,11 @@ impl fmt::Display for Prefix {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.network() {
             IpAddr::V4(network) => {
-                write!(out, "{network}/{}", self.length.saturating_sub(IPV4_MAPPED_BITS))
+                write!(
+                    out,
+                    "{network}/{}",
+                    self.length.saturating_sub(IPV4_MAPPED_BITS)
+                )
             }
             IpAddr::V6(network) => write!(out, "{network}/{}", self.length),
         }
