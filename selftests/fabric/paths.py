@@ -178,15 +178,15 @@ def spine_dies() -> None:
         die_and_heal(net, ipv6(net))
 
 
-def segment_header_needs_room() -> None:
+def segment_header_gets_room() -> None:
     # 4,096 bytes of payload fit this MTU only without the segment header.
-    with topology.source_routed(2, mtu=fabric.MTU) as net:
-        try:
-            transfer(net, 1, ipv6(net))
-        except CommandError as refusal:
-            assert "cannot reach RTR" in str(refusal), refusal
-        else:
-            raise AssertionError("a path MTU that leaves no room was accepted")
+    with topology.source_routed(2, mtu=fabric.MTU) as net, counting(net.a) as moved:
+        server, client = (
+            f"ib_write_bw -d {host.device} -x {host.gid_index(host.ipv6)} --ipv6 -F -n 20"
+            for host in (net.b, net.a)
+        )
+        net.run_pair(server, f"{client} {{peer}}")
+    assert moved[0]["data_sent"] and not moved[0]["tx_too_big"]
 
 
 def spraying_over_256_flows() -> None:
@@ -220,6 +220,6 @@ LONG: list[ktap.Case] = [
     ("planes/sixteen", sixteen_planes_and_one_port),
     ("planes/address_pairs", address_pairs),
     ("ecmp/paths_die", ecmp_paths_die),
-    ("srv6/header_needs_room", segment_header_needs_room),
+    ("srv6/header_gets_room", segment_header_gets_room),
     ("srv6/256_flows", spraying_over_256_flows),
 ]
