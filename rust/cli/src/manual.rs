@@ -6,6 +6,7 @@ use crate::Arguments;
 use anyhow::Result;
 use clap::{Command, CommandFactory};
 use clap_complete::Shell;
+use clap_mangen::Man;
 use std::{fs, path::PathBuf};
 
 /// Write the manual pages and the completions, for installing
@@ -14,31 +15,47 @@ pub struct Manual {
     directory: PathBuf,
 }
 
+/// The command line without this subcommand, which completions would offer although it is hidden.
+fn public() -> Command {
+    let all = Arguments::command();
+    Command::new("metaroce")
+        .version(env!("CARGO_PKG_VERSION"))
+        .about(all.get_about().cloned().unwrap_or_default())
+        .long_about(all.get_long_about().cloned().unwrap_or_default())
+        .disable_help_subcommand(true)
+        .subcommand_required(true)
+        .args(all.get_arguments())
+        .subcommands(
+            all.get_subcommands()
+                .filter(|command| !command.is_hide_set()),
+        )
+}
+
 impl Manual {
     pub fn run(self) -> Result<bool> {
         fs::create_dir_all(&self.directory)?;
-        let mut command = Arguments::command();
+        let mut command = public();
         command.build();
-        let shown = || {
-            command
-                .get_subcommands()
-                .filter(|command| !command.is_hide_set())
-        };
-        for page in shown().chain([&command]) {
+        for page in command.get_subcommands().chain([&command]) {
+            // An empty date would shift the other fields of the title.
+            let page = Man::new(page.clone()).date(" ");
             let source = concat!("metaroce ", env!("CARGO_PKG_VERSION"));
-            clap_mangen::Man::new(page.clone())
-                .source(source)
-                .generate_to(&self.directory)?;
+            page.source(source).generate_to(&self.directory)?;
         }
-        // Completions would offer a hidden subcommand too.
-        let mut public = Command::new("metaroce")
-            .disable_help_flag(true)
-            .disable_help_subcommand(true)
-            .args(command.get_arguments())
-            .subcommands(shown());
         for shell in [Shell::Bash, Shell::Fish, Shell::Zsh] {
-            clap_complete::generate_to(shell, &mut public, "metaroce", &self.directory)?;
+            clap_complete::generate_to(shell, &mut command, "metaroce", &self.directory)?;
         }
         Ok(true)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_public_command_line_is_consistent_and_lacks_this() {
+        let command = super::public();
+        assert!(command.find_subcommand("doctor").is_some());
+        assert!(command.find_subcommand("manual").is_none());
+        command.debug_assert();
     }
 }
