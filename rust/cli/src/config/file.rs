@@ -15,6 +15,8 @@ use toml::{
     Spanned,
 };
 
+/// It comes with text that is copied from a web page.
+const NO_BREAK_SPACE: char = '\u{a0}';
 const VERSION: &str = "1";
 /// `IB_DEVICE_NAME_MAX`, less the terminator.
 const DEVICE_NAME_SIZE: usize = 63;
@@ -226,9 +228,8 @@ fn check(settings: Settings, table: Entry<'_>, fields: &[Entry<'_>]) -> Result<(
 }
 
 fn check_version(value: &DeValue<'_>) -> anyhow::Result<()> {
-    let known = value
-        .as_integer()
-        .is_some_and(|number| number.as_str() == VERSION);
+    let number = value.as_integer().map(|number| number.as_str());
+    let known = number.or(value.as_str()) == Some(VERSION);
     ensure!(
         known,
         "this metaroce reads only files with version = {VERSION}"
@@ -237,7 +238,10 @@ fn check_version(value: &DeValue<'_>) -> anyhow::Result<()> {
 }
 
 pub fn parse(bytes: &[u8]) -> Result<Devices> {
-    let text = decode(bytes).replace("\r\n", "\n").replace('\r', "\n");
+    let text = decode(bytes)
+        .replace("\r\n", "\n")
+        .replace('\r', "\n")
+        .replace(NO_BREAK_SPACE, " ");
     let mut reader = Reader {
         text: &text,
         taken: BTreeSet::new(),
@@ -306,6 +310,8 @@ mod tests {
             windows.encode_utf16().flat_map(u16::to_le_bytes).collect(),
             windows.encode_utf16().flat_map(u16::to_be_bytes).collect(),
             EXAMPLE.replace('\n', "\r").into_bytes(),
+            EXAMPLE.replace(' ', "\u{a0}").into_bytes(),
+            EXAMPLE.replace("version = 1", "version = '1'").into_bytes(),
             [EXAMPLE.as_bytes(), b"# Z\xfcrich"].concat(),
         ] {
             assert_eq!(parse(&bytes).unwrap(), parse(EXAMPLE.as_bytes()).unwrap());
