@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0
 """Finds the checks of each group."""
 
+import os
 import subprocess
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -57,6 +58,9 @@ def linters() -> Iterator[Check]:
 def cargo() -> Check:
     """The tests of the crates that build on the host."""
     command = ["cargo", "test", "--locked", "--workspace", "--no-fail-fast"]
+    # The only ignored tests are those that read the reference's vectors.
+    if "METAROCE_VECTORS" in os.environ:
+        command += ["--", "--include-ignored"]
     return Check("rust/tests", command, from_cargo, TREE / "rust")
 
 
