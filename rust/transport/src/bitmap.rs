@@ -96,7 +96,8 @@ impl Bitmap {
         }
         self.0 = [0u32, 1, 2, 3].map(|index| {
             let low = index.wrapping_add(steps / 64);
-            let pair = u128::from(self.word(low.wrapping_add(1))) << 64 | u128::from(self.word(low));
+            let pair =
+                (u128::from(self.word(low.wrapping_add(1))) << 64) | u128::from(self.word(low));
             pair.wrapping_shr(steps % 64) as u64
         });
     }

@@ -38,7 +38,8 @@ impl Config {
     /// The packets of a message of `length` bytes. An empty one has one.
     #[inline]
     pub(crate) fn packets(&self, length: u32) -> u32 {
-        self.whole_packets(length.saturating_sub(1).into()).saturating_add(1)
+        self.whole_packets(length.saturating_sub(1).into())
+            .saturating_add(1)
     }
 
     /// The offset and the length of a packet's part of `length` bytes.
@@ -53,13 +54,17 @@ impl Config {
     pub(crate) fn fits(&self, length: u32, expected: u32) -> bool {
         let padding = self.settings.framing().undisclosed_pad();
         length == expected
-            || length % 4 == 0 && length.checked_sub(expected).is_some_and(|excess| excess <= padding)
+            || length % 4 == 0
+                && length
+                    .checked_sub(expected)
+                    .is_some_and(|excess| excess <= padding)
     }
 
     /// The wait to ask of a peer that finds no receive.
     #[inline]
     pub(crate) fn brnr_backoff(&self) -> Backoff {
-        self.rnr_backoff.unwrap_or(Backoff::new(self.settings.brnr_backoff))
+        self.rnr_backoff
+            .unwrap_or(Backoff::new(self.settings.brnr_backoff))
     }
 }
 

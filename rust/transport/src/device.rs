@@ -79,7 +79,9 @@ impl Membership {
     pub(crate) fn observe(&mut self, device: &Device, now: Nanos, has_more: bool) {
         let [newest, _] = self.counted;
         if has_more && newest != Some(period(now)) {
-            device.update(period(now), |senders| Some(senders.unwrap_or(0).saturating_add(1)));
+            device.update(period(now), |senders| {
+                Some(senders.unwrap_or(0).saturating_add(1))
+            });
             self.counted = [Some(period(now)), newest];
         } else if !has_more && newest.is_some() {
             for period in core::mem::take(&mut self.counted).into_iter().flatten() {
@@ -95,7 +97,8 @@ impl Membership {
             let absent = !self.counted.contains(&Some(period));
             device.senders(period).saturating_add(absent.into())
         };
-        let senders = senders_with_us(period(now)).max(senders_with_us(period(now).wrapping_sub(1)));
+        let senders =
+            senders_with_us(period(now)).max(senders_with_us(period(now).wrapping_sub(1)));
         gbps.div_ceil(senders.max(1))
     }
 }

@@ -25,16 +25,30 @@
 
 mod bitmap;
 mod config;
+mod congestion;
+mod connection;
+mod context;
 mod counters;
 mod device;
+mod flow;
 mod host;
+mod outbound;
+mod receiver;
+mod requester;
+mod responder;
+mod ring;
+mod rtt;
+mod sender;
 mod serial;
 pub mod settings;
+mod status;
+mod tags;
 pub mod wire;
 mod work;
 
 pub use bitmap::Bitmap;
 pub use config::{Config, Limits, Path, TagConfig, MAX_PATHS, MAX_READS};
+pub use connection::{Connection, Stop};
 pub use counters::Counter;
 pub use device::Device;
 pub use host::{
@@ -43,6 +57,7 @@ pub use host::{
 };
 pub use serial::Serial;
 pub use settings::Settings;
+pub use status::{ConnectionStatus, FlowStatus};
 pub use work::{Arrival, ArrivalKind, Operation, Rdma, Receive, Request, Status};
 
 /// A time or a duration in nanoseconds. Times come from any clock that does not run backwards.

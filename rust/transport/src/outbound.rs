@@ -77,7 +77,9 @@ impl<P: Platform, T> Outbound<P, T> {
     pub(crate) fn remove(&mut self, index: u32) -> Option<T> {
         let sent = self.sent(index);
         let item = self.items.take(index)?;
-        self.backlog = self.backlog.saturating_sub(item.packets.saturating_sub(sent));
+        self.backlog = self
+            .backlog
+            .saturating_sub(item.packets.saturating_sub(sent));
         self.skip_sent();
         while !self.items.is_empty() && self.items.front().is_none() {
             self.items.pop();
@@ -117,7 +119,8 @@ impl<P: Platform, T> Outbound<P, T> {
     /// The packet to send next.
     #[inline]
     pub(crate) fn peek(&mut self) -> Option<Position> {
-        self.first_refused().or((self.backlog != 0).then_some(self.cursor))
+        self.first_refused()
+            .or((self.backlog != 0).then_some(self.cursor))
     }
 
     /// Notes that the packet from [`Outbound::peek`] was sent. Returns whether for the first time.
@@ -152,7 +155,11 @@ impl<P: Platform, T> Outbound<P, T> {
         self.refused.push(position);
         for index in self.refused.indices_from(1).rev() {
             let earlier = index.wrapping_sub(1);
-            if self.refused.get(earlier).is_none_or(|other| rank(*other) <= rank(position)) {
+            if self
+                .refused
+                .get(earlier)
+                .is_none_or(|other| rank(*other) <= rank(position))
+            {
                 break;
             }
             self.refused.swap(earlier, index);
@@ -169,7 +176,11 @@ impl<P: Platform, T> Outbound<P, T> {
     fn skip_sent(&mut self) {
         while self.cursor.0 != self.items.end() {
             let (index, sent) = self.cursor;
-            if self.items.get(index).is_some_and(|item| sent < item.packets) {
+            if self
+                .items
+                .get(index)
+                .is_some_and(|item| sent < item.packets)
+            {
                 break;
             }
             self.cursor = (index.wrapping_add(1), 0);

@@ -136,7 +136,9 @@ impl<P: Platform, T> Ring<P, T> {
     /// Exchanges two slots of the queue.
     pub(crate) fn swap(&mut self, a: u32, b: u32) {
         let first = self.take(a);
-        let second = self.slot(b).and_then(|slot| core::mem::replace(slot, first));
+        let second = self
+            .slot(b)
+            .and_then(|slot| core::mem::replace(slot, first));
         if let Some(slot) = self.slot(a) {
             *slot = second;
         }

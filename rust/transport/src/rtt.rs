@@ -20,12 +20,8 @@ pub(crate) struct Rtt {
 }
 
 impl Rtt {
-    /// What is assumed before the first sample.
-    pub(crate) fn assumed(settings: &Settings) -> Self {
-        Self::first(nanos(settings.default_rtt_us, US))
-    }
-
-    fn first(sample: Nanos) -> Self {
+    /// The estimate after one sample.
+    pub(crate) fn first(sample: Nanos) -> Self {
         Self {
             smoothed: sample,
             deviation: sample / 2,
@@ -67,16 +63,10 @@ impl Rtt {
     }
 
     /// The age beyond which an ack is discarded (4.2.3).
-    ///
-    /// After a timeout, that stands in for the estimate. Otherwise a path that became slower would
-    /// have all its acks discarded, and the estimate could never follow.
     #[inline]
-    pub(crate) fn oldest_ack(&self, settings: &Settings, timeouts: u32) -> Nanos {
-        let estimate = match timeouts {
-            0 => self.smoothed.saturating_add(self.deviation),
-            _ => self.timeout(settings, timeouts),
-        };
-        estimate
+    pub(crate) fn oldest_ack(&self, settings: &Settings) -> Nanos {
+        self.smoothed
+            .saturating_add(self.deviation)
             .saturating_mul(settings.max_ack_age.into())
             .min(nanos(settings.rto_max_ms, 2 * MS))
     }

@@ -32,7 +32,10 @@ impl Rota {
         if self.ready.is_empty() {
             return None;
         }
-        let slot = self.ready.first_from(self.turn).or_else(|| self.ready.first_from(0));
+        let slot = self
+            .ready
+            .first_from(self.turn)
+            .or_else(|| self.ready.first_from(0));
         slot.map(|slot| slot as u8)
     }
 }
@@ -54,7 +57,11 @@ pub(crate) struct Tags<P: Platform> {
 }
 
 impl<P: Platform> Tags<P> {
-    pub(crate) fn new(host: &mut impl Host<P>, configs: &[TagConfig], settings: &Settings) -> Option<Self> {
+    pub(crate) fn new(
+        host: &mut impl Host<P>,
+        configs: &[TagConfig],
+        settings: &Settings,
+    ) -> Option<Self> {
         let mut rest = configs.iter();
         let list = host.allocate(configs.len().min(256), || {
             let config = rest.next().copied().unwrap_or_default();
@@ -103,7 +110,7 @@ impl<P: Platform> Tags<P> {
         self.get(self.slot(id)?)
     }
 
-    /// A tag to change. It gets a review, and a turn to send.
+    /// A tag to change. It gets a review.
     #[inline]
     pub(crate) fn touch(&mut self, slot: u8) -> Option<&mut Tag<P>> {
         self.touched.insert(slot.into());
@@ -127,6 +134,14 @@ impl<P: Platform> Tags<P> {
         Some(&mut self.list.get_mut(usize::from(slot))?.requester)
     }
 
+    /// Whether a tag's peer waits for an RNR-Cancel. It is told only once.
+    pub(crate) fn take_starved(&mut self, id: u8) -> bool {
+        let tag = self
+            .slot(id)
+            .and_then(|slot| self.list.get_mut(usize::from(slot)));
+        tag.is_some_and(|tag| tag.responder.take_starved())
+    }
+
     /// Whether a read or an atomic waits for its response.
     pub(crate) fn awaits_response(&self) -> bool {
         self.allowance.reads != 0
@@ -138,7 +153,11 @@ impl<P: Platform> Tags<P> {
 
     /// The packet whose turn it is, and the backlog of its queue. Requests go only if `requests`.
     #[inline]
-    pub(crate) fn next(&mut self, cx: &mut Cx<'_, impl Host<P>>, requests: bool) -> Option<(Piece, u32)> {
+    pub(crate) fn next(
+        &mut self,
+        cx: &mut Cx<'_, impl Host<P>>,
+        requests: bool,
+    ) -> Option<(Piece, u32)> {
         for responses in [self.responses_first, !self.responses_first] {
             if !responses && !requests {
                 continue;
@@ -156,7 +175,11 @@ impl<P: Platform> Tags<P> {
 
     /// The same for one queue.
     #[inline]
-    pub(crate) fn next_of(&mut self, cx: &mut Cx<'_, impl Host<P>>, queue: Queue) -> Option<(Piece, u32)> {
+    pub(crate) fn next_of(
+        &mut self,
+        cx: &mut Cx<'_, impl Host<P>>,
+        queue: Queue,
+    ) -> Option<(Piece, u32)> {
         let tag = self.list.get_mut(usize::from(queue.slot))?;
         let ((item, packet), backlog) = if queue.responses {
             (tag.responder.peek()?, tag.responder.backlog())
@@ -166,7 +189,14 @@ impl<P: Platform> Tags<P> {
             }
             (tag.requester.peek()?, tag.requester.backlog())
         };
-        Some((Piece { queue, item, packet }, backlog))
+        Some((
+            Piece {
+                queue,
+                item,
+                packet,
+            },
+            backlog,
+        ))
     }
 
     /// Notes that a packet from [`Tags::next`] goes out.
@@ -208,7 +238,9 @@ impl<P: Platform> Tags<P> {
     pub(crate) fn fault<H>(&mut self, cx: &mut Cx<'_, H>, piece: Piece) {
         self.touched.insert(piece.queue.slot.into());
         match self.list.get_mut(usize::from(piece.queue.slot)) {
-            Some(tag) if piece.queue.responses => tag.responder.fail_response(cx, piece.item, &mut self.usage),
+            Some(tag) if piece.queue.responses => {
+                tag.responder.fail_response(cx, piece.item, &mut self.usage)
+            }
             Some(tag) => tag.requester.fail(piece.item, Status::LocalProtection),
             None => {}
         }
@@ -216,12 +248,22 @@ impl<P: Platform> Tags<P> {
 
     /// Takes in the fate of a packet, unless there is no memory to remember it.
     #[inline]
-    pub(crate) fn settle(&mut self, cx: &mut Cx<'_, impl Host<P>>, piece: Piece, fate: Fate) -> bool {
+    pub(crate) fn settle(
+        &mut self,
+        cx: &mut Cx<'_, impl Host<P>>,
+        piece: Piece,
+        fate: Fate,
+    ) -> bool {
         self.touched.insert(piece.queue.slot.into());
         let position = (piece.item, piece.packet);
         match self.list.get_mut(usize::from(piece.queue.slot)) {
-            Some(tag) if piece.queue.responses => tag.responder.settle(cx.host, position, fate, &mut self.usage),
-            Some(tag) => tag.requester.settle(cx, position, fate, &self.allowance.limits),
+            Some(tag) if piece.queue.responses => {
+                tag.responder
+                    .settle(cx.host, position, fate, &mut self.usage)
+            }
+            Some(tag) => tag
+                .requester
+                .settle(cx, position, fate, &self.allowance.limits),
             None => true,
         }
     }
@@ -233,19 +275,37 @@ impl<P: Platform> Tags<P> {
             Nak::Access => Status::RemoteAccess,
             Nak::Operational | Nak::Unknown(_) => Status::RemoteOperation,
         };
-        let requester = self.slot(id).and_then(|slot| self.touch(slot)).map(|tag| &mut tag.requester);
-        requester.is_some_and(|requester| requester.find(msn).map(|index| requester.fail(index, status)).is_some())
+        let requester = self
+            .slot(id)
+            .and_then(|slot| self.touch(slot))
+            .map(|tag| &mut tag.requester);
+        requester.is_some_and(|requester| {
+            requester
+                .find(msn)
+                .map(|index| requester.fail(index, status))
+                .is_some()
+        })
     }
 
     /// Takes in a new data packet.
     #[inline]
-    pub(crate) fn receive(&mut self, cx: &mut Cx<'_, impl Host<P>>, packet: &Incoming<'_>) -> Result<(), Refusal> {
+    pub(crate) fn receive(
+        &mut self,
+        cx: &mut Cx<'_, impl Host<P>>,
+        packet: &Incoming<'_>,
+    ) -> Result<(), Refusal> {
         let unmatched = Refusal::Dropped(Counter::DropResponse);
         let response = packet.data.kind.is_response();
         let slot = self.slot(packet.data.tag);
-        let Some((slot, tag)) = slot.and_then(|slot| Some((slot, self.list.get_mut(usize::from(slot))?))) else {
+        let Some((slot, tag)) =
+            slot.and_then(|slot| Some((slot, self.list.get_mut(usize::from(slot))?)))
+        else {
             // The tag may yet be created (5.2.2).
-            return Err(if response { unmatched } else { Refusal::NoReceive });
+            return Err(if response {
+                unmatched
+            } else {
+                Refusal::NoReceive
+            });
         };
         if !response {
             let outcome = tag.responder.receive(cx, packet, &mut self.usage);
@@ -259,7 +319,10 @@ impl<P: Platform> Tags<P> {
             self.requests.ready = self.all;
         }
         // A failed tag acknowledges responses, so that the peer's other tags do not wait on them.
-        let taken = tag.failed || tag.requester.respond(cx, packet.data, packet.length, &mut self.allowance);
+        let taken = tag.failed
+            || tag
+                .requester
+                .respond(cx, packet.data, packet.length, &mut self.allowance);
         taken.then_some(()).ok_or(unmatched)
     }
 
@@ -273,7 +336,11 @@ impl<P: Platform> Tags<P> {
     ///
     /// NAKs that no packet has been answered with go to `send_nak`. Returns whether a tag closed.
     #[inline]
-    pub(crate) fn review<H: Host<P>>(&mut self, cx: &mut Cx<'_, H>, mut send_nak: impl FnMut(&mut Cx<'_, H>, u16, &Ack)) -> bool {
+    pub(crate) fn review<H: Host<P>>(
+        &mut self,
+        cx: &mut Cx<'_, H>,
+        mut send_nak: impl FnMut(&mut Cx<'_, H>, u16, &Ack),
+    ) -> bool {
         let mut closed = false;
         for slot in core::mem::take(&mut self.touched).members() {
             let Some(tag) = self.list.get_mut(slot as usize).filter(|tag| !tag.failed) else {
@@ -300,7 +367,11 @@ impl<P: Platform> Tags<P> {
     /// Puts a tag into the error state. `event` is raised unless the responder has its own.
     #[cold]
     pub(crate) fn close(&mut self, host: &mut impl Host<P>, slot: u8, event: Option<Event>) {
-        if let Some(tag) = self.list.get_mut(usize::from(slot)).filter(|tag| !tag.failed) {
+        if let Some(tag) = self
+            .list
+            .get_mut(usize::from(slot))
+            .filter(|tag| !tag.failed)
+        {
             tag.failed = true;
             tag.requester.flush(host, &mut self.allowance);
             let own = tag.responder.flush(host, &mut self.usage);

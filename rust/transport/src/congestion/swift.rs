@@ -19,7 +19,9 @@ impl Algorithm for Swift {
         // Half the target is fixed. The rest falls with the root of the window, so that a small
         // window gains on a large one that shares its queue.
         let half = nanos(settings.target_delay_us, US) / 2;
-        let scaled = half.checked_div(round.window.isqrt().into()).unwrap_or(half);
+        let scaled = half
+            .checked_div(round.window.isqrt().into())
+            .unwrap_or(half);
         let limit = round.min_rtt.saturating_add(half).saturating_add(scaled);
 
         let congested = round.srtt > limit || round.lost != 0;

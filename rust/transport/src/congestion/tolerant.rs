@@ -31,7 +31,9 @@ impl Algorithm for Tolerant {
         let lost = WHOLE.saturating_mul(round.lost.into());
         self.loss = blend(self.loss, lost.checked_div(packets.into()).unwrap_or(0), 2);
 
-        let limit = round.min_rtt.saturating_add(nanos(settings.target_delay_us, US));
+        let limit = round
+            .min_rtt
+            .saturating_add(nanos(settings.target_delay_us, US));
         let queueing = round.srtt > limit && round.window > DELAY_FLOOR;
         let congested = round.marked != 0 || self.loss > TOLERATED_LOSS || queueing;
         self.startup.apply(round, congested, parameters);

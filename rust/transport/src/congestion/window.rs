@@ -110,7 +110,9 @@ impl<P: Platform> Windows<P> {
     /// `FWND[f]`.
     #[inline]
     pub(crate) fn of(&self, flow: u16) -> u32 {
-        self.shares.get(usize::from(flow)).map_or(0, |share| share.window)
+        self.shares
+            .get(usize::from(flow))
+            .map_or(0, |share| share.window)
     }
 
     /// Widens a flow's window for packets that fast start has sent.
@@ -193,7 +195,10 @@ impl<P: Platform> Windows<P> {
     #[inline]
     fn set(&mut self, flow: u16, window: u32) {
         if let Some(share) = self.shares.get_mut(usize::from(flow)) {
-            self.total = self.total.saturating_sub(share.window).saturating_add(window);
+            self.total = self
+                .total
+                .saturating_sub(share.window)
+                .saturating_add(window);
             share.window = window;
         }
     }
@@ -215,13 +220,18 @@ impl<P: Platform> Windows<P> {
         // Growth that no flow has claimed must not absorb the reduction.
         self.fraction = self.fraction.min(ONE).saturating_sub(amount);
         let owed = (self.fraction.min(0).unsigned_abs().div_ceil(ONE as u64)) as u32;
-        let spare = self.total.saturating_sub(cx.config.settings.qwnd_min.max(1));
+        let spare = self
+            .total
+            .saturating_sub(cx.config.settings.qwnd_min.max(1));
         if owed > spare {
             cx.host.count(Counter::QwndAtMin, 1);
         }
         let taken = owed.min(spare).min(self.of(flow).saturating_sub(floor));
         self.set(flow, self.of(flow).saturating_sub(taken));
-        self.fraction = self.fraction.saturating_add(ONE.saturating_mul(taken.into())).max(0);
+        self.fraction = self
+            .fraction
+            .saturating_add(ONE.saturating_mul(taken.into()))
+            .max(0);
         taken
     }
 
@@ -242,12 +252,24 @@ impl<P: Platform> Windows<P> {
 
     /// Sheds, over a round trip, four fifths of the part of the window that the excess delay
     /// stands for, and at most half of the window.
-    fn follow_delay(&mut self, cx: &mut Cx<'_, impl Host<P>>, ack: &Feedback, packets: u32, limit: Nanos) {
+    fn follow_delay(
+        &mut self,
+        cx: &mut Cx<'_, impl Host<P>>,
+        ack: &Feedback,
+        packets: u32,
+        limit: Nanos,
+    ) {
         let excess = ack.rtt.saturating_sub(limit).saturating_mul(800);
         let each = excess.checked_div(ack.rtt).unwrap_or(0).min(500) as u32;
         let spare = self.total.saturating_sub(self.parameters.delay_floor);
         // A flow keeps one packet, with which it goes on measuring its path.
-        if self.shrink(cx, ack.flow, times(packets, each).min(times(spare, 1000)), 1) != 0 {
+        if self.shrink(
+            cx,
+            ack.flow,
+            times(packets, each).min(times(spare, 1000)),
+            1,
+        ) != 0
+        {
             cx.host.count(Counter::CcDelayReductions, 1);
         }
     }
@@ -280,7 +302,10 @@ impl<P: Platform> Windows<P> {
         let active = self.active().count() as u32;
         let bootstrapped = settings.fast_start_burst.min(settings.fwnd_max);
         self.chosen = self.chosen.filter(|chosen| self.of(*chosen) < bootstrapped);
-        let wanted = settings.average_window.saturating_mul(active.saturating_add(1)) < self.total
+        let wanted = settings
+            .average_window
+            .saturating_mul(active.saturating_add(1))
+            < self.total
             || own >= settings.fwnd_max;
         if self.chosen.is_none() && wanted {
             self.chosen = (0..self.flows).find(|flow| self.of(*flow) == 0);

@@ -7,6 +7,9 @@ use crate::{
     Bitmap, Serial,
 };
 
+/// The most FSNs that a UNA may skip. A longer jump is more likely a packet from before a wrap.
+const LONGEST_JUMP: u32 = 8 * Bitmap::BITS;
+
 /// What a packet's FSN says about it.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub(crate) enum Admission {
@@ -97,7 +100,13 @@ impl ReceiveFlow {
     #[inline]
     fn abandoned(&self, data: &Data) -> u32 {
         let jump = data.una.since(self.next);
-        if jump <= Bitmap::BITS && jump <= data.fsn.since(self.next) {
+        // A sender that gave up more than a window comes to send its oldest packet on its own.
+        let longest = if data.una == data.fsn {
+            LONGEST_JUMP
+        } else {
+            Bitmap::BITS
+        };
+        if jump <= longest && jump <= data.fsn.since(self.next) {
             jump
         } else {
             0

@@ -107,6 +107,19 @@ impl<P: Platform> SendFlow<P> {
         self.estimate(shared).timeout(settings, self.timeouts())
     }
 
+    /// Whether to discard an ack of a packet sent `age` ago (4.2.3).
+    ///
+    /// An answer to a retransmission by timeout is never too old: the FSNs have stood still since.
+    /// Without it, a path that became much slower would have every ack discarded, and the estimate
+    /// could never follow.
+    #[inline]
+    pub(crate) fn is_too_old<H>(&self, cx: &Cx<'_, H>, shared: &Rtt, age: Nanos) -> bool {
+        age > self.estimate(shared).oldest_ack(&cx.config.settings)
+            && self
+                .silence
+                .is_none_or(|silence| age > cx.now.saturating_sub(silence.since).max(1))
+    }
+
     /// Restarts its timers after new packets.
     #[inline]
     pub(crate) fn sent<H>(&mut self, cx: &mut Cx<'_, H>, shared: &Rtt) {
@@ -164,7 +177,9 @@ impl<P: Platform> SendFlow<P> {
         } else if cx.is_due(self.expiry) {
             Some(Alarm::Timeout)
         } else {
-            self.tail.take_if(|tail| cx.is_due(*tail)).map(|_| Alarm::Tail)
+            self.tail
+                .take_if(|tail| cx.is_due(*tail))
+                .map(|_| Alarm::Tail)
         }
     }
 

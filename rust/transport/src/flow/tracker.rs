@@ -130,7 +130,12 @@ impl<P: Platform> Tracker<P> {
     #[inline]
     pub(crate) fn bind(&mut self, piece: Piece, length: u32, sent: u32) {
         let (length, state) = (length as u16, State::Sent);
-        self.bindings.push(Binding { piece, sent, length, state });
+        self.bindings.push(Binding {
+            piece,
+            sent,
+            length,
+            state,
+        });
         self.in_flight = self.in_flight.saturating_add(1);
     }
 
@@ -153,7 +158,11 @@ impl<P: Platform> Tracker<P> {
     /// Settles what an ack reports, and returns the number of packets. `report` gets each with the
     /// length of its payload; one that it does not take, for want of memory, stays as it was.
     #[inline]
-    pub(crate) fn apply(&mut self, ack: &Ack, mut report: impl FnMut(Piece, u16, Fate) -> bool) -> u32 {
+    pub(crate) fn apply(
+        &mut self,
+        ack: &Ack,
+        mut report: impl FnMut(Piece, u16, Fate) -> bool,
+    ) -> u32 {
         let before = self.unsettled();
         let first = ack.cumulative.plus(1);
         let behind = if first.before(self.una()) {
@@ -173,7 +182,10 @@ impl<P: Platform> Tracker<P> {
         let mut settle = |mut vector: Bitmap, fate| {
             vector.slide(behind);
             for offset in vector.without(&self.settled).members() {
-                if self.at(offset).is_some_and(|binding| report(binding.piece, binding.length, fate)) {
+                if self
+                    .at(offset)
+                    .is_some_and(|binding| report(binding.piece, binding.length, fate))
+                {
                     self.settle(offset);
                 }
             }
@@ -198,7 +210,10 @@ impl<P: Platform> Tracker<P> {
         let before = self.missing;
         let end = max.since(self.una()).saturating_sub(tolerance);
         for offset in self.cursor..end.min(self.bindings.len()) {
-            if self.at(offset).is_some_and(|binding| binding.state == State::Sent) {
+            if self
+                .at(offset)
+                .is_some_and(|binding| binding.state == State::Sent)
+            {
                 self.change(offset, State::Missing(Cause::Gap));
             }
         }
@@ -209,7 +224,10 @@ impl<P: Platform> Tracker<P> {
     /// Marks as missing every packet in flight whose queue is `chosen`.
     pub(crate) fn expire(&mut self, cause: Cause, chosen: impl Fn(Queue) -> bool) {
         for offset in 0..self.bindings.len() {
-            if self.at(offset).is_some_and(|binding| chosen(binding.piece.queue)) {
+            if self
+                .at(offset)
+                .is_some_and(|binding| chosen(binding.piece.queue))
+            {
                 self.change(offset, State::Missing(cause));
             }
         }
@@ -220,7 +238,10 @@ impl<P: Platform> Tracker<P> {
     pub(crate) fn revive(&mut self) {
         let expired = State::Missing(Cause::Timeout);
         for offset in 0..self.bindings.len() {
-            if self.at(offset).is_some_and(|binding| binding.state == expired) {
+            if self
+                .at(offset)
+                .is_some_and(|binding| binding.state == expired)
+            {
                 self.change(offset, State::Sent);
             }
         }
@@ -298,7 +319,10 @@ impl<P: Platform> Tracker<P> {
     /// Gives up every packet that is `dropped`. The next UNA tells the peer (4.9).
     pub(crate) fn abandon(&mut self, mut dropped: impl FnMut(Piece) -> bool) {
         for offset in 0..self.bindings.len() {
-            if self.at(offset).is_some_and(|binding| dropped(binding.piece)) {
+            if self
+                .at(offset)
+                .is_some_and(|binding| dropped(binding.piece))
+            {
                 self.settle(offset);
             }
         }
@@ -309,8 +333,9 @@ impl<P: Platform> Tracker<P> {
         self.bindings.shrink();
     }
 
+    /// The packets whose fate is open.
     #[inline]
-    fn unsettled(&self) -> u32 {
+    pub(crate) fn unsettled(&self) -> u32 {
         self.in_flight.saturating_add(self.missing)
     }
 

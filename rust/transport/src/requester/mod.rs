@@ -114,7 +114,11 @@ impl<P: Platform> Requester<P> {
 
     /// Takes requests from the host. Returns whether one of them needs no packet to finish.
     #[inline]
-    pub(crate) fn fill(&mut self, cx: &mut Cx<'_, impl Host<P>>, allowance: &mut Allowance) -> bool {
+    pub(crate) fn fill(
+        &mut self,
+        cx: &mut Cx<'_, impl Host<P>>,
+        allowance: &mut Allowance,
+    ) -> bool {
         let mut finished = false;
         while self.queue.backlog() < LOOKAHEAD && self.failure.is_none() {
             if self.waiting.is_none() && self.posted {
@@ -155,15 +159,24 @@ impl<P: Platform> Requester<P> {
 
     /// A packet, unless its request is over.
     #[inline]
-    pub(crate) fn packet(&self, config: &Config, (index, packet): Position) -> Option<Outgoing<'_, P>> {
-        let item = self.queue.items.get(index).filter(|_| self.is_live(index))?;
+    pub(crate) fn packet(
+        &self,
+        config: &Config,
+        (index, packet): Position,
+    ) -> Option<Outgoing<'_, P>> {
+        let item = self
+            .queue
+            .items
+            .get(index)
+            .filter(|_| self.is_live(index))?;
         item.value.packet(config, self.tag, packet)
     }
 
     /// Whether an ack's CDMSN names a message that was never sent (4.2.3).
     #[inline]
     pub(crate) fn is_unsent(&self, msn: Serial) -> bool {
-        self.newest.is_some_and(|newest| !msn.before(newest.plus(1)))
+        self.newest
+            .is_some_and(|newest| !msn.before(newest.plus(1)))
     }
 
     /// Takes in the fate of a packet, unless there is no memory to remember it.
@@ -261,7 +274,11 @@ impl<P: Platform> Requester<P> {
         } else {
             while high.saturating_sub(low) > 1 {
                 let middle = low.saturating_add(high) / 2;
-                *(if begins_after(middle) { &mut high } else { &mut low }) = middle;
+                *(if begins_after(middle) {
+                    &mut high
+                } else {
+                    &mut low
+                }) = middle;
             }
         }
         Some(items.index(low))
@@ -269,7 +286,11 @@ impl<P: Platform> Requester<P> {
 
     /// Marks a request as failed. It completes so in its turn.
     pub(crate) fn fail(&mut self, index: u32, status: Status) {
-        let pending = self.queue.items.get(index).is_some_and(|item| item.value.local.is_some());
+        let pending = self
+            .queue
+            .items
+            .get(index)
+            .is_some_and(|item| item.value.local.is_some());
         if pending && self.is_live(index) {
             self.failure = Some((index, status));
         }
@@ -327,7 +348,10 @@ impl<P: Platform> Requester<P> {
     pub(crate) fn timer<H>(&mut self, cx: &mut Cx<'_, H>) {
         self.hold.timer(cx);
         let limit = nanos(cx.config.settings.wqe_timeout_ms, MS);
-        if limit != 0 && !self.queue.items.is_empty() && cx.is_due(self.head_since.saturating_add(limit)) {
+        if limit != 0
+            && !self.queue.items.is_empty()
+            && cx.is_due(self.head_since.saturating_add(limit))
+        {
             self.fail_oldest(Status::Timeout);
         }
     }
@@ -340,13 +364,21 @@ impl<P: Platform> Requester<P> {
     #[inline]
     fn is_live(&self, index: u32) -> bool {
         let items = &self.queue.items;
-        self.failure.is_none_or(|(failed, _)| items.offset(index) < items.offset(failed))
+        self.failure
+            .is_none_or(|(failed, _)| items.offset(index) < items.offset(failed))
     }
 
     #[inline]
-    fn has_room(&mut self, cx: &mut Cx<'_, impl Host<P>>, request: &Request, allowance: &Allowance) -> bool {
+    fn has_room(
+        &mut self,
+        cx: &mut Cx<'_, impl Host<P>>,
+        request: &Request,
+        allowance: &Allowance,
+    ) -> bool {
         let items = &mut self.queue.items;
-        let span = items.front().map(|first| self.next_msn.since(first.value.msn).max(items.len()));
+        let span = items
+            .front()
+            .map(|first| self.next_msn.since(first.value.msn).max(items.len()));
         if span.is_some_and(|span| request.fence || span >= MAX_MESSAGES)
             || request.is_answered() && !allowance.has_read()
         {
@@ -404,7 +436,11 @@ impl<P: Platform> Requester<P> {
     fn accepted(&mut self, index: u32) {
         if !self.hold.is_open() {
             self.accepted_probe(index);
-            if self.queue.first_refused().is_some_and(|(first, _)| first == index) {
+            if self
+                .queue
+                .first_refused()
+                .is_some_and(|(first, _)| first == index)
+            {
                 self.hold.release();
             }
         }

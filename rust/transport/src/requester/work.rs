@@ -125,9 +125,15 @@ impl<P: Platform> Work<P> {
             kind,
             tag,
             posn: if answered { 0 } else { packet as u16 },
-            csn: if consumes_receive { self.csn } else { Serial(0) },
+            csn: if consumes_receive {
+                self.csn
+            } else {
+                Serial(0)
+            },
             msn: self.msn.plus(segment),
-            solicited: consumes_receive && self.request.solicited && config.settings.solicited_bit != 0,
+            solicited: consumes_receive
+                && self.request.solicited
+                && config.settings.solicited_bit != 0,
             payload: match length {
                 1.. if !answered => Payload::Work {
                     tag,
@@ -149,11 +155,14 @@ impl<P: Platform> Work<P> {
         length: u32,
     ) -> Result<(), Status> {
         let segment = data.msn.since(self.msn);
-        let packet = segment.saturating_mul(MAX_PACKETS).saturating_add(data.posn.into());
+        let packet = segment
+            .saturating_mul(MAX_PACKETS)
+            .saturating_add(data.posn.into());
         let (offset, expected) = cx.config.part(self.request.length, packet);
         let (source, length) = match (self.request.operation, data.kind) {
             (Operation::Read(_), DataKind::ReadResponse)
-                if packet < cx.config.packets(self.request.length) && cx.config.fits(length, expected) =>
+                if packet < cx.config.packets(self.request.length)
+                    && cx.config.fits(length, expected) =>
             {
                 (Source::Packet(0), expected)
             }

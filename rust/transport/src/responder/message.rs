@@ -82,10 +82,17 @@ impl<P: Platform> Responder<P> {
         match (&mut message.kind, data.kind) {
             (Kind::Send(send), DataKind::Send(last)) => {
                 let drawn = message.receive.and_then(|index| self.receives.get(index));
-                send.place(cx, drawn.ok_or(Refusal::invalid())?, packet, last, &mut self.style)?;
+                send.place(
+                    cx,
+                    drawn.ok_or(Refusal::invalid())?,
+                    packet,
+                    last,
+                    &mut self.style,
+                )?;
             }
             (Kind::Write(write), DataKind::Write(remote, end))
-                if write.remote == remote && message.receive.is_none() == (end == WriteEnd::Plain) =>
+                if write.remote == remote
+                    && message.receive.is_none() == (end == WriteEnd::Plain) =>
             {
                 self.write(cx, index, packet, end, usage)?;
             }
@@ -102,25 +109,36 @@ impl<P: Platform> Responder<P> {
     /// Whether a whole message need not wait for those before it.
     #[inline]
     pub(super) fn may_overtake<H>(&self, cx: &Cx<'_, H>, message: &Message<P>) -> bool {
-        let unordered = message.receive.is_some_and(|index| self.receives.is_unordered(index));
+        let unordered = message
+            .receive
+            .is_some_and(|index| self.receives.is_unordered(index));
         match &message.kind {
             // An empty read asks whether all before it has arrived.
             Kind::Read(remote, None) => !cx.config.ordered_placement && remote.length != 0,
             Kind::Write(write) => unordered && !write.is_holding(),
-            Kind::Send(send) => unordered && !matches!(send.arrival(false).trailer, Trailer::Invalidate(_)),
+            Kind::Send(send) => {
+                unordered && !matches!(send.arrival(false).trailer, Trailer::Invalidate(_))
+            }
             Kind::Read(..) | Kind::Atomic(_) | Kind::Done => false,
         }
     }
 
     /// Does what a whole message asks for beyond the placing of its packets.
     #[inline]
-    pub(super) fn execute(&mut self, cx: &mut Cx<'_, impl Host<P>>, index: u32) -> Result<(), Refusal> {
+    pub(super) fn execute(
+        &mut self,
+        cx: &mut Cx<'_, impl Host<P>>,
+        index: u32,
+    ) -> Result<(), Refusal> {
         let message = self.messages.get_mut(index).ok_or(Refusal::invalid())?;
         let receive = message.arrival();
         let answer = match (&message.kind, receive) {
             (Kind::Read(remote, _), _) => Some(Answer::Read(*remote)),
             (Kind::Atomic(atomic), _) => {
-                let old = cx.host.atomic(self.tag, atomic).map_err(|_| Refusal::access())?;
+                let old = cx
+                    .host
+                    .atomic(self.tag, atomic)
+                    .map_err(|_| Refusal::access())?;
                 Some(Answer::Atomic(old))
             }
             (_, Some((index, arrival))) => {
@@ -137,7 +155,14 @@ impl<P: Platform> Responder<P> {
         if let Some(answer) = answer {
             message.kind = Kind::Done;
             let origin = message.origin;
-            self.responses.push(cx.config, Response { origin, answer, receive });
+            self.responses.push(
+                cx.config,
+                Response {
+                    origin,
+                    answer,
+                    receive,
+                },
+            );
         }
         Ok(())
     }
@@ -159,7 +184,10 @@ impl<P: Platform> Responder<P> {
             DataKind::Send(_) => (Kind::Send(Send::default()), true),
             DataKind::Write(remote, end) => {
                 let location = self.check(cx, &remote, Access::Write)?;
-                (Kind::Write(Write::new(cx.config, remote, location)), end != WriteEnd::Plain)
+                (
+                    Kind::Write(Write::new(cx.config, remote, location)),
+                    end != WriteEnd::Plain,
+                )
             }
             DataKind::Read(remote, immediate) => {
                 self.check(cx, &remote, Access::Read)?;
@@ -167,7 +195,15 @@ impl<P: Platform> Responder<P> {
             }
             DataKind::Atomic(atomic) => {
                 let (address, key) = (atomic.address, atomic.key);
-                self.check(cx, &Remote { address, key, length: 8 }, Access::Atomic)?;
+                self.check(
+                    cx,
+                    &Remote {
+                        address,
+                        key,
+                        length: 8,
+                    },
+                    Access::Atomic,
+                )?;
                 (Kind::Atomic(atomic), false)
             }
             DataKind::ReadResponse | DataKind::AtomicResponse(_) => return Err(Refusal::invalid()),
@@ -197,13 +233,20 @@ impl<P: Platform> Responder<P> {
 
     /// Checks a range's length and its key. An empty range needs no key (8.3).
     #[inline]
-    fn check(&self, cx: &mut Cx<'_, impl Host<P>>, remote: &Remote, access: Access) -> Result<Location, Refusal> {
+    fn check(
+        &self,
+        cx: &mut Cx<'_, impl Host<P>>,
+        remote: &Remote,
+        access: Access,
+    ) -> Result<Location, Refusal> {
         if remote.length == 0 {
             Ok(Location::default())
         } else if cx.config.packets(remote.length) > MAX_PACKETS {
             Err(Refusal::invalid())
         } else {
-            cx.host.check(self.tag, remote, access).map_err(|_| Refusal::access())
+            cx.host
+                .check(self.tag, remote, access)
+                .map_err(|_| Refusal::access())
         }
     }
 }

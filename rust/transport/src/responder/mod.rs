@@ -58,14 +58,15 @@ impl Incoming<'_> {
 
     /// Whether no correct peer sends such a packet, whatever came before it (5.5).
     #[inline]
-    fn is_forbidden(&self, cx: &mut Cx<'_, impl Host<impl Platform>>) -> bool {
+    fn is_forbidden<P: Platform>(&self, cx: &mut Cx<'_, impl Host<P>>) -> bool {
         match self.data.kind {
             DataKind::Write(_, WriteEnd::Plain | WriteEnd::Later) if self.length == 0 => {
                 cx.host.count(Counter::DropZeroLength, 1);
                 true
             }
             DataKind::Atomic(atomic) => {
-                atomic.address % 8 != 0 || atomic.is_extension() && cx.config.settings.reducing_atomics == 0
+                atomic.address % 8 != 0
+                    || atomic.is_extension() && cx.config.settings.reducing_atomics == 0
             }
             _ => false,
         }
@@ -146,7 +147,11 @@ impl<P: Platform> Responder<P> {
             responses: Responses::new(),
             failure: None,
             closed: false,
-            style: if settings.send_last == 0 { Style::Omits } else { Style::Unknown },
+            style: if settings.send_last == 0 {
+                Style::Omits
+            } else {
+                Style::Unknown
+            },
             grace: None,
             early: 0,
             mtu_agreed: false,
@@ -185,7 +190,9 @@ impl<P: Platform> Responder<P> {
         if let Err(refusal) = taken {
             let receive = self.messages.get(index).and_then(|message| message.receive);
             match refusal {
-                Refusal::Failed(nak, status) => self.fail(cx, packet.origin(), nak, receive.zip(status)),
+                Refusal::Failed(nak, status) => {
+                    self.fail(cx, packet.origin(), nak, receive.zip(status))
+                }
                 Refusal::Forbidden => self.fail(cx, packet.origin(), Nak::InvalidRequest, None),
                 _ => return taken,
             }
@@ -195,9 +202,11 @@ impl<P: Platform> Responder<P> {
 
         if offset == 0 {
             self.advance(cx, usage);
-        } else if self.messages.get(index).is_some_and(|message| {
-            message.is_whole(self.style) && self.may_overtake(cx, message)
-        }) {
+        } else if self
+            .messages
+            .get(index)
+            .is_some_and(|message| message.is_whole(self.style) && self.may_overtake(cx, message))
+        {
             self.execute(cx, index)?;
         }
         match self.precedes_failure(msn) {
@@ -236,7 +245,13 @@ impl<P: Platform> Responder<P> {
 
     /// Takes in the fate of a response's packet, unless there is no memory to remember it.
     #[inline]
-    pub(crate) fn settle(&mut self, host: &mut impl Host<P>, position: Position, fate: Fate, usage: &mut Usage) -> bool {
+    pub(crate) fn settle(
+        &mut self,
+        host: &mut impl Host<P>,
+        position: Position,
+        fate: Fate,
+        usage: &mut Usage,
+    ) -> bool {
         let (index, _) = position;
         if fate != Fate::Delivered {
             return self.responses.queue.refuse(host, position);
@@ -278,7 +293,8 @@ impl<P: Platform> Responder<P> {
     #[inline]
     pub(crate) fn has_failed<H>(&self, cx: &mut Cx<'_, H>) -> bool {
         self.failure.is_some_and(|failure| {
-            let drained = !self.precedes_failure(self.expected()) && self.responses.queue.items.is_empty();
+            let drained =
+                !self.precedes_failure(self.expected()) && self.responses.queue.items.is_empty();
             drained || cx.is_due(failure.deadline)
         })
     }
@@ -291,7 +307,8 @@ impl<P: Platform> Responder<P> {
         }
         self.messages = Ring::starting_at(self.messages.head());
         self.responses.flush(usage);
-        self.receives.flush(host, self.failure.and_then(|failure| failure.receive));
+        self.receives
+            .flush(host, self.failure.and_then(|failure| failure.receive));
         (self.closed, self.grace, self.parked) = (true, None, None);
         let failure = self.failure.filter(|failure| failure.receive.is_none())?;
         Some(match failure.nak {
@@ -330,12 +347,16 @@ impl<P: Platform> Responder<P> {
 
     #[inline]
     fn precedes_failure(&self, msn: Serial) -> bool {
-        self.failure.is_none_or(|failure| msn.before(failure.origin.msn))
+        self.failure
+            .is_none_or(|failure| msn.before(failure.origin.msn))
     }
 
     /// The answer to a packet that a failure shuts out.
     fn verdict(&mut self, msn: Serial) -> Refusal {
-        let own = self.failure.as_mut().filter(|failure| failure.origin.msn == msn);
+        let own = self
+            .failure
+            .as_mut()
+            .filter(|failure| failure.origin.msn == msn);
         let nak = own.map_or(Nak::Operational, |failure| {
             failure.reported = true;
             failure.nak
@@ -361,7 +382,8 @@ impl<P: Platform> Responder<P> {
                 Kind::Write(_) => self.finish_write(cx, usage),
                 _ => Ok(()),
             };
-            if let Err(Refusal::Failed(nak, status)) = placed.and_then(|()| self.execute(cx, index)) {
+            if let Err(Refusal::Failed(nak, status)) = placed.and_then(|()| self.execute(cx, index))
+            {
                 return self.fail_at(cx, index, nak, status);
             }
             self.messages.pop();
@@ -377,7 +399,13 @@ impl<P: Platform> Responder<P> {
     }
 
     #[cold]
-    fn fail<H>(&mut self, cx: &mut Cx<'_, H>, origin: Origin, nak: Nak, receive: Option<(u32, Status)>) {
+    fn fail<H>(
+        &mut self,
+        cx: &mut Cx<'_, H>,
+        origin: Origin,
+        nak: Nak,
+        receive: Option<(u32, Status)>,
+    ) {
         if self.precedes_failure(origin.msn) {
             self.failure = Some(Failure {
                 origin,

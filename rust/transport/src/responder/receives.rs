@@ -85,7 +85,10 @@ impl<P: Platform> Receives<P> {
     /// Whether a receive may complete before earlier messages are delivered.
     #[inline]
     pub(super) fn is_unordered(&self, index: u32) -> bool {
-        self.unordered && self.get(index).is_some_and(|drawn| !drawn.receive.completion_fence)
+        self.unordered
+            && self
+                .get(index)
+                .is_some_and(|drawn| !drawn.receive.completion_fence)
     }
 
     /// Completes a receive, now or in its turn.
@@ -98,7 +101,12 @@ impl<P: Platform> Receives<P> {
         } else if let Some(drawn) = self.drawn.get_mut(index) {
             drawn.outcome = Some(arrival);
         }
-        while !self.drawn.is_empty() && self.drawn.front().is_none_or(|drawn| drawn.outcome.is_some()) {
+        while !self.drawn.is_empty()
+            && self
+                .drawn
+                .front()
+                .is_none_or(|drawn| drawn.outcome.is_some())
+        {
             if let Some(Drawn {
                 buffer,
                 outcome: Some(arrival),
@@ -119,7 +127,10 @@ impl<P: Platform> Receives<P> {
     pub(super) fn posted(&self, host: &mut impl Host<P>) -> Serial {
         let end = self.drawn.end();
         if self.shared {
-            let expected = self.drawn.indices_from(0).find(|index| self.is_free(*index));
+            let expected = self
+                .drawn
+                .indices_from(0)
+                .find(|index| self.is_free(*index));
             self.csn(expected.unwrap_or(end))
         } else {
             let more = host.receives_posted(self.tag).min(CAPACITY);

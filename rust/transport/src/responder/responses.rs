@@ -48,15 +48,24 @@ impl<P: Platform> Responses<P> {
     /// The request that is `next` in order passes even if later ones have used up the limit, for
     /// they cannot be served before it.
     #[inline]
-    pub(super) fn make_room(&mut self, cx: &mut Cx<'_, impl Host<P>>, usage: &Usage, next: bool) -> Result<(), Refusal> {
-        let counted = usage.responses.saturating_sub(if next { self.promised } else { 0 });
+    pub(super) fn make_room(
+        &mut self,
+        cx: &mut Cx<'_, impl Host<P>>,
+        usage: &Usage,
+        next: bool,
+    ) -> Result<(), Refusal> {
+        let counted = usage
+            .responses
+            .saturating_sub(if next { self.promised } else { 0 });
         let len = self.queue.items.len();
         if counted >= cx.config.settings.responder_reads || len >= MAX_SPAN {
             return Err(Refusal::NotReady);
         }
         let needed = len.saturating_add(self.promised).saturating_add(1);
         let reserved = self.queue.items.reserve(cx.host, needed);
-        reserved.then_some(()).ok_or(Refusal::Dropped(Counter::DropNoMemory))
+        reserved
+            .then_some(())
+            .ok_or(Refusal::Dropped(Counter::DropNoMemory))
     }
 
     /// Keeps the room that was just made.
@@ -86,7 +95,12 @@ impl<P: Platform> Responses<P> {
 
     /// A packet, unless its response is over.
     #[inline]
-    pub(super) fn packet(&self, config: &Config, tag: u8, (index, packet): Position) -> Option<Outgoing<'_, P>> {
+    pub(super) fn packet(
+        &self,
+        config: &Config,
+        tag: u8,
+        (index, packet): Position,
+    ) -> Option<Outgoing<'_, P>> {
         let response = &self.queue.items.get(index)?.value;
         let (kind, payload) = match response.answer {
             Answer::Atomic(old) => (DataKind::AtomicResponse(old), Payload::None),

@@ -65,7 +65,9 @@ impl Send {
             certain: last.is_some() || !super::is_mtu(packet.length),
         });
         let reach = self.reach.max(packets);
-        if end.is_some() && self.end.is_some() || end.or(self.end).is_some_and(|end| reach > end.packets) {
+        if end.is_some() && self.end.is_some()
+            || end.or(self.end).is_some_and(|end| reach > end.packets)
+        {
             return Err(too_long);
         }
 
@@ -87,7 +89,8 @@ impl Send {
     /// Whether `arrived` packets are all of it.
     #[inline]
     pub(super) fn is_whole(&self, arrived: u32, style: Style) -> bool {
-        self.end.is_some_and(|end| arrived >= end.packets && (end.certain || style == Style::Omits))
+        self.end
+            .is_some_and(|end| arrived >= end.packets && (end.certain || style == Style::Omits))
     }
 
     #[inline]

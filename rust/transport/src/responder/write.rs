@@ -69,7 +69,12 @@ impl<P: Platform> Write<P> {
     }
 
     /// Keeps the current packet, which is its last.
-    fn hold(&mut self, cx: &mut Cx<'_, impl Host<P>>, usage: &mut Usage, length: u32) -> Result<(), Refusal> {
+    fn hold(
+        &mut self,
+        cx: &mut Cx<'_, impl Host<P>>,
+        usage: &mut Usage,
+        length: u32,
+    ) -> Result<(), Refusal> {
         if self.is_holding() {
             return Err(Refusal::invalid());
         }
@@ -84,7 +89,11 @@ impl<P: Platform> Write<P> {
     }
 
     /// Allocates `placed`.
-    fn begin_record(&mut self, cx: &mut Cx<'_, impl Host<P>>, usage: &mut Usage) -> Result<(), Refusal> {
+    fn begin_record(
+        &mut self,
+        cx: &mut Cx<'_, impl Host<P>>,
+        usage: &mut Usage,
+    ) -> Result<(), Refusal> {
         let units = cx.config.packets(self.packets / 8);
         self.charge(cx.config, usage, units)?;
         let placed = cx.host.allocate(self.packets.div_ceil(64) as usize, || 0);
@@ -135,7 +144,10 @@ impl<P: Platform> Responder<P> {
         usage: &mut Usage,
     ) -> Result<(), Refusal> {
         let oldest = index == self.messages.head();
-        let arrived = self.messages.get(index).map_or(0, |message| message.arrived);
+        let arrived = self
+            .messages
+            .get(index)
+            .map_or(0, |message| message.arrived);
         let write = write_at(&mut self.messages, index)?;
         let posn = u32::from(packet.data.posn);
         let (_, length) = cx.config.part(write.remote.length, posn);
@@ -176,7 +188,11 @@ impl<P: Platform> Responder<P> {
 
     /// Places what the oldest message, a write, has held.
     #[inline]
-    pub(super) fn finish_write(&mut self, cx: &mut Cx<'_, impl Host<P>>, usage: &mut Usage) -> Result<(), Refusal> {
+    pub(super) fn finish_write(
+        &mut self,
+        cx: &mut Cx<'_, impl Host<P>>,
+        usage: &mut Usage,
+    ) -> Result<(), Refusal> {
         let index = self.messages.head();
         let write = write_at(&mut self.messages, index)?;
         if write.charge == 0 {
@@ -184,7 +200,9 @@ impl<P: Platform> Responder<P> {
         }
         let (last, posn) = (write.last.take(), write.packets.saturating_sub(1));
         self.release_write(index, usage);
-        last.map_or(Ok(()), |last| self.store(cx, index, posn, |skip| Source::Held(&last, skip)))
+        last.map_or(Ok(()), |last| {
+            self.store(cx, index, posn, |skip| Source::Held(&last, skip))
+        })
     }
 
     /// Frees what a message holds, if it is a write.
@@ -197,10 +215,24 @@ impl<P: Platform> Responder<P> {
         }
     }
 
-    fn park(&mut self, cx: &mut Cx<'_, impl Host<P>>, index: u32, posn: u32, length: u32) -> Result<(), Refusal> {
-        let payload = self.parked.is_none().then(|| cx.host.hold(length)).flatten();
+    fn park(
+        &mut self,
+        cx: &mut Cx<'_, impl Host<P>>,
+        index: u32,
+        posn: u32,
+        length: u32,
+    ) -> Result<(), Refusal> {
+        let payload = self
+            .parked
+            .is_none()
+            .then(|| cx.host.hold(length))
+            .flatten();
         let payload = payload.ok_or(Refusal::Dropped(Counter::DropHoldLimit))?;
-        self.parked = Some(Parked { index, posn, payload });
+        self.parked = Some(Parked {
+            index,
+            posn,
+            payload,
+        });
         Ok(())
     }
 
@@ -242,7 +274,10 @@ impl<P: Platform> Responder<P> {
         let skip = range.start.saturating_sub(start) as u32;
         let target = Target::Remote {
             key: remote.key,
-            address: remote.address.wrapping_add(offset.into()).wrapping_add(skip.into()),
+            address: remote
+                .address
+                .wrapping_add(offset.into())
+                .wrapping_add(skip.into()),
         };
         match range.end.saturating_sub(range.start) as u32 {
             0 => Ok(()),
@@ -253,7 +288,10 @@ impl<P: Platform> Responder<P> {
 }
 
 #[inline]
-fn write_at<P: Platform>(messages: &mut super::Messages<P>, index: u32) -> Result<&mut Write<P>, Refusal> {
+fn write_at<P: Platform>(
+    messages: &mut super::Messages<P>,
+    index: u32,
+) -> Result<&mut Write<P>, Refusal> {
     match messages.get_mut(index).map(|message| &mut message.kind) {
         Some(Kind::Write(write)) => Ok(write),
         _ => Err(Refusal::invalid()),

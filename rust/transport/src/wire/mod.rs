@@ -149,7 +149,8 @@ impl Packet {
             ACK => Body::Ack(Ack::parse(&mut reader)?),
             CANCEL => Body::Cancel(Cancel::parse(&mut reader)?),
             CONTROL => Body::Control(Control::parse(&mut reader)?),
-            _ => Data::parse(opcode, &mut reader, &mut pad)?.map_or(Body::Unknown(opcode), Body::Data),
+            _ => Data::parse(opcode, &mut reader, &mut pad)?
+                .map_or(Body::Unknown(opcode), Body::Data),
         };
 
         let offset = head.len().saturating_sub(reader.0.len());

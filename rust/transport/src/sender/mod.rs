@@ -1,0 +1,261 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The reliability layer of the sending side: the flows, their windows and their paths.
+//!
+//! `schedule` sends, `feedback` takes in what the peer says, and `recovery` acts on its silence.
+
+mod feedback;
+mod paths;
+mod patience;
+mod recovery;
+mod schedule;
+
+use crate::{
+    congestion::Windows,
+    context::{nanos, Cx, US},
+    flow::SendFlow,
+    ring::lengthen,
+    rtt::{MinRtt, Rtt},
+    tags::Tags,
+    wire::Header,
+    Bitmap, Class, Config, ConnectionStatus, Counter, Envelope, FlowStatus, Host, Limits, Nanos,
+    Path, Payload, Platform, Settings, Trace,
+};
+use paths::Paths;
+use patience::Patience;
+
+pub(crate) use feedback::Verdict;
+
+/// The most flows that a connection sends on.
+const MAX_FLOWS: u32 = Bitmap::BITS;
+
+pub(crate) struct Sender<P: Platform> {
+    flows: P::Array<SendFlow<P>>,
+    windows: Windows<P>,
+    paths: Paths,
+    /// The flows that the peer accepts, as far as it has said.
+    accepted_flows: u32,
+    /// `RateWeightedRTT` (4.5.1).
+    rtt: Rtt,
+    assumed_rtt: Rtt,
+    min_rtt: MinRtt,
+    /// In fast start, the time since when data has been waiting.
+    fast_start: Option<Nanos>,
+    /// The flows that may have a packet to send again.
+    repairs: Bitmap,
+    /// The flow whose turn it is.
+    turn: u16,
+    /// Whether data is waiting, and whether for the window.
+    pending: bool,
+    limited: bool,
+    /// Whether one refused packet may go beyond the window. The packets in flight may be such that
+    /// the peer cannot take them before that one.
+    overdraft: bool,
+    /// The end of an HRNR's backoff.
+    held_until: Option<Nanos>,
+    patience: Patience,
+    /// The time of the latest packet sent, response received or probe for liveness.
+    active: Nanos,
+}
+
+impl<P: Platform> Sender<P> {
+    pub(crate) fn new(cx: &mut Cx<'_, impl Host<P>>, paths: &[Option<Path>]) -> Option<Self> {
+        let mut sender = Self {
+            flows: Default::default(),
+            windows: Windows::new(&cx.config.settings),
+            // The time at which the connection was made tells hosts apart.
+            paths: Paths::new(cx.config, cx.timestamp()),
+            accepted_flows: MAX_FLOWS,
+            rtt: Rtt::default(),
+            assumed_rtt: Rtt::first(nanos(cx.config.settings.default_rtt_us, US)),
+            min_rtt: MinRtt::default(),
+            fast_start: Some(cx.now),
+            repairs: Bitmap::EMPTY,
+            turn: 0,
+            pending: false,
+            limited: false,
+            overdraft: false,
+            held_until: None,
+            patience: Patience::default(),
+            active: cx.now,
+        };
+        sender.set_paths(cx, paths);
+        (sender.windows.flows() != 0).then_some(sender)
+    }
+
+    /// Keeps the first retransmission timeout within the queue pair's (10.4).
+    pub(crate) fn set_limits(&mut self, limits: &Limits, settings: &Settings) {
+        let timeout = patience::timeout(limits, settings).unwrap_or(Nanos::MAX);
+        let longest = timeout.saturating_sub(nanos(settings.rto_offset_us, US)) / 3;
+        self.assumed_rtt = Rtt::first(nanos(settings.default_rtt_us, US).min(longest.max(1)));
+    }
+
+    pub(crate) fn set_paths(&mut self, cx: &mut Cx<'_, impl Host<P>>, paths: &[Option<Path>]) {
+        self.paths.set(paths);
+        let wanted = cx.config.settings.tx_flows.max(1);
+        let flows = wanted
+            .checked_next_multiple_of(self.paths.known().len())
+            .unwrap_or(wanted);
+        let flows = flows.min(self.accepted_flows);
+        // Without memory for more flows, those that exist share the new paths.
+        if lengthen(cx.host, &mut self.flows, flows as usize).is_some() {
+            self.windows.set_flows(cx, flows as u16);
+        }
+        self.steer(cx);
+    }
+
+    /// The packets whose fate is open.
+    pub(crate) fn unsettled(&self) -> u32 {
+        let counts = self.flows.iter().map(|flow| flow.tracker.unsettled());
+        counts.fold(0, u32::saturating_add)
+    }
+
+    /// Forgets the packets of requests and responses that are over.
+    pub(crate) fn abandon_orphans(&mut self, config: &Config, tags: &Tags<P>) {
+        for flow in self.flows.iter_mut() {
+            flow.tracker
+                .abandon(|piece| tags.packet(config, piece).is_none());
+        }
+        self.repair_all();
+    }
+
+    /// Sends a packet that is all header, and that answers no current packet.
+    pub(crate) fn send_control(
+        &mut self,
+        cx: &mut Cx<'_, impl Host<P>>,
+        flow: u16,
+        header: &Header,
+    ) {
+        if let Some(envelope) = self.envelope(cx, 0) {
+            let envelope = Envelope {
+                flow,
+                class: Class::Ack,
+                ..envelope
+            };
+            // Only a payload can fail.
+            let _ = cx.host.transmit(envelope, header, Payload::None);
+        }
+    }
+
+    pub(crate) fn shrink(&mut self) {
+        for flow in self.flows.iter_mut() {
+            flow.tracker.shrink();
+        }
+    }
+
+    pub(crate) fn status(&self, held: u32) -> ConnectionStatus {
+        ConnectionStatus {
+            window: self.windows.total(),
+            window_max: self.windows.max(),
+            in_flight: self.unsettled(),
+            srtt: self.rtt.smoothed,
+            min_rtt: self.min_rtt.get(),
+            held,
+            fast_start: self.fast_start.is_some(),
+        }
+    }
+
+    /// The flows that have sent anything.
+    pub(crate) fn flows<'a>(
+        &'a self,
+        settings: &'a Settings,
+    ) -> impl Iterator<Item = FlowStatus> + 'a {
+        (0..=u16::MAX)
+            .zip(self.flows.iter())
+            .filter_map(move |(id, flow)| {
+                Some(FlowStatus {
+                    flow: id,
+                    path: flow.path,
+                    port: flow.port?,
+                    window: self.windows.of(id),
+                    in_flight: flow.tracker.unsettled(),
+                    srtt: flow.rtt.smoothed,
+                    rto: flow.rto(&self.shared_rtt(), settings),
+                    delivered: flow.totals.delivered,
+                    delivered_bytes: flow.totals.delivered_bytes,
+                    marked: flow.totals.marked,
+                    retransmitted: flow.totals.retransmitted,
+                    timeouts: flow.totals.timeouts,
+                    path_up: self.paths.usable().contains(flow.path) && flow.timeouts() == 0,
+                })
+            })
+    }
+
+    /// Has every flow look for missing packets.
+    fn repair_all(&mut self) {
+        for id in 0..self.flows.len() as u32 {
+            self.repairs.insert(id);
+        }
+    }
+
+    #[inline]
+    fn shared_rtt(&self) -> Rtt {
+        self.rtt.known().unwrap_or(self.assumed_rtt)
+    }
+
+    /// How to steer a flow's packets. A flow that waits to move does so if it is empty.
+    #[inline]
+    fn envelope(&mut self, cx: &mut Cx<'_, impl Host<P>>, id: u16) -> Option<Envelope> {
+        let flow = self.flows.get(usize::from(id))?;
+        if flow.port.is_none() || flow.moving && flow.tracker.in_flight() == 0 {
+            self.reroute(cx, id);
+        }
+        let flow = self.flows.get(usize::from(id))?;
+        Some(Envelope {
+            path: flow.path,
+            flow: id,
+            port: flow.port?,
+            class: Class::Data,
+        })
+    }
+
+    /// Gives a flow a new source port, on its own path if that is usable (4.8, 7.5.4).
+    #[cold]
+    fn reroute(&mut self, cx: &mut Cx<'_, impl Host<P>>, id: u16) {
+        let Some(flow) = self.flows.get_mut(usize::from(id)) else {
+            return;
+        };
+        let stranded = !self.paths.usable().contains(flow.path);
+        let path = match self.paths.home(id) {
+            Some(home) => home,
+            None if stranded || flow.port.is_none() => self.paths.substitute().unwrap_or(flow.path),
+            None => flow.path,
+        };
+        let port = cx.host.device().next_port();
+        if flow.port.is_some() {
+            cx.host.count(Counter::EntropyChanges, 1);
+            if stranded && path != flow.path {
+                cx.host.count(Counter::PathFailovers, 1);
+            }
+            cx.host.trace(Trace::PathChange {
+                flow: id,
+                path,
+                port,
+            });
+        }
+        (flow.path, flow.port, flow.moving) = (path, Some(port), false);
+    }
+
+    /// Takes flows off unusable paths at once, and lets others return to their own.
+    #[cold]
+    fn steer(&mut self, cx: &mut Cx<'_, impl Host<P>>) {
+        let usable = self.paths.usable();
+        for id in 0..self.flows.len() as u16 {
+            match self
+                .flows
+                .get_mut(usize::from(id))
+                .filter(|flow| flow.port.is_some())
+            {
+                Some(flow) if usable.contains(flow.path) => {
+                    flow.moving |= self.paths.home(id).is_some_and(|home| home != flow.path);
+                }
+                Some(flow) if usable.len() != 0 => {
+                    flow.forgive();
+                    self.repairs.insert(id.into());
+                    self.reroute(cx, id);
+                }
+                _ => {}
+            }
+        }
+    }
+}

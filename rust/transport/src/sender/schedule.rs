@@ -1,0 +1,322 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What to send next, and on which flow (4.2.1, 6.1.3, 7.2).
+//!
+//! New data leaves in bursts: packets of one queue on one flow, which the host can send as one
+//! batch and the peer answer with one ack.
+
+use super::Sender;
+use crate::{
+    congestion::FastStart,
+    context::{nanos, Cx, MS, US},
+    flow::{Cause, Piece},
+    outbound::Outgoing,
+    requester::LOOKAHEAD,
+    tags::Tags,
+    wire::{Data, CRC_LEN, MAX_PAYLOAD_HEADER},
+    Config, Counter, Envelope, Fault, Host, Nanos, Platform, Serial, Stop,
+};
+
+/// A burst holds what the connection sends in this time. On a slow path that is one packet, so that
+/// every flow stays in use and has packets behind a loss.
+const BURST_TIME: Nanos = 250 * US;
+
+/// The most packets and bytes in a burst: what one UDP segmentation offload takes.
+const BURST_PACKETS: u32 = 64;
+const BURST_BYTES: u32 = 65_000;
+
+/// Every packet asks for an ack if its flow's window is below this (4.2.1).
+const SMALL_WINDOW: u32 = 4;
+
+/// The fields of a data packet that belong to its transmission.
+#[derive(Clone, Copy)]
+struct Stamp {
+    fsn: Serial,
+    una: Serial,
+    ack_request: bool,
+    cause: Option<Cause>,
+    rate: u32,
+}
+
+impl<P: Platform> Sender<P> {
+    /// Repairs losses, then sends up to `budget` new packets.
+    #[inline]
+    pub(crate) fn transmit(
+        &mut self,
+        cx: &mut Cx<'_, impl Host<P>>,
+        tags: &mut Tags<P>,
+        budget: &mut u32,
+    ) -> Stop {
+        if !self.repairs.is_empty() {
+            for flow in core::mem::take(&mut self.repairs).members() {
+                self.repair(cx, tags, flow as u16);
+            }
+        }
+
+        let (mut sent, mut cramped) = (false, false);
+        let stop = loop {
+            let Some((piece, backlog)) = tags.next(cx, self.held_until.is_none()) else {
+                break Stop::Idle;
+            };
+            if !self.pending {
+                self.resume(cx);
+            }
+            let full = self.burst_size(cx.config);
+            let wanted = full.min(backlog);
+            let Some((flow, room)) = self.pick(cx, wanted).or_else(|| self.overdraw(tags, piece))
+            else {
+                break Stop::Window;
+            };
+            // The rest of a budget is better left than spent on a short burst.
+            if *budget == 0 || sent && *budget < wanted.min(room) {
+                break Stop::Budget;
+            }
+            let packets = room.min(*budget).min(backlog).min(BURST_PACKETS);
+            let Some(packets) = self.burst(cx, tags, flow, (piece, backlog), packets, full) else {
+                cx.retry_soon();
+                break Stop::Window;
+            };
+            tags.rotate(piece.queue);
+            *budget = budget.saturating_sub(packets.max(1));
+            (sent, cramped) = (true, cramped || room < wanted);
+        };
+        self.pending = stop != Stop::Idle;
+        self.limited = match stop {
+            Stop::Window => true,
+            Stop::Budget if !sent => self.limited,
+            Stop::Idle | Stop::Budget => cramped,
+        };
+        stop
+    }
+
+    /// Notes that there is data again.
+    #[inline]
+    fn resume<H>(&mut self, cx: &Cx<'_, H>) {
+        let idle = nanos(cx.config.settings.fast_start_idle_ms, MS);
+        if idle != 0 && cx.now.saturating_sub(self.active) >= idle && self.unsettled() == 0 {
+            self.windows.reset(&cx.config.settings);
+            self.fast_start = Some(cx.now);
+        }
+        self.fast_start = self.fast_start.and(Some(cx.now));
+        self.pending = true;
+    }
+
+    /// The full packets that a burst should have.
+    #[inline]
+    fn burst_size(&self, config: &Config) -> u32 {
+        let packet = config
+            .mtu
+            .saturating_add((MAX_PAYLOAD_HEADER + CRC_LEN) as u32);
+        let most = BURST_BYTES
+            .checked_div(packet)
+            .unwrap_or(1)
+            .min(BURST_PACKETS);
+        if self.fast_start.is_some() {
+            return most;
+        }
+        let timely = BURST_TIME.saturating_mul(self.windows.total().into());
+        let timely = timely.checked_div(self.shared_rtt().smoothed).unwrap_or(0);
+        (timely.min(most.into()) as u32).max(1)
+    }
+
+    /// The next flow in turn that has room worth a burst, and that room.
+    #[inline]
+    fn pick<H>(&mut self, cx: &Cx<'_, H>, wanted: u32) -> Option<(u16, u32)> {
+        if let Some(since) = self.fast_start {
+            match self.pick_in_fast_start(cx, since) {
+                None => self.fast_start = None,
+                picked => return picked,
+            }
+        }
+        let flows = self.windows.flows();
+        let turn = self.turn.min(flows);
+        (turn..flows).chain(0..turn).find_map(|id| {
+            let window = self.windows.of(id);
+            let room = self.flows.get(usize::from(id))?.room(window);
+            // A flow that sent whenever it had room would end up sending single packets for ever.
+            (room != 0 && room >= wanted.min(window.div_ceil(2))).then_some((id, room))
+        })
+    }
+
+    /// The same in fast start, unless that is over (6.1.3).
+    fn pick_in_fast_start<H>(&self, cx: &Cx<'_, H>, since: Nanos) -> Option<(u16, u32)> {
+        let settings = &cx.config.settings;
+        let sent = self.windows.total();
+        if sent != 0 && cx.now.saturating_sub(since) > self.shared_rtt().smoothed {
+            return None;
+        }
+        let shape = FastStart {
+            flows: self.windows.flows().into(),
+            paths: self.paths.usable().len(),
+            burst: settings.fast_start_burst.min(settings.fwnd_max).max(1),
+        };
+        let (id, packets) = shape.next(sent)?;
+        let end = settings
+            .initial_window
+            .min(self.windows.max().unwrap_or(u32::MAX));
+        let room = packets
+            .min(end.max(1).saturating_sub(sent))
+            .min(settings.fwnd_max.max(1).saturating_sub(self.windows.of(id)))
+            .min(self.flows.get(usize::from(id))?.tracker.space());
+        (room != 0).then_some((id, room))
+    }
+
+    fn overdraw(&mut self, tags: &mut Tags<P>, piece: Piece) -> Option<(u16, u32)> {
+        if !self.overdraft || !tags.has_refused(piece.queue) {
+            return None;
+        }
+        let mut flows = (0..self.windows.flows()).zip(self.flows.iter());
+        flows
+            .find(|(_, flow)| flow.tracker.space() != 0)
+            .map(|(id, _)| (id, 1))
+    }
+
+    /// Sends up to `packets` of one queue, with no more payload than `full` full ones. Returns
+    /// their number, unless there is no memory to track them.
+    #[inline]
+    fn burst(
+        &mut self,
+        cx: &mut Cx<'_, impl Host<P>>,
+        tags: &mut Tags<P>,
+        id: u16,
+        first: (Piece, u32),
+        packets: u32,
+        full: u32,
+    ) -> Option<u32> {
+        let envelope = self.envelope(cx, id)?;
+        let (shared, window) = (self.shared_rtt(), self.windows.of(id));
+        let (deep, desired) = (
+            self.windows.total().min(LOOKAHEAD / 2),
+            cx.host.link().gbps.max(1),
+        );
+        let flow = self.flows.get_mut(usize::from(id))?;
+        if !flow.tracker.reserve(cx.host, packets) {
+            return None;
+        }
+
+        let (mut next, mut sent) = (Some(first), 0u32);
+        let mut bytes_left = full.saturating_mul(cx.config.mtu);
+        while let Some((piece, backlog)) = next {
+            tags.advance(cx.host, piece);
+            let following = tags.next_of(cx, piece.queue);
+            let Some(packet) = tags.packet(cx.config, piece) else {
+                break;
+            };
+            let length = packet.length();
+            bytes_left = bytes_left.saturating_sub(length);
+            next = following.filter(|_| bytes_left != 0 && sent.saturating_add(1) < packets);
+            let small_window = match self.fast_start {
+                Some(_) => window == 0 && sent == 0,
+                None => window < SMALL_WINDOW,
+            };
+            let stamp = Stamp {
+                fsn: flow.tracker.next(),
+                una: flow.tracker.una(),
+                ack_request: next.is_none() || length < cx.config.mtu || small_window,
+                cause: None,
+                rate: if backlog > deep.max(1) {
+                    desired.into()
+                } else {
+                    0
+                },
+            };
+            if send(cx, envelope, packet, stamp).is_err() {
+                tags.fault(cx, piece);
+                break;
+            }
+            flow.tracker.bind(piece, length, cx.timestamp());
+            sent = sent.saturating_add(1);
+        }
+
+        flow.sent(cx, &shared);
+        cx.host.count(Counter::DataSent, sent);
+        if self.fast_start.is_some() {
+            self.windows.open(id, sent);
+        }
+        (self.turn, self.active, self.overdraft) = (id.wrapping_add(1), cx.now, false);
+        Some(sent)
+    }
+
+    /// Sends a flow's missing packets again, as far as it may.
+    fn repair(&mut self, cx: &mut Cx<'_, impl Host<P>>, tags: &mut Tags<P>, id: u16) -> Option<()> {
+        let (shared, held) = (self.shared_rtt(), self.held_until.is_some());
+        let rate = if self.pending {
+            cx.host.link().gbps.max(1).into()
+        } else {
+            0
+        };
+        loop {
+            let flow = self.flows.get_mut(usize::from(id))?;
+            let (fsn, piece, cause) = flow
+                .tracker
+                .next_missing(|queue| queue.responses || !held)?;
+            if cause != Cause::Tail && !flow.may_repair(self.windows.of(id)) {
+                return None;
+            }
+            let Some(packet) = tags.packet(cx.config, piece) else {
+                flow.tracker
+                    .abandon(|piece| tags.packet(cx.config, piece).is_none());
+                continue;
+            };
+            let stamp = Stamp {
+                fsn,
+                una: flow.tracker.una(),
+                ack_request: true,
+                cause: Some(cause),
+                rate,
+            };
+            let envelope = self.envelope(cx, id)?;
+            if send(cx, envelope, packet, stamp).is_err() {
+                tags.fault(cx, piece);
+            }
+            let flow = self.flows.get_mut(usize::from(id))?;
+            flow.tracker.resent(fsn, cx.timestamp());
+            flow.resent(cx, &shared, cause);
+            self.active = cx.now;
+
+            cx.host.count(Counter::Retransmits, 1);
+            let counter = match cause {
+                Cause::Gap => Counter::RetransmitsSack,
+                Cause::Timeout => Counter::RetransmitsTimeout,
+                Cause::Tail => Counter::RetransmitsTail,
+                Cause::Trim => Counter::RetransmitsTrim,
+                Cause::Hrnr => continue,
+            };
+            cx.host.count(counter, 1);
+            // The window pays only now, for a timeout may yet prove to have been early.
+            if let Cause::Gap | Cause::Timeout = cause {
+                self.windows.lost(cx, id);
+            }
+        }
+    }
+}
+
+#[inline]
+fn send<P: Platform>(
+    cx: &mut Cx<'_, impl Host<P>>,
+    envelope: Envelope,
+    packet: Outgoing<'_, P>,
+    stamp: Stamp,
+) -> Result<(), Fault> {
+    let data = Data {
+        kind: packet.kind,
+        fsn: stamp.fsn,
+        una: stamp.una,
+        tag: packet.tag,
+        ack_request: stamp.ack_request,
+        retransmission: stamp.cause.is_some(),
+        timeout: stamp.cause == Some(Cause::Timeout),
+        solicited: packet.solicited,
+        posn: packet.posn,
+        csn: packet.csn,
+        msn: packet.msn,
+        rate: stamp.rate,
+        timestamp: cx.timestamp(),
+    };
+    let header = data.encode(
+        &cx.base(envelope.flow),
+        packet.length(),
+        cx.config.settings.framing(),
+    );
+    cx.host.transmit(envelope, &header, packet.payload)
+}
