@@ -137,7 +137,6 @@ impl Receiver for Demux {
         }
         let origin = Origin {
             flow,
-            plane: plane.index,
             vlan: (flow.ifindex != plane.ifindex)
                 .then(|| self.namespace.device(flow.ifindex, rcu)?.vlan_id())
                 .flatten(),

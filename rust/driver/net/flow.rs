@@ -155,8 +155,6 @@ impl Flow {
 pub(crate) struct Origin {
     /// The headers as they were received: the source is the peer. Layer 2 has no GIDs.
     pub(crate) flow: Flow,
-    /// The plane.
-    pub(crate) plane: u8,
     /// The VLAN above the plane, if the packets came through one.
     pub(crate) vlan: Option<u16>,
 }
