@@ -32,6 +32,8 @@ pub(crate) struct Item<T> {
     pub(crate) value: T,
     pub(crate) packets: u32,
     pub(crate) delivered: u32,
+    /// Whether a refused packet of it has been sent anew.
+    pub(crate) retried: bool,
 }
 
 /// A packet: the index of its item, and its number there.
@@ -68,6 +70,7 @@ impl<P: Platform, T> Outbound<P, T> {
             value,
             packets,
             delivered: 0,
+            retried: false,
         });
         self.skip_sent();
     }
@@ -131,8 +134,12 @@ impl<P: Platform, T> Outbound<P, T> {
             self.cursor.1 = self.cursor.1.saturating_add(1);
             self.backlog = self.backlog.saturating_sub(1);
             self.skip_sent();
-        } else {
-            self.refused.pop();
+        } else if let Some(item) = self
+            .refused
+            .pop()
+            .and_then(|(index, _)| self.items.get_mut(index))
+        {
+            item.retried = true;
         }
         first
     }

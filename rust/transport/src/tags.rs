@@ -258,8 +258,7 @@ impl<P: Platform> Tags<P> {
         let position = (piece.item, piece.packet);
         match self.list.get_mut(usize::from(piece.queue.slot)) {
             Some(tag) if piece.queue.responses => {
-                tag.responder
-                    .settle(cx.host, position, fate, &mut self.usage)
+                tag.responder.settle(cx, position, fate, &mut self.usage)
             }
             Some(tag) => tag
                 .requester

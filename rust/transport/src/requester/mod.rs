@@ -199,8 +199,9 @@ impl<P: Platform> Requester<P> {
         let Some(item) = self.queue.items.get(index) else {
             return true;
         };
-        // Another packet of the request got through, so the receive is there by now (4.10.2).
-        let overtaken = item.delivered != 0 && item.value.segment_of(position.1) == 0;
+        // Another packet of the request got through, so the receive is there by now (4.10.2). That
+        // is believed once: a peer may take a write's packets and refuse only its immediate.
+        let overtaken = item.delivered != 0 && !item.retried;
         if !self.queue.refuse(cx.host, position) {
             return false;
         }

@@ -247,19 +247,20 @@ impl<P: Platform> Responder<P> {
     #[inline]
     pub(crate) fn settle(
         &mut self,
-        host: &mut impl Host<P>,
+        cx: &mut Cx<'_, impl Host<P>>,
         position: Position,
         fate: Fate,
         usage: &mut Usage,
     ) -> bool {
         let (index, _) = position;
         if fate != Fate::Delivered {
-            return self.responses.queue.refuse(host, position);
+            return self.responses.queue.refuse(cx.host, position);
         }
         if self.responses.queue.deliver(index) {
             let response = self.responses.remove(index, usage);
             if let Some((receive, arrival)) = response.and_then(|response| response.receive) {
-                self.receives.finish(host, receive, arrival);
+                self.receives.finish(cx.host, receive, arrival);
+                self.advance(cx, usage);
             }
         }
         true
@@ -380,6 +381,8 @@ impl<P: Platform> Responder<P> {
             let index = self.messages.head();
             let placed = match message.kind {
                 Kind::Write(_) => self.finish_write(cx, usage),
+                // A read with immediate is not over until the peer has its data (3.4.3).
+                Kind::Atomic(_) if self.responses.with_receive != 0 => return,
                 _ => Ok(()),
             };
             if let Err(Refusal::Failed(nak, status)) = placed.and_then(|()| self.execute(cx, index))

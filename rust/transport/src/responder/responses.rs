@@ -33,6 +33,8 @@ pub(super) struct Responses<P: Platform> {
     pub(super) queue: Outbound<P, Response>,
     /// The responses that have room reserved, and wait for their request's turn.
     promised: u32,
+    /// The queued responses that have a receive to complete.
+    pub(super) with_receive: u32,
 }
 
 impl<P: Platform> Responses<P> {
@@ -40,6 +42,7 @@ impl<P: Platform> Responses<P> {
         Self {
             queue: Outbound::default(),
             promised: 0,
+            with_receive: 0,
         }
     }
 
@@ -79,6 +82,9 @@ impl<P: Platform> Responses<P> {
     #[inline]
     pub(super) fn push(&mut self, config: &Config, response: Response) {
         self.promised = self.promised.saturating_sub(1);
+        self.with_receive = self
+            .with_receive
+            .saturating_add(response.receive.is_some().into());
         let packets = match response.answer {
             Answer::Read(remote) => config.packets(remote.length),
             Answer::Atomic(_) => 1,
@@ -90,6 +96,9 @@ impl<P: Platform> Responses<P> {
     pub(super) fn remove(&mut self, index: u32, usage: &mut Usage) -> Option<Response> {
         let response = self.queue.remove(index)?;
         usage.responses = usage.responses.saturating_sub(1);
+        self.with_receive = self
+            .with_receive
+            .saturating_sub(response.receive.is_some().into());
         Some(response)
     }
 
