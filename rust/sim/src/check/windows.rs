@@ -1,0 +1,32 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The invariants of a connection's windows (6.1.1) and of the memory that it holds.
+
+use crate::endpoint::Endpoint;
+
+/// Checks an endpoint between two calls. In the last, it sent new data on the flows in `used`.
+pub fn check_windows(endpoint: &Endpoint, used: &[u16]) {
+    let connection = endpoint.connection();
+    let (status, settings) = (connection.status(), &connection.config().settings);
+    let (mut windows, mut in_flight) = (0, 0);
+    for flow in connection.flows() {
+        windows += flow.window;
+        in_flight += flow.in_flight;
+        assert!(flow.window <= settings.fwnd_max, "too wide: {flow:?}");
+        assert!(
+            flow.in_flight <= flow.window || !used.contains(&flow.flow),
+            "sent beyond the window: {flow:?}"
+        );
+    }
+    assert_eq!(status.window, windows, "QWND is not the sum of the FWNDs");
+    assert_eq!(
+        status.in_flight, in_flight,
+        "packets in flight are miscounted"
+    );
+    assert_eq!(
+        status.held as usize,
+        endpoint.held(),
+        "held packets are miscounted"
+    );
+    assert!(status.held <= settings.hold_packets, "too much is held");
+}

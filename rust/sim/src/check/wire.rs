@@ -1,0 +1,261 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The rules that every packet of a conforming sender satisfies (9.2), and when it must ack (4.2).
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use metaroce_transport::wire::{
+    Ack, AckStatus, Base, Body, ControlKind, Data, DataKind, EchoError, Framing, Packet, Remote,
+    WriteEnd, MAX_PACKETS,
+};
+use metaroce_transport::{Class, Serial};
+
+use crate::endpoint::{Event, Incoming, Outgoing, Setup};
+use crate::time::Nanos;
+
+/// What a retransmission must repeat.
+type Binding = (DataKind, u8, Serial, Serial, u16, u32);
+
+/// The number without wraps that is nearest to `near`.
+fn unwrap(serial: Serial, near: i64) -> i64 {
+    near + i64::from(serial.0.wrapping_sub(near as u16) as i16)
+}
+
+/// A flow that the endpoint sends on.
+#[derive(Default)]
+struct Outbound {
+    /// The packets, by FSN.
+    sent: Vec<Binding>,
+    una: i64,
+    /// The FSNs from `una` on that no ack has accounted for.
+    open: BTreeSet<i64>,
+    port: u16,
+}
+
+/// A flow that the endpoint receives on.
+#[derive(Default)]
+struct Inbound {
+    /// One more than the cumulative FSN last sent.
+    next: i64,
+    /// The FSNs from `next` on that have arrived.
+    arrived: BTreeSet<i64>,
+    /// The highest UNA that has arrived.
+    una: i64,
+    /// The congestion marks not yet reported.
+    marks: u32,
+}
+
+/// Checks what one endpoint sends against what it has sent and received before.
+pub struct WireChecker {
+    setup: Setup,
+    outbound: BTreeMap<u16, Outbound>,
+    inbound: BTreeMap<u16, Inbound>,
+    /// The data packets of the current batch, with their flows.
+    batch: Vec<(u16, Data)>,
+    /// The last CDMSN of each tag.
+    delivered: BTreeMap<u8, Serial>,
+    /// The range of each write, by tag and MSN.
+    writes: BTreeMap<(u8, u16), Remote>,
+}
+
+impl WireChecker {
+    /// Checks an endpoint with these attributes.
+    pub fn new(setup: &Setup) -> Self {
+        let before_first = |psn| Serial(psn as u16).previous();
+        Self {
+            setup: setup.clone(),
+            outbound: BTreeMap::new(),
+            inbound: BTreeMap::new(),
+            batch: Vec::new(),
+            delivered: (setup.tags.iter())
+                .map(|tag| (tag.config.tag, before_first(tag.config.receive_psn)))
+                .collect(),
+            writes: BTreeMap::new(),
+        }
+    }
+
+    /// Checks one of its events.
+    pub fn observe(&mut self, now: Nanos, event: &Event) {
+        match event {
+            Event::Sent(sent) => self.sent(now, sent),
+            Event::Received(incoming) if !incoming.trimmed => self.received(incoming),
+            Event::BatchEnded => self.batch.clear(),
+            Event::Failed(tag, _) => self.forgive(*tag),
+            _ => {}
+        }
+    }
+
+    fn received(&mut self, incoming: &Incoming) {
+        let number = incoming.packet.base.flow;
+        match incoming.packet.body {
+            Body::Data(data) => {
+                let flow = self.inbound.entry(number).or_default();
+                flow.arrived.insert(unwrap(data.fsn, flow.next));
+                flow.una = flow.una.max(unwrap(data.una, flow.next));
+                flow.marks += u32::from(incoming.marked);
+                self.batch.push((number, data));
+            }
+            Body::Ack(ack) => {
+                let flow = self.outbound.entry(number).or_default();
+                let next = unwrap(ack.cumulative, flow.una) + 1;
+                if ack.status.is_cumulative() {
+                    while flow.open.first().is_some_and(|fsn| *fsn < next) {
+                        flow.open.pop_first();
+                    }
+                    for bit in ack.received.members().chain(ack.refused.members()) {
+                        flow.open.remove(&(next + i64::from(bit)));
+                    }
+                } else if !matches!(ack.status, AckStatus::Hrnr(_)) {
+                    flow.open.remove(&(next - 1));
+                }
+            }
+            _ => {}
+        }
+    }
+
+    /// Notes that the endpoint may give up a tag's packets without an ack.
+    fn forgive(&mut self, tag: u8) {
+        for flow in self.outbound.values_mut() {
+            flow.open.retain(|fsn| flow.sent[*fsn as usize].1 != tag);
+        }
+    }
+
+    fn sent(&mut self, now: Nanos, sent: &Outgoing) {
+        let (packet, config) = (sent.packet(), &self.setup.config);
+        let Base { flow, .. } = packet.base;
+        let expected = Base {
+            flow,
+            destination: config.remote_qp,
+            source: config.local_qp,
+        };
+        assert_eq!(packet.base, expected, "wrong queue pairs");
+        assert_eq!(sent.header.bytes()[1], 0, "a reserved field is set");
+        let shortest = config.settings.framing() == Framing::Ethernet && sent.length() == 46;
+        assert!(sent.length() % 4 == 0 || shortest, "unpadded: {packet:?}");
+        assert!(sent.envelope.port >= 0xc000, "not an ephemeral port");
+        match packet.body {
+            Body::Data(data) => {
+                assert_eq!(packet.length, sent.payload.length, "wrong padding field");
+                assert_eq!(sent.envelope.class, Class::Data, "data is not ECT");
+                assert_eq!(data.timestamp, now as u32, "a stale timestamp");
+                assert!(data.rate <= self.setup.link.gbps.max(1).into(), "greedy");
+                self.sequence(&packet, &data, sent.envelope.port);
+                self.shape(&data, sent);
+            }
+            Body::Ack(ack) => {
+                assert_eq!(sent.envelope.class, Class::Ack, "an ack in the data class");
+                self.ack(flow, &ack);
+            }
+            Body::Cancel(cancel) => {
+                let flows = config.settings.rx_flows.min(255);
+                assert_eq!(u32::from(cancel.flows), flows, "a wrong flow count");
+            }
+            Body::Control(control) => {
+                if let ControlKind::EchoRequest(echo) = control.kind {
+                    assert!(echo.error == EchoError::NONE && echo.flows > 0, "{echo:?}");
+                }
+            }
+            Body::Unknown(opcode) => panic!("sent the unknown opcode {opcode:#x}"),
+        }
+    }
+
+    /// The rules for FSN, UNA and the flags.
+    fn sequence(&mut self, packet: &Packet, data: &Data, port: u16) {
+        let flow = self.outbound.entry(packet.base.flow).or_default();
+        let next = flow.sent.len() as i64;
+        let (fsn, una) = (unwrap(data.fsn, next), unwrap(data.una, next));
+        assert!((flow.una..=fsn).contains(&una), "a wrong UNA: {packet:?}");
+        assert!(fsn - una < 256, "beyond the ack's vector: {packet:?}");
+        let skipped = flow.open.first().filter(|open| **open < una);
+        assert!(skipped.is_none(), "UNA skips {skipped:?}: {packet:?}");
+        (flow.una, flow.port) = (una, port);
+
+        let binding = (
+            data.kind,
+            data.tag,
+            data.msn,
+            data.csn,
+            data.posn,
+            packet.length,
+        );
+        assert!(data.retransmission || !data.timeout, "T without R");
+        if data.retransmission {
+            let first = flow.sent.get(fsn as usize);
+            assert_eq!(Some(&binding), first, "a retransmission differs");
+            assert!(data.ack_request, "a retransmission asks for no ack");
+        } else {
+            assert_eq!(fsn, next, "new data out of sequence: {packet:?}");
+            flow.sent.push(binding);
+            flow.open.insert(fsn);
+        }
+    }
+
+    /// The rules for a packet's place in its message.
+    fn shape(&mut self, data: &Data, sent: &Outgoing) {
+        let (mtu, length) = (self.setup.config.mtu, sent.payload.length);
+        let offset = u32::from(data.posn) * mtu;
+        let fits = match data.kind {
+            DataKind::Write(remote, end) => {
+                let first = self.writes.entry((data.tag, data.msn.0)).or_insert(remote);
+                assert_eq!(remote, *first, "the RETH changed within a message");
+                let is_last = offset + length == remote.length;
+                (length > 0 || remote.length == 0 && end != WriteEnd::Plain)
+                    && length == remote.length.saturating_sub(offset).min(mtu)
+                    && remote.length.div_ceil(mtu) <= MAX_PACKETS
+                    && match end {
+                        WriteEnd::Plain => true,
+                        WriteEnd::Later => !is_last,
+                        WriteEnd::Immediate(_) => is_last,
+                    }
+            }
+            DataKind::Send(None) if self.setup.config.settings.send_last != 0 => length == mtu,
+            DataKind::Send(_) | DataKind::ReadResponse => length <= mtu,
+            DataKind::Read(..) | DataKind::Atomic(_) | DataKind::AtomicResponse(_) => {
+                length == 0 && data.posn == 0
+            }
+        };
+        assert!(fits, "{length} bytes do not fit {data:?}");
+    }
+
+    fn ack(&mut self, number: u16, ack: &Ack) {
+        let mut batch = self.batch.iter().filter(|(flow, _)| *flow == number);
+        if !ack.status.is_cumulative() {
+            assert_eq!(ack.cumulative, ack.max, "a NAK names two packets");
+            assert!(
+                ack.rate == 0 || ack.status == AckStatus::FlowUnsupported,
+                "a NAK has a rate"
+            );
+            return;
+        }
+        assert!(
+            batch.any(|(_, data)| data.timestamp == ack.timestamp),
+            "the timestamp is not a recent one: {ack:?}"
+        );
+        assert!(ack.rate <= self.setup.link.gbps, "invites too much");
+        if let Some(last) = self.delivered.get_mut(&ack.tag) {
+            assert!(!ack.msn.before(*last), "the CDMSN went back: {ack:?}");
+            *last = ack.msn;
+        }
+
+        let flow = self.inbound.entry(number).or_default();
+        flow.marks = (flow.marks.checked_sub(ack.marks.into())).expect("only real marks count");
+        let next = unwrap(ack.cumulative, flow.next) + 1;
+        assert!(next >= flow.next, "the cumulative FSN went back: {ack:?}");
+        for fsn in flow.next..next {
+            let arrived = flow.arrived.remove(&fsn);
+            assert!(arrived || fsn < flow.una, "{fsn} never arrived: {ack:?}");
+        }
+        flow.next = next;
+        for bit in ack.received.members().chain(ack.refused.members()) {
+            let fsn = next + i64::from(bit);
+            assert!(flow.arrived.contains(&fsn), "{fsn} never arrived: {ack:?}");
+        }
+        let end = ack.received.end().max(ack.refused.end());
+        assert_eq!(ack.max, ack.cumulative.plus(end), "a wrong max FSN");
+        assert_eq!(
+            ack.received.without(&ack.refused),
+            ack.received,
+            "a packet is both received and refused"
+        );
+    }
+}

@@ -1,0 +1,209 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! All that an endpoint does which anyone else could notice.
+
+use std::fmt;
+
+use metaroce_transport::wire::{Atomic, Body, Header, Packet};
+use metaroce_transport::{Arrival, Envelope, Status, Trace};
+
+/// Where a payload was first read.
+#[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
+pub enum Origin {
+    /// In the local memory of the request with this id.
+    Request(u32),
+    /// In the memory that the peer may read.
+    #[default]
+    Memory,
+    /// Nowhere: it is this result of an atomic.
+    Value(u64),
+}
+
+/// A run of payload.
+///
+/// The transport never looks at a payload, so a byte is known by where it came from instead of by
+/// a value. No two bytes are alike, and a long run costs no more than a short one.
+#[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
+pub struct Bytes {
+    /// Where it was read.
+    pub origin: Origin,
+    /// Its first byte's position there.
+    pub offset: u64,
+    /// Its length.
+    pub length: u32,
+}
+
+impl Bytes {
+    pub(super) fn part(self, offset: u32, length: u32) -> Self {
+        assert!(
+            u64::from(offset) + u64::from(length) <= self.length.into(),
+            "{length} bytes from {offset} are not all in {self:?}"
+        );
+        Self {
+            offset: self.offset + u64::from(offset),
+            length,
+            ..self
+        }
+    }
+}
+
+/// A packet on its way out.
+#[derive(Clone, Copy, Debug)]
+pub struct Outgoing {
+    /// How it is steered.
+    pub envelope: Envelope,
+    /// Its headers.
+    pub header: Header,
+    /// Its payload.
+    pub payload: Bytes,
+}
+
+impl Outgoing {
+    /// Its length without the mCRC.
+    pub fn length(&self) -> usize {
+        self.header.bytes().len() + self.payload.length as usize + self.header.pad()
+    }
+
+    /// Decodes it.
+    pub fn packet(&self) -> Packet {
+        Packet::parse(self.header.bytes(), self.length()).expect("a sent packet is well formed")
+    }
+
+    /// The same packet as it arrives if no switch touches it.
+    pub fn arrived(&self) -> Incoming {
+        Incoming {
+            envelope: self.envelope,
+            packet: self.packet(),
+            payload: self.payload,
+            marked: false,
+            trimmed: false,
+        }
+    }
+}
+
+/// A packet on its way in.
+#[derive(Clone, Copy, Debug)]
+pub struct Incoming {
+    /// How it was steered.
+    pub envelope: Envelope,
+    /// Its headers.
+    pub packet: Packet,
+    /// Its payload.
+    pub payload: Bytes,
+    /// Whether it bears a congestion mark.
+    pub marked: bool,
+    /// Whether a switch has cut off its payload.
+    pub trimmed: bool,
+}
+
+/// The memory that bytes are placed in.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub enum Place {
+    /// That which the peer may write.
+    Memory,
+    /// That of the receive with this id.
+    Receive(u32),
+    /// That of the request with this id.
+    Request(u32),
+}
+
+/// Something that an endpoint did. Where there is a `u8`, it is the tag.
+#[derive(Clone, Copy, Debug)]
+pub enum Event {
+    /// It sent a packet.
+    Sent(Outgoing),
+    /// It began to process a packet.
+    Received(Incoming),
+    /// It has processed a batch of packets.
+    BatchEnded,
+    /// It placed bytes, from this position on.
+    Placed(u8, Place, u64, Bytes),
+    /// It read memory for the peer, through this key.
+    Served(u8, u32, Bytes),
+    /// It applied an atomic, which found this value.
+    Applied(u8, Atomic, u64),
+    /// It invalidated a key for the peer.
+    Invalidated(u8, u32),
+    /// It carried out the local request with this id.
+    Executed(u8, u32),
+    /// It completed the request with this id.
+    RequestDone(u8, u32, Status),
+    /// It completed the receive with this id.
+    ReceiveDone(u8, u32, Result<Arrival, Status>),
+    /// A tag entered the error state.
+    Failed(u8, Option<metaroce_transport::Event>),
+    /// It hit a tracepoint.
+    Traced(Trace),
+}
+
+impl Event {
+    /// The tag whose work it concerns, if any.
+    pub fn tag(&self) -> Option<u8> {
+        match *self {
+            Self::Sent(sent) => match sent.packet().body {
+                Body::Data(data) => Some(data.tag),
+                _ => None,
+            },
+            Self::Received(_) | Self::BatchEnded | Self::Traced(_) => None,
+            Self::Placed(tag, ..)
+            | Self::Served(tag, ..)
+            | Self::Applied(tag, ..)
+            | Self::Invalidated(tag, _)
+            | Self::Executed(tag, _)
+            | Self::RequestDone(tag, ..)
+            | Self::ReceiveDone(tag, ..)
+            | Self::Failed(tag, _) => Some(tag),
+        }
+    }
+}
+
+impl fmt::Display for Event {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Sent(sent) => write!(f, "sends {}", sent.arrived()),
+            Self::Received(incoming) => write!(f, "gets  {incoming}"),
+            other => write!(f, "{other:?}"),
+        }
+    }
+}
+
+impl fmt::Display for Incoming {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let flag = |set, name| if set { name } else { "" };
+        let Envelope { path, port, .. } = self.envelope;
+        write!(f, "{path}:{port} flow {} ", self.packet.base.flow)?;
+        match self.packet.body {
+            Body::Data(data) => write!(
+                f,
+                "fsn {} una {} tag {} msn {} csn {} posn {} length {} {}{}{} {:?}",
+                data.fsn.0,
+                data.una.0,
+                data.tag,
+                data.msn.0,
+                data.csn.0,
+                data.posn,
+                self.packet.length,
+                flag(data.ack_request, "A"),
+                flag(data.retransmission, "R"),
+                flag(data.timeout, "T"),
+                data.kind
+            ),
+            Body::Ack(ack) => write!(
+                f,
+                "{:?} cumulative {} max {} tag {} msn {} marks {} rate {} {:?} {:?}",
+                ack.status,
+                ack.cumulative.0,
+                ack.max.0,
+                ack.tag,
+                ack.msn.0,
+                ack.marks,
+                ack.rate,
+                Vec::from_iter(ack.received.members()),
+                Vec::from_iter(ack.refused.members())
+            ),
+            other => write!(f, "{other:?}"),
+        }?;
+        f.write_str(flag(self.marked, " marked"))?;
+        f.write_str(flag(self.trimmed, " trimmed"))
+    }
+}

@@ -1,0 +1,78 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Queue pairs that write as `ib_write_bw` does: one address over and over, from a full queue.
+
+use metaroce_transport::{Settings, Status};
+
+use crate::endpoint::{write, Event, Local, Setup};
+use crate::time::Nanos;
+use crate::world::{End, World, OVERHEAD};
+
+pub(super) const MIB: u32 = 1 << 20;
+
+/// The share of a link that the payload of full write packets can fill.
+pub(super) const EFFICIENCY: f64 = 4096.0 / (4096 + 48 + OVERHEAD) as f64;
+
+/// A world and its writers.
+pub(super) struct Streams {
+    pub(super) world: World,
+    length: u32,
+    /// How many more writes each queue pair is to post.
+    remaining: Vec<u32>,
+    /// When each write completed.
+    pub(super) completions: Vec<Nanos>,
+}
+
+impl Streams {
+    const DEPTH: u32 = 128;
+
+    /// Its writes will have `length` bytes.
+    pub(super) fn new(world: World, length: u32) -> Self {
+        Self {
+            world,
+            length,
+            remaining: Vec::new(),
+            completions: Vec::new(),
+        }
+    }
+
+    /// Adds a queue pair that makes `count` writes.
+    pub(super) fn add(&mut self, from: usize, to: usize, settings: &Settings, count: u32) -> End {
+        let end = self.world.connect(from, to, &Setup::new(*settings));
+        self.remaining.push(count);
+        (0..Self::DEPTH).for_each(|_| self.post(end));
+        end
+    }
+
+    fn post(&mut self, end: End) {
+        if let Some(remaining) = self.remaining[end / 2].checked_sub(1) {
+            self.remaining[end / 2] = remaining;
+            let (request, local) = (write(self.length), Local::new(0, self.length));
+            self.world.act(end, |it, _| it.post(0, request, local));
+        }
+    }
+
+    /// Runs for `time`, and returns each queue pair's goodput in Mb/s.
+    pub(super) fn run(&mut self, time: Nanos) -> Vec<f64> {
+        let accepted = |world: &World| -> Vec<u64> {
+            let counter = metaroce_transport::Counter::DataReceived;
+            let receivers = (0..world.pairs()).map(|pair| world.endpoint(2 * pair + 1));
+            receivers.map(|it| it.counter(counter)).collect()
+        };
+        let (before, until) = (accepted(&self.world), self.world.now() + time);
+        while let Some((end, event)) = self.world.next_event(until) {
+            if let Event::RequestDone(_, _, status) = event {
+                assert_eq!(status, Status::Success, "a write failed");
+                self.completions.push(self.world.now());
+                self.post(end);
+            }
+        }
+        let mbps = |(new, old): (&u64, u64)| ((new - old) * 4096 * 8000) as f64 / time as f64;
+        accepted(&self.world).iter().zip(before).map(mbps).collect()
+    }
+
+    /// Runs for `time`, and returns the total goodput in Mb/s.
+    pub(super) fn total(&mut self, time: Nanos) -> f64 {
+        self.run(time).iter().sum()
+    }
+}

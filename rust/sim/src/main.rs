@@ -1,0 +1,104 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The simulator's command line.
+
+use std::num::NonZeroUsize;
+use std::process::ExitCode;
+use std::{panic, thread};
+
+use clap::builder::PossibleValuesParser;
+use clap::Parser;
+use metaroce_sim::{experiments, trial};
+use metaroce_transport::{Counter, Settings};
+
+/// Runs the MetaRoCE transport on a simulated fabric.
+#[derive(Parser)]
+enum Command {
+    /// Run random workloads under random faults, and check all that happens
+    Trials {
+        /// How many seeds to try
+        #[arg(default_value_t = 1000)]
+        count: u64,
+        /// The first seed
+        #[arg(long, default_value_t = 0)]
+        first: u64,
+        /// How many to run at once [default: one for each processor]
+        #[arg(long)]
+        threads: Option<NonZeroUsize>,
+        /// Stop after this many have failed
+        #[arg(long, default_value = "10")]
+        failures: NonZeroUsize,
+    },
+    /// Run one trial again, and print its plan and every event
+    Replay {
+        /// Its seed
+        seed: u64,
+    },
+    /// Measure throughput, fairness and completion times
+    Measure {
+        /// The experiments [default: all]
+        #[arg(value_parser = PossibleValuesParser::new(experiments::ALL.map(|it| it.0)))]
+        names: Vec<String>,
+        /// Change a setting from its default
+        #[arg(long, value_name = "NAME=VALUE")]
+        set: Vec<String>,
+    },
+}
+
+fn main() -> ExitCode {
+    match Command::parse() {
+        Command::Trials {
+            count,
+            first,
+            threads,
+            failures,
+        } => {
+            let threads = threads.or(thread::available_parallelism().ok());
+            // The report has the messages.
+            panic::set_hook(Box::new(|_| {}));
+            let seeds = first..first.saturating_add(count);
+            let report = trial::campaign(seeds, threads.map_or(1, usize::from), failures.get());
+            print_report(&report)
+        }
+        Command::Replay { seed } => {
+            println!("passed: {:?}", trial::run(seed, true));
+            ExitCode::SUCCESS
+        }
+        Command::Measure { names, set } => measure(&names, &set),
+    }
+}
+
+fn print_report(report: &trial::Report) -> ExitCode {
+    for failure in &report.failures {
+        println!("seed {}: {}", failure.seed, failure.message);
+    }
+    let (passed, failed) = (report.passed, report.failures.len());
+    println!(
+        "{passed} passed, {failed} failed, {} packets",
+        report.packets
+    );
+    if failed > 0 {
+        println!("To see why: metaroce-sim replay SEED");
+        return ExitCode::FAILURE;
+    }
+    let names = Counter::ALL.iter().map(|counter| counter.name());
+    let missed = (names.chain(trial::WRAPS)).filter(|name| !report.reached.contains_key(name));
+    println!("never reached: {}", Vec::from_iter(missed).join(" "));
+    ExitCode::SUCCESS
+}
+
+fn measure(names: &[String], assignments: &[String]) -> ExitCode {
+    let mut settings = Settings::DEFAULT;
+    for assignment in assignments {
+        if let Err(why) = experiments::assign(&mut settings, assignment) {
+            eprintln!("metaroce-sim: {why}");
+            return ExitCode::from(2);
+        }
+    }
+    for (name, experiment) in experiments::ALL {
+        if names.is_empty() || names.iter().any(|wanted| wanted == name) {
+            println!("{name}\n\n{}", experiment(&settings));
+        }
+    }
+    ExitCode::SUCCESS
+}

@@ -1,0 +1,275 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Seeded trials: a random workload under random faults, with every checker watching.
+//!
+//! Safety is checked throughout. Then the faults end, and the work must finish, after which both
+//! ends must fall silent and give back their memory.
+
+mod campaign;
+mod plan;
+mod program;
+mod workload;
+
+use std::collections::BTreeSet;
+
+use fastrand::Rng;
+use metaroce_transport::wire::{Body, DataKind};
+use metaroce_transport::Counter;
+
+use crate::check::{check_windows, WireChecker};
+use crate::endpoint::{Event, Outgoing};
+use crate::fabric::Hop;
+use crate::time::{Agenda, Nanos, SECOND};
+use crate::world::{End, World};
+pub use campaign::{campaign, Failure, Report};
+use plan::Mishap;
+pub(crate) use plan::Plan;
+use program::Program;
+
+/// One seed in this many is a long one.
+const MARATHON_EVERY: u64 = 100;
+
+/// On a healed fabric, something must be placed or completed at least this often.
+const PATIENCE: Nanos = 5 * SECOND;
+
+/// As many events without progress show a livelock.
+const MOST_EVENTS: u64 = 20_000_000;
+
+/// The most that an idle connection may occupy, beside the state of its flows and tags.
+const IDLE_BYTES: usize = 128 << 10;
+
+/// The wraps that a trial can cross, as they are named in its [`Outcome`].
+pub const WRAPS: [&str; 5] = [
+    "fsn_wrap",
+    "msn_wrap",
+    "csn_wrap",
+    "timestamp_wrap",
+    "last_posn",
+];
+
+/// What a trial that passed went through.
+#[derive(Debug, Default, Eq, PartialEq)]
+pub struct Outcome {
+    /// The packets that were sent.
+    pub packets: u64,
+    /// How long the work took.
+    pub duration: Nanos,
+    /// The counters that moved and the [`WRAPS`] that were crossed.
+    pub reached: BTreeSet<&'static str>,
+}
+
+fn pick<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
+    // A u32, so that a seed means the same on every machine.
+    choices[rng.u32(..choices.len() as u32) as usize]
+}
+
+enum Action {
+    Suffer(Mishap),
+    Heal,
+    Ready(End),
+    Post(usize),
+}
+
+struct Trial<'a> {
+    plan: &'a Plan,
+    rng: Rng,
+    world: World,
+    agenda: Agenda<Action>,
+    programs: Vec<Program<'a>>,
+    wires: [WireChecker; 2],
+    /// The last progress, or else the healing if that is later.
+    progress: Nanos,
+    events_since_progress: u64,
+    outcome: Outcome,
+    trace: bool,
+}
+
+/// Runs the trial of `seed`, and panics if it fails. With `trace`, prints its plan and events.
+pub fn run(seed: u64, trace: bool) -> Outcome {
+    let mut rng = Rng::with_seed(seed);
+    let plan = Plan::new(&mut rng, seed % MARATHON_EVERY == MARATHON_EVERY - 1);
+    if trace {
+        println!("{plan:#?}");
+    }
+    let mut trial = Trial::new(&plan, rng, trace);
+    while !trial.programs.iter().all(|p| p.stream.is_finished()) {
+        let deadline = trial.progress + PATIENCE;
+        if !trial.step(deadline) || trial.events_since_progress > MOST_EVENTS {
+            trial.report_stall();
+        }
+    }
+    trial.outcome.duration = trial.world.now() - plan.start;
+    trial.settle();
+    let moved = |counter: &&Counter| trial.world.total(**counter) > 0;
+    let counters = Counter::ALL.iter().filter(moved).map(|c| c.name());
+    trial.outcome.reached.extend(counters);
+    trial.outcome
+}
+
+impl<'a> Trial<'a> {
+    fn new(plan: &'a Plan, mut rng: Rng, trace: bool) -> Self {
+        let mut world = World::new(plan.topology, plan.nic, plan.start, rng.u64(..));
+        world.add_pair([0, 1].map(|end| (end, &plan.setups[end])));
+        let mut agenda = Agenda::default();
+        for (after, mishap) in &plan.mishaps {
+            agenda.push(plan.start + after, Action::Suffer(*mishap));
+        }
+        for end in (0..2).filter(|end| !plan.setups[*end].ready) {
+            agenda.push(plan.start + plan.ready_after, Action::Ready(end));
+        }
+        for job in 0..plan.jobs.len() {
+            agenda.push(plan.start, Action::Post(job));
+        }
+        agenda.push(plan.start + plan.heal_after, Action::Heal);
+        Self {
+            plan,
+            rng,
+            world,
+            agenda,
+            programs: plan.jobs.iter().map(Program::new).collect(),
+            wires: plan.setups.each_ref().map(WireChecker::new),
+            progress: plan.start + plan.heal_after,
+            events_since_progress: 0,
+            outcome: Outcome::default(),
+            trace,
+        }
+    }
+
+    /// Takes one action or one call's events, unless there are none before `deadline`.
+    fn step(&mut self, deadline: Nanos) -> bool {
+        let due = self.agenda.next_time().filter(|due| *due <= deadline);
+        let Some(first) = self.world.next_event(due.unwrap_or(deadline)) else {
+            return due.is_some_and(|_| self.take_action());
+        };
+        let mut used = [Vec::new(), Vec::new()];
+        let mut next = Some(first);
+        while let Some((end, event)) = next {
+            used[end].extend(self.observe(end, &event));
+            next = self.world.pending_event();
+        }
+        check_windows(self.world.endpoint(first.0), &used[first.0]);
+        true
+    }
+
+    fn take_action(&mut self) -> bool {
+        let Some((_, action)) = self.agenda.pop() else {
+            return false;
+        };
+        match action {
+            Action::Suffer(mishap) => self.suffer(mishap),
+            Action::Heal => {
+                for end in 0..2 {
+                    self.suffer(Mishap::Shortage(end, 0.0));
+                    self.suffer(Mishap::Ports(end, self.plan.topology.link().ports));
+                }
+                self.suffer(Mishap::Mend);
+            }
+            Action::Ready(end) => self.world.act(end, |it, now| it.become_ready(now)),
+            Action::Post(job) => self.programs[job].post(&mut self.world, &mut self.rng),
+        }
+        true
+    }
+
+    fn suffer(&mut self, mishap: Mishap) {
+        if self.trace {
+            println!("{:>12}   {mishap:?}", self.world.now() - self.plan.start);
+        }
+        let fabric = &mut self.world.fabric;
+        match mishap {
+            Mishap::Impair(faults) => fabric.impair(faults),
+            Mishap::Cut(plane, hop) => fabric.link_mut(plane, hop).faults.loss = 1.0,
+            Mishap::Mend => fabric.heal(),
+            Mishap::Ports(end, ports) => {
+                for plane in (0..fabric.topology().planes).filter(|plane| ports >> plane & 1 == 0) {
+                    fabric.link_mut(plane, Hop::ToHost(end)).faults.loss = 1.0;
+                }
+                self.world.act(end, |it, now| it.set_ports(now, ports));
+            }
+            Mishap::Shortage(end, chance) => self.world.act(end, |it, _| it.set_shortage(chance)),
+        }
+    }
+
+    /// Shows an event to the checkers. If it sent new data, returns the flow.
+    fn observe(&mut self, end: End, event: &Event) -> Option<u16> {
+        let now = self.world.now();
+        if self.trace {
+            println!("{:>12} {end} {event}", now - self.plan.start);
+        }
+        self.wires[end].observe(now, event);
+        self.events_since_progress += 1;
+
+        let tag = event.tag();
+        let concerned = self.programs.iter_mut().enumerate();
+        for (index, program) in concerned.filter(|(_, program)| Some(program.job.tag) == tag) {
+            let frees_a_slot = if program.job.requester == end {
+                program.stream.at_requester(event);
+                matches!(event, Event::RequestDone(..))
+            } else {
+                program.stream.at_responder(event);
+                let completes = matches!(event, Event::ReceiveDone(..));
+                completes.then(|| program.receive_completed()).is_some()
+            };
+            if frees_a_slot {
+                let at = now + self.rng.u64(..=program.job.delay);
+                self.agenda.push(at, Action::Post(index));
+            }
+        }
+        match event {
+            Event::Sent(sent) => return self.note_wraps(sent),
+            Event::Placed(..) | Event::RequestDone(..) | Event::ReceiveDone(..) => {
+                self.progress = self.progress.max(now);
+                self.events_since_progress = 0;
+            }
+            _ => {}
+        }
+        None
+    }
+
+    fn note_wraps(&mut self, sent: &Outgoing) -> Option<u16> {
+        self.outcome.packets += 1;
+        let Body::Data(data) = sent.packet().body else {
+            return None;
+        };
+        let crossed = [
+            data.fsn.0 < data.una.0,
+            data.msn.0 == u16::MAX,
+            data.csn.0 == u16::MAX && matches!(data.kind, DataKind::Send(_)),
+            data.timestamp < self.plan.start as u32,
+            data.posn == u16::MAX,
+        ];
+        for (name, _) in WRAPS.iter().zip(crossed).filter(|(_, crossed)| *crossed) {
+            self.outcome.reached.insert(name);
+        }
+        (!data.retransmission).then_some(sent.envelope.flow)
+    }
+
+    fn report_stall(&self) -> ! {
+        let mut unfinished = self.programs.iter().filter(|p| !p.stream.is_finished());
+        let program = unfinished.next().expect("some work is left");
+        let state = [0, 1].map(|end| self.world.endpoint(end).connection().status());
+        panic!(
+            "no progress from end {} on tag {}: {:?}, {state:?}",
+            program.job.requester,
+            program.job.tag,
+            program.stream.laggard()
+        );
+    }
+
+    /// Lets what is still on its way arrive, and checks that nothing is left.
+    fn settle(&mut self) {
+        let deadline = self.progress + PATIENCE;
+        while self.step(deadline) {
+            assert!(self.events_since_progress < MOST_EVENTS, "never idle");
+        }
+        for endpoint in [0, 1].map(|end| self.world.endpoint(end)) {
+            let connection = endpoint.connection();
+            let left = (
+                connection.in_flight(),
+                connection.deadline(),
+                endpoint.held(),
+            );
+            assert_eq!(left, (0, None, 0), "not idle: {:?}", connection.status());
+            assert!(endpoint.footprint() <= IDLE_BYTES, "memory is kept");
+        }
+    }
+}

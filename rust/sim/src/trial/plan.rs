@@ -1,0 +1,303 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Turns a seed into a fabric, two endpoints' attributes, their workloads and the faults.
+
+use fastrand::Rng;
+use metaroce_transport::settings::{Key, Kind};
+use metaroce_transport::{Limits, Settings, TagConfig};
+
+use super::pick;
+use super::workload::{self, Bounds};
+use crate::check::{Message, StreamRules};
+use crate::endpoint::{Setup, TagSetup};
+use crate::fabric::{Faults, Hop, LinkSpec, Topology};
+use crate::time::{Nanos, MS, SECOND, US};
+use crate::world::{End, Nic};
+
+/// The settings that vary beside the switches and choices, each with the values worth trying.
+const VARIED: &[(Key, &[&str])] = &[
+    (Key::TxFlows, &["1", "2", "3", "16", "256"]),
+    (Key::RxFlows, &["1", "3", "8"]),
+    (Key::AverageWindow, &["1", "32"]),
+    (Key::PortMigrationLimit, &["0", "4"]),
+    (Key::PortDebounceUs, &["0", "100000"]),
+    (Key::RtoMinUs, &["10", "200", "20000"]),
+    (Key::RtoOffsetUs, &["0", "20"]),
+    (Key::RtoBurst, &["0", "5"]),
+    (Key::RtoLinearRetries, &["0", "20"]),
+    (Key::RtoEntropyRetries, &["1", "3"]),
+    (Key::DefaultRttUs, &["10", "1000"]),
+    (Key::MaxAckAge, &["4", "100"]),
+    (Key::BrnrBackoff, &["1", "4", "14"]),
+    (Key::HrnrBackoff, &["2", "14"]),
+    (Key::ResponderReads, &["1", "4"]),
+    (Key::HoldPackets, &["0", "1", "8"]),
+    (Key::Epsilon, &["2.5", "100"]),
+    (Key::Beta, &["0.125", "1"]),
+    (Key::Lambda, &["0.125"]),
+    (Key::QwndMin, &["2", "8"]),
+    (Key::FwndMax, &["1", "4", "256"]),
+    (Key::InitialWindow, &["1", "8", "1000"]),
+    (Key::FastStartBurst, &["1", "100"]),
+    (Key::FastStartIdleMs, &["1"]),
+    (Key::TargetDelayUs, &["5", "100"]),
+    (Key::RateCapGbps, &["1"]),
+    (Key::OmegaUs, &["0", "1"]),
+    (Key::FwndFloor, &["0", "8"]),
+];
+
+/// The settings on which both ends must agree.
+const AGREED: [Key; 4] = [
+    Key::Encapsulation,
+    Key::SolicitedBit,
+    Key::ReducingAtomics,
+    Key::Trimming,
+];
+
+/// Something that goes wrong, or right again.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Mishap {
+    /// Every frame now meets these faults.
+    Impair(Faults),
+    /// A link of this plane silently drops everything.
+    Cut(usize, Hop),
+    /// The faults of every link are gone.
+    Mend,
+    /// Only these ports of an end are up.
+    Ports(End, u16),
+    /// An end's allocations fail with this chance.
+    Shortage(End, f64),
+}
+
+/// The requests of one tag in one direction, and how the programs at both ends behave.
+#[derive(Debug)]
+pub(crate) struct Job {
+    pub(super) requester: End,
+    pub(super) tag: u8,
+    pub(super) first_id: u32,
+    pub(crate) messages: Vec<Message>,
+    pub(super) rules: StreamRules,
+    /// The most requests that are outstanding.
+    pub(super) depth: usize,
+    /// The most receives that are.
+    pub(super) receive_depth: usize,
+    /// The longest that the programs take to react to a completion.
+    pub(super) delay: Nanos,
+}
+
+/// Everything that a seed decides in advance.
+#[derive(Debug)]
+pub(crate) struct Plan {
+    pub(super) topology: Topology,
+    pub(super) nic: Nic,
+    pub(crate) start: Nanos,
+    pub(crate) setups: [Setup; 2],
+    pub(crate) jobs: Vec<Job>,
+    /// With their times since the start.
+    pub(super) mishaps: Vec<(Nanos, Mishap)>,
+    /// When an endpoint that is not ready at the start becomes so.
+    pub(super) ready_after: Nanos,
+    /// When every fault ends.
+    pub(super) heal_after: Nanos,
+}
+
+impl Plan {
+    /// A `marathon` sends enough on one flow for its FSNs to wrap.
+    pub(crate) fn new(rng: &mut Rng, marathon: bool) -> Self {
+        let topology = topology(rng, marathon);
+        let rtt = 8 * topology.switch.delay + 8 * 8192 * 1000 / topology.switch.mbps;
+        let heal_after = pick(rng, &[20 * rtt, 20 * MS, 300 * MS, 2 * SECOND]);
+        let setups = setups(rng, &topology, marathon);
+        Self {
+            nic: Nic {
+                budget: pick(rng, &[1, 4, 15, 64]),
+                backlog: pick(rng, &[rtt / 8, SECOND]),
+                coalescing: pick(rng, &[0, rtt / 8, rtt]),
+                urgent_acks: rng.bool(),
+            },
+            // Timestamps soon wrap.
+            start: (rng.u64(1..100) << 32) - rng.u64(..20 * rtt),
+            jobs: jobs(rng, &setups, rtt, marathon),
+            mishaps: mishaps(rng, &topology, rtt, heal_after),
+            ready_after: rng.u64(..heal_after),
+            heal_after,
+            topology,
+            setups,
+        }
+    }
+}
+
+fn topology(rng: &mut Rng, marathon: bool) -> Topology {
+    let threshold = pick(rng, &[2_000, 20_000, 200_000]);
+    let switch = LinkSpec {
+        mbps: pick(rng, &[200, 10_000, 400_000]),
+        delay: pick(rng, &[US / 2, 5 * US, 125 * US]),
+        buffer: pick(rng, &[30_000, 200_000, 4_000_000]),
+        ecn: rng.bool().then_some((threshold, 2 * threshold)),
+        trim: rng.u8(..4) == 0,
+    };
+    Topology {
+        planes: if marathon {
+            1
+        } else {
+            pick(rng, &[1, 1, 2, 4])
+        },
+        leaves: 2,
+        hosts_per_leaf: 1,
+        spines: pick(rng, &[1, 2, 4]),
+        nic: LinkSpec {
+            mbps: switch.mbps * pick(rng, &[1, 8]),
+            buffer: u64::MAX,
+            ecn: None,
+            ..switch
+        },
+        switch,
+    }
+}
+
+fn settings(rng: &mut Rng) -> Settings {
+    let mut settings = Settings::DEFAULT;
+    let share = pick(rng, &[0.0, 0.1, 0.4]);
+    for &key in Key::ALL {
+        let values = match key.kind() {
+            Kind::Choice(words) => Some(words),
+            Kind::Switch => Some(&["off", "on"][..]),
+            _ => VARIED.iter().find(|row| row.0 == key).map(|row| row.1),
+        };
+        if let Some(values) = values.filter(|_| rng.f64() < share) {
+            // A value that conflicts with another leaves the default.
+            let _ = settings.set(key, pick(rng, values));
+        }
+    }
+    settings
+}
+
+/// A PSN whose CSN and MSN soon wrap.
+fn psn(rng: &mut Rng) -> u32 {
+    let [csn, msn] = [(); 2].map(|()| u32::from(rng.u16(..32).wrapping_neg()));
+    let any = rng.u32(..);
+    pick(rng, &[csn << 16 | msn, any])
+}
+
+fn setups(rng: &mut Rng, topology: &Topology, marathon: bool) -> [Setup; 2] {
+    let mut first = Setup::new(settings(rng));
+    first.link = topology.link();
+    first.config.local_qp = rng.u32(..);
+    first.config.mtu = 256 << rng.u32(..6);
+    first.config.ordered_placement = rng.bool();
+    let numbers = if first.config.ordered_placement {
+        &[0][..]
+    } else {
+        &[0, 1, 77, 255][..rng.usize(1..=4)]
+    };
+    let tag = |&tag| TagSetup {
+        config: TagConfig {
+            tag,
+            receive_psn: psn(rng),
+            ..TagConfig::default()
+        },
+        send_psn: psn(rng),
+    };
+    first.tags = numbers.iter().map(tag).collect();
+
+    let mut second = first.peer();
+    second.config.settings = settings(rng);
+    second.ready = rng.u8(..8) != 0;
+    for key in AGREED {
+        *second.config.settings.value_mut(key) = first.config.settings.value(key);
+    }
+    [first, second].map(|mut setup| {
+        setup.limits = Limits {
+            timeout: 22,
+            max_reads: pick(rng, &[1, 4, 16, 128]),
+            ..Limits::default()
+        };
+        if marathon {
+            setup.config.settings.tx_flows = 1;
+        }
+        let may_reorder = !setup.config.ordered_placement;
+        for tag in &mut setup.tags {
+            tag.config.shared_receives = rng.u8(..4) == 0;
+            tag.config.unordered_requests = may_reorder && rng.u8(..3) == 0;
+            tag.config.unordered_receives = may_reorder && rng.u8(..3) == 0;
+        }
+        setup
+    })
+}
+
+fn jobs(rng: &mut Rng, setups: &[Setup; 2], rtt: Nanos, marathon: bool) -> Vec<Job> {
+    let tags = setups[0].tags.len();
+    let doomed = (rng.u8(..6) == 0 && !marathon).then(|| (rng.usize(..2), rng.usize(..tags)));
+    let mut jobs = Vec::new();
+    let mut first_id = 0;
+    for (requester, index) in (0..2).flat_map(|end| (0..tags).map(move |index| (end, index))) {
+        let config = &setups[requester].config;
+        let [ours, theirs] = [requester, requester ^ 1].map(|end| setups[end].tags[index].config);
+        let bounds = Bounds {
+            mtu: config.mtu,
+            packets: pick(rng, &[1, 3, 10, 60]),
+            reducing_atomics: config.settings.reducing_atomics != 0,
+            short_sends: config.settings.send_last == 0,
+        };
+        let count = pick(rng, &[0, 2, 40, 400]) / (tags as u32 * bounds.packets.isqrt());
+        let mut messages = workload::messages(rng, bounds, first_id, count + 1);
+        let special = rng.u32(..=count);
+        let replaced = &mut messages[special as usize];
+        if doomed == Some((requester, index)) {
+            let mistake = workload::mistake(rng, config.mtu, first_id + special);
+            // No receive of a shared queue can be made too short for one message alone.
+            if !(theirs.shared_receives && mistake.arrival().is_some()) {
+                *replaced = mistake;
+            }
+        } else if marathon && jobs.is_empty() {
+            *replaced = workload::giant(rng, config.mtu, first_id + special);
+        }
+        jobs.push(Job {
+            requester,
+            tag: ours.tag,
+            first_id,
+            messages,
+            rules: StreamRules {
+                ordered_placement: config.ordered_placement,
+                ordered_requests: !ours.unordered_requests,
+                ordered_receives: !theirs.unordered_receives,
+                private_receives: !theirs.shared_receives,
+                may_fail: doomed.is_some_and(|(_, tag)| tag == index),
+            },
+            depth: pick(rng, &[1, 4, 32, 1000, 1000]),
+            receive_depth: pick(rng, &[1, 3, 16, 1000]),
+            delay: pick(rng, &[0, 0, rtt, 10 * rtt]),
+        });
+        first_id += count + 1;
+    }
+    jobs
+}
+
+fn faults(rng: &mut Rng, rtt: Nanos) -> Faults {
+    let [loss, duplicate, reorder] = [(); 3].map(|()| pick(rng, &[0.0, 0.01, 0.05, 0.3]));
+    Faults {
+        loss,
+        duplicate,
+        reorder: (reorder, pick(rng, &[rtt / 4, 2 * rtt])),
+        linger: (pick(rng, &[0.0, 0.01]), pick(rng, &[20, 200]) * rtt),
+    }
+}
+
+fn mishaps(rng: &mut Rng, topology: &Topology, rtt: Nanos, end: Nanos) -> Vec<(Nanos, Mishap)> {
+    let mut mishaps = vec![(0, Mishap::Impair(faults(rng, rtt)))];
+    for _ in 0..pick(rng, &[0, 2, 8]) {
+        let (side, plane) = (rng.usize(..2), rng.usize(..topology.planes));
+        let (leaf, spine) = (side, rng.usize(..topology.spines));
+        let mishap = match rng.u8(..7) {
+            0 => Mishap::Impair(faults(rng, rtt)),
+            1 => Mishap::Cut(plane, Hop::ToSpine { leaf, spine }),
+            2 => Mishap::Cut(plane, Hop::FromHost(side)),
+            3 => Mishap::Ports(side, rng.u16(..) & topology.link().ports),
+            4 => Mishap::Shortage(side, pick(rng, &[0.2, 1.0])),
+            _ => Mishap::Mend,
+        };
+        let latest = pick(rng, &[1, 10 * rtt, 100 * rtt, end]).min(end);
+        mishaps.push((rng.u64(..latest), mishap));
+    }
+    mishaps
+}

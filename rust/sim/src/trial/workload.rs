@@ -1,0 +1,159 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Random requests for one tag in one direction.
+
+use fastrand::Rng;
+use metaroce_transport::wire::{Atomic, AtomicOp, Trailer, MAX_PACKETS};
+use metaroce_transport::{Operation, Rdma, Request, Status};
+
+use super::pick;
+use crate::check::Message;
+use crate::endpoint::{base_of, request, BAD_KEY};
+
+/// The kinds of request, of which each workload uses a few.
+#[derive(Clone, Copy)]
+enum Kind {
+    Send,
+    Write,
+    Read,
+    Atomic,
+    Local,
+}
+
+/// What the requests must suit.
+#[derive(Clone, Copy)]
+pub(super) struct Bounds {
+    pub(super) mtu: u32,
+    /// The most packets in a message.
+    pub(super) packets: u32,
+    pub(super) reducing_atomics: bool,
+    /// Whether a send must show its end without the Send Last opcode.
+    pub(super) short_sends: bool,
+}
+
+/// Makes `count` messages that succeed, with ids from `first_id` on.
+pub(super) fn messages(rng: &mut Rng, bounds: Bounds, first_id: u32, count: u32) -> Vec<Message> {
+    use Kind::*;
+
+    let all = [Send, Send, Write, Write, Write, Read, Read, Atomic, Local];
+    let kinds: Vec<_> = (0..rng.u32(1..12)).map(|_| pick(rng, &all)).collect();
+    // In a small span of memory, writes and reads often meet.
+    let span = u64::from(bounds.mtu) * pick(rng, &[0, 1, 8, 1 << 16]);
+    let [immediates, fences] = [(); 2].map(|()| pick(rng, &[0.0, 0.05, 0.5]));
+    let mut message = |id| {
+        let immediate = (rng.f64() < immediates).then_some(id);
+        let mut length = length(rng, bounds);
+        let rdma = |rng: &mut Rng, key| Rdma {
+            address: base_of(key) + rng.u64(..=span),
+            key,
+            immediate,
+        };
+        let operation = match pick(rng, &kinds) {
+            Send => {
+                length += u32::from(bounds.short_sends && length % bounds.mtu == 0);
+                let word = pick(rng, &[Trailer::Immediate(id), Trailer::Invalidate(id)]);
+                Operation::Send(immediate.map_or(Trailer::None, |_| word))
+            }
+            Write => {
+                let key = rng.u32(..2);
+                Operation::Write(rdma(rng, key))
+            }
+            Read => Operation::Read(rdma(rng, id)),
+            Atomic => {
+                length = 8;
+                Operation::Atomic(atomic(rng, bounds, id))
+            }
+            Local => {
+                length = 0;
+                Operation::Local
+            }
+        };
+        good(Request {
+            fence: rng.f64() < fences / 2.0,
+            completion_fence: rng.f64() < fences,
+            solicited: rng.bool(),
+            ..request(operation, length)
+        })
+    };
+    (first_id..first_id + count).map(&mut message).collect()
+}
+
+fn good(request: Request) -> Message {
+    Message {
+        request,
+        accessible: request.length,
+        status: Status::Success,
+    }
+}
+
+/// A length, often at or beside a multiple of the MTU.
+fn length(rng: &mut Rng, bounds: Bounds) -> u32 {
+    let whole = bounds.mtu * rng.u32(1..=bounds.packets);
+    let any = rng.u32(..=whole);
+    let tiny = rng.u32(1..20);
+    pick(rng, &[0, tiny, tiny, any, any, whole - 1, whole, whole + 1])
+}
+
+fn atomic(rng: &mut Rng, bounds: Bounds, id: u32) -> Atomic {
+    use AtomicOp::*;
+
+    let ops = [Add, CompareSwap(0), Min, Max, And, Or];
+    Atomic {
+        // Above all that is written or read.
+        address: (1 << 38) + 8 * rng.u64(..4),
+        key: 0,
+        op: pick(rng, &ops[..if bounds.reducing_atomics { 6 } else { 2 }]),
+        operand: u64::from(rng.u32(..)) << 32 | u64::from(id),
+    }
+}
+
+/// A write or a read that is too long for one message on the wire.
+pub(super) fn giant(rng: &mut Rng, mtu: u32, id: u32) -> Message {
+    let rdma = Rdma {
+        address: base_of(id),
+        key: id,
+        immediate: rng.bool().then_some(id),
+    };
+    let operation = pick(rng, &[Operation::Write(rdma), Operation::Read(rdma)]);
+    good(request(operation, mtu * MAX_PACKETS + rng.u32(1..8 * mtu)))
+}
+
+/// A request that must fail. A send is one that is too long for a receive of half its length.
+pub(super) fn mistake(rng: &mut Rng, mtu: u32, id: u32) -> Message {
+    use Operation::*;
+
+    let length = rng.u32(16..6 * mtu);
+    let rdma = |key| Rdma {
+        address: base_of(key),
+        key,
+        immediate: None,
+    };
+    let forbidden = metaroce_transport::wire::Atomic {
+        address: base_of(BAD_KEY),
+        key: BAD_KEY,
+        op: AtomicOp::Add,
+        operand: id.into(),
+    };
+    let mistakes = [
+        (Write(rdma(BAD_KEY)), length, Status::RemoteAccess),
+        (Read(rdma(BAD_KEY)), length, Status::RemoteAccess),
+        (Atomic(forbidden), 8, Status::RemoteAccess),
+        (
+            Send(Trailer::Immediate(id)),
+            length,
+            Status::RemoteInvalidRequest,
+        ),
+        (Write(rdma(id)), length, Status::LocalProtection),
+        (Read(rdma(id)), length, Status::LocalProtection),
+        (Invalid(Status::LocalOperation), 0, Status::LocalOperation),
+    ];
+    let (operation, length, status) = pick(rng, &mistakes);
+    Message {
+        request: request(operation, length),
+        accessible: match status {
+            Status::LocalProtection => rng.u32(..length),
+            _ => length,
+        },
+        status,
+    }
+}

@@ -1,0 +1,299 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Endpoints on a fabric, and the loop that runs them.
+
+use std::collections::VecDeque;
+use std::rc::Rc;
+
+use metaroce_transport::{Class, Counter, Device, Link, Stop};
+
+use crate::endpoint::{Endpoint, Event, Incoming, Outgoing, Setup};
+use crate::fabric::{Fabric, Fate, Frame, Hop, Topology};
+use crate::time::{Agenda, Nanos, US};
+
+/// The bytes of a frame that are not MetaRoCE's headers and payload: Ethernet, IPv4, UDP, mCRC.
+pub const OVERHEAD: u32 = 14 + 20 + 8 + 4;
+
+/// How every host's interface behaves.
+#[derive(Clone, Copy, Debug)]
+pub struct Nic {
+    /// The packets that a queue pair may send in one turn.
+    pub budget: u32,
+    /// No turn begins while the ports have, on average, more than this left to send.
+    pub backlog: Nanos,
+    /// How long a packet waits for others that may join its batch.
+    pub coalescing: Nanos,
+    /// Whether acks skip queues.
+    pub urgent_acks: bool,
+}
+
+impl Default for Nic {
+    fn default() -> Self {
+        Self {
+            budget: 4,
+            backlog: US / 2,
+            coalescing: 0,
+            urgent_acks: true,
+        }
+    }
+}
+
+/// Names an endpoint. The two ends of a queue pair differ in the lowest bit.
+pub type End = usize;
+
+enum Task {
+    Timer(End),
+    Send(usize),
+    Receive(usize),
+}
+
+/// A machine with one device.
+#[derive(Default)]
+struct Node {
+    device: Rc<Device>,
+    /// The endpoints that may have something to send, in the order of their turns (7.2).
+    turns: VecDeque<End>,
+    inbox: VecDeque<(End, Incoming)>,
+}
+
+struct Slot {
+    endpoint: Endpoint,
+    host: usize,
+    has_turn: bool,
+    timer: Option<Nanos>,
+}
+
+/// A fabric, its hosts and their queue pairs.
+pub struct World {
+    /// The network.
+    pub fabric: Fabric<(End, Outgoing)>,
+    nic: Nic,
+    now: Nanos,
+    nodes: Vec<Node>,
+    slots: Vec<Slot>,
+    agenda: Agenda<Task>,
+    events: VecDeque<(End, Event)>,
+}
+
+impl World {
+    /// A world with no queue pairs, whose clock reads `now`.
+    pub fn new(topology: Topology, nic: Nic, now: Nanos, seed: u64) -> Self {
+        Self {
+            fabric: Fabric::new(topology, seed),
+            nic,
+            now,
+            nodes: (0..topology.hosts()).map(|_| Node::default()).collect(),
+            slots: Vec::new(),
+            agenda: Agenda::default(),
+            events: VecDeque::new(),
+        }
+    }
+
+    /// The time.
+    pub fn now(&self) -> Nanos {
+        self.now
+    }
+
+    /// How many queue pairs there are.
+    pub fn pairs(&self) -> usize {
+        self.slots.len() / 2
+    }
+
+    /// An endpoint.
+    pub fn endpoint(&self, end: End) -> &Endpoint {
+        &self.slots[end].endpoint
+    }
+
+    /// The sum of a counter over every endpoint.
+    pub fn total(&self, counter: Counter) -> u64 {
+        (self.slots.iter())
+            .map(|slot| slot.endpoint.counter(counter))
+            .sum()
+    }
+
+    /// Creates a queue pair whose ends have these hosts and attributes, and returns the first.
+    pub fn add_pair(&mut self, ends: [(usize, &Setup); 2]) -> End {
+        for (host, setup) in ends {
+            self.slots.push(Slot {
+                endpoint: Endpoint::new(self.now, setup, self.nodes[host].device.clone()),
+                host,
+                has_turn: false,
+                timer: None,
+            });
+        }
+        self.slots.len() - 2
+    }
+
+    /// The same with like ends, which get new numbers and a path through every plane.
+    pub fn connect(&mut self, from: usize, to: usize, setup: &Setup) -> End {
+        let mut setup = setup.clone();
+        setup.link = self.fabric.topology().link();
+        setup.config.local_qp = self.slots.len() as u32 + 2;
+        setup.config.remote_qp = setup.config.local_qp + 1;
+        self.add_pair([(from, &setup), (to, &setup.peer())])
+    }
+
+    /// Does something to an endpoint, and all that follows from it.
+    pub fn act(&mut self, end: End, action: impl FnOnce(&mut Endpoint, Nanos)) {
+        action(&mut self.slots[end].endpoint, self.now);
+        self.collect(end);
+        self.give_turn(end);
+    }
+
+    /// Runs until an endpoint does something, or else until the time `until`.
+    ///
+    /// Every event of one call into a connection is returned before the next call is made.
+    pub fn next_event(&mut self, until: Nanos) -> Option<(End, Event)> {
+        while self.events.is_empty() {
+            let [frame, task] = [self.fabric.next_time(), self.agenda.next_time()]
+                .map(|time| time.unwrap_or(Nanos::MAX));
+            if frame.min(task) > until {
+                self.now = self.now.max(until);
+                return None;
+            }
+            self.now = frame.min(task);
+            if frame <= task {
+                self.move_frame();
+            } else {
+                self.run_task();
+            }
+        }
+        self.pending_event()
+    }
+
+    /// The next event, if it has happened already.
+    pub fn pending_event(&mut self) -> Option<(End, Event)> {
+        self.events.pop_front()
+    }
+
+    fn move_frame(&mut self) {
+        let Some(Fate::Arrived(frame)) = self.fabric.step() else {
+            return;
+        };
+        let incoming = Incoming {
+            marked: frame.congested,
+            trimmed: frame.trimmed,
+            ..frame.cargo.1.arrived()
+        };
+        let inbox = &mut self.nodes[frame.to].inbox;
+        if inbox.is_empty() {
+            self.agenda
+                .push(self.now + self.nic.coalescing, Task::Receive(frame.to));
+        }
+        inbox.push_back((frame.cargo.0, incoming));
+    }
+
+    fn run_task(&mut self) {
+        match self.agenda.pop().expect("a task is due").1 {
+            Task::Timer(end) => self.run_timer(end),
+            Task::Send(host) => self.take_turn(host),
+            Task::Receive(host) => self.receive_batch(host),
+        }
+    }
+
+    fn run_timer(&mut self, end: End) {
+        let (slot, now) = (&mut self.slots[end], self.now);
+        if slot.timer.take_if(|at| *at == now).is_none() {
+            return;
+        }
+        if slot.endpoint.connection().deadline() > Some(now) {
+            return self.collect(end);
+        }
+        self.act(end, Endpoint::timer);
+    }
+
+    fn take_turn(&mut self, host: usize) {
+        let planes = self.fabric.topology().planes;
+        let backlog = (0..planes)
+            .map(|plane| self.fabric.link(plane, Hop::FromHost(host)).wait(self.now))
+            .sum::<Nanos>()
+            / planes as Nanos;
+        if backlog > self.nic.backlog {
+            let at = self.now + backlog - self.nic.backlog / 2;
+            return self.agenda.push(at, Task::Send(host));
+        }
+        let turns = &mut self.nodes[host].turns;
+        let end = turns.pop_front().expect("a turn is due");
+        if !turns.is_empty() {
+            self.agenda.push(self.now, Task::Send(host));
+        }
+        let slot = &mut self.slots[end];
+        slot.has_turn = false;
+        if matches!(
+            slot.endpoint.transmit(self.now, self.nic.budget),
+            Stop::Budget
+        ) {
+            self.give_turn(end);
+        }
+        self.collect(end);
+    }
+
+    /// Processes the packets at the head of a host's inbox that GRO would merge.
+    fn receive_batch(&mut self, host: usize) {
+        let inbox = &mut self.nodes[host].inbox;
+        let key = |(end, incoming): &(End, Incoming)| (*end, incoming.envelope, incoming.marked);
+        let first = key(&inbox[0]);
+        let count = inbox.iter().take_while(|next| key(next) == first).count();
+        let batch = inbox.drain(..count).map(|(_, incoming)| incoming);
+        self.slots[first.0].endpoint.receive(self.now, batch);
+        if !inbox.is_empty() {
+            self.agenda.push(self.now, Task::Receive(host));
+        }
+        self.collect(first.0);
+        self.give_turn(first.0);
+    }
+
+    fn give_turn(&mut self, end: End) {
+        let slot = &mut self.slots[end];
+        if std::mem::replace(&mut slot.has_turn, true) {
+            return;
+        }
+        let turns = &mut self.nodes[slot.host].turns;
+        if turns.is_empty() {
+            self.agenda.push(self.now, Task::Send(slot.host));
+        }
+        turns.push_back(end);
+    }
+
+    /// Takes an endpoint's events, sends its packets and arms its timer.
+    fn collect(&mut self, end: End) {
+        let to = self.slots[end ^ 1].host;
+        let slot = &mut self.slots[end];
+        for event in slot.endpoint.events() {
+            if let Event::Sent(sent) = event {
+                let is_data = sent.envelope.class == Class::Data;
+                let frame = Frame {
+                    from: slot.host,
+                    to,
+                    plane: sent.envelope.path.into(),
+                    entropy: sent.envelope.port,
+                    bytes: sent.length() as u32 + OVERHEAD,
+                    urgent: self.nic.urgent_acks && !is_data,
+                    ecn_capable: is_data,
+                    congested: false,
+                    trimmed: false,
+                    cargo: (end ^ 1, sent),
+                };
+                self.fabric.send(self.now, frame);
+            }
+            self.events.push_back((end, event));
+        }
+        let deadline = slot.endpoint.connection().deadline();
+        if let Some(at) = deadline.map(|at| at.max(self.now)) {
+            if slot.timer.is_none_or(|armed| at < armed) {
+                slot.timer = Some(at);
+                self.agenda.push(at, Task::Timer(end));
+            }
+        }
+    }
+}
+
+impl Topology {
+    /// A host's ports, all up.
+    pub fn link(&self) -> Link {
+        Link {
+            gbps: (self.nic.mbps * self.planes as u64).div_ceil(1000) as u16,
+            ports: ((1u32 << self.planes) - 1) as u16,
+        }
+    }
+}

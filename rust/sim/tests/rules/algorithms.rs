@@ -1,0 +1,83 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What the algorithms beside the baseline read and set (6.2).
+
+use crate::bench::{Bench, Sent};
+use metaroce_sim::time::MS;
+use metaroce_transport::{wire::AckStatus, Counter};
+
+/// Acknowledges a flight, with a mark on each packet.
+fn marked_round(bench: &mut Bench, sent: &[Sent]) -> Vec<Sent> {
+    let mark = |packet| bench.ack_with(packet, |ack| ack.marks = 1);
+    sent.iter().flat_map(mark).collect()
+}
+
+/// The growth of the window over `rounds`.
+fn growth(bench: &mut Bench, sent: &mut Vec<Sent>, rounds: u32) -> u32 {
+    let before = bench.window();
+    for _ in 0..rounds {
+        *sent = bench.round(sent);
+    }
+    bench.window() - before
+}
+
+#[test]
+fn startup_raises_epsilon_until_congestion() {
+    let mut bench = Bench::new("cc=tolerant initial_window=16");
+    let mut sent = bench.start();
+    assert!(growth(&mut bench, &mut sent, 4) > 16);
+    sent = marked_round(&mut bench, &sent);
+    growth(&mut bench, &mut sent, 2);
+    assert!(growth(&mut bench, &mut sent, 4) <= 4);
+}
+
+/// The window, and the losses ignored, after the first `percent` of each flight are lost.
+fn after_losses(cc: &str, percent: usize) -> (u32, u64) {
+    let mut bench = Bench::new(&format!("cc={cc} initial_window=40 fwnd_max=40"));
+    let mut sent = bench.start();
+    for _ in 0..12 {
+        let (lost, last) = (sent.len() * percent / 100, sent[sent.len() - 1]);
+        let released = bench.ack_with(&last, |ack| {
+            (ack.status, ack.cumulative) = (AckStatus::Selective, sent[0].data.fsn.previous());
+            (lost..sent.len()).for_each(|offset| ack.received.insert(offset as u32));
+        });
+        sent = released
+            .into_iter()
+            .filter(|packet| !packet.data.retransmission)
+            .collect();
+        sent.extend(bench.ack(&last));
+    }
+    (
+        bench.window(),
+        bench.endpoint.counter(Counter::CcLossIgnored),
+    )
+}
+
+#[test]
+fn tolerant_ignores_loss_unless_it_is_heavy() {
+    assert_eq!(after_losses("tolerant", 10), (40, 12 * 4));
+    assert!(after_losses("baseline", 10).0 < 30);
+    assert!(after_losses("tolerant", 50).0 < 20);
+}
+
+#[test]
+fn swift_ignores_marks() {
+    let mut bench = Bench::new("cc=swift");
+    let sent = bench.start();
+    assert!(marked_round(&mut bench, &sent).len() >= sent.len());
+}
+
+#[test]
+fn swift_follows_delay() {
+    let mut bench = Bench::new("cc=swift target_delay_us=1000");
+    bench.rtt = 2 * MS;
+    let mut sent = bench.start();
+    assert!(growth(&mut bench, &mut sent, 3) > 0);
+    let before = bench.window();
+    bench.rtt = 6 * MS;
+    let next = bench.round(&sent).len() as u32;
+    assert!(
+        (before / 2 - 1..before * 3 / 4).contains(&next),
+        "{before} became {next}"
+    );
+}
