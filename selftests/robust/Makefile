@@ -1,0 +1,15 @@
+# SPDX-License-Identifier: GPL-2.0
+
+TEST_PROGS := quick.py
+TEST_PROGS_LONG := full.py
+TEST_PROGS_DEBUG := thorough.py allocation.py
+TEST_PROGS_SOAK := soak.py
+TEST_GEN_FILES := $(basename $(wildcard robust_*.c))
+COMMON_SRCS := stress.c harness.c end.c work.c
+
+vpath %.c ../verbs
+CPPFLAGS += -D_GNU_SOURCE -I../verbs
+
+include ../lib.mk
+
+$(common) $(programs:=.o): $(wildcard ../verbs/*.h)

@@ -1,0 +1,2 @@
+# SPDX-License-Identifier: GPL-2.0
+"""What the module must survive: removal, races, bad rings, bad packets, no memory."""

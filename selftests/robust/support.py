@@ -1,0 +1,79 @@
+# SPDX-License-Identifier: GPL-2.0
+"""Starts this suite's C programs, and watches the kernel around them."""
+
+import os
+import re
+import signal
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+from lib import ktap, process
+from lib.fabric import Fabric
+from lib.process import Environment, Process
+from verbs.suite import finish
+
+MIB = 1 << 20
+
+
+def start(name: str, net: Fabric, cases: str = "", env: Environment = None) -> Process:
+    """Start robust_NAME between the hosts. Only robust_packets needs, and holds, a namespace."""
+    places = [word for host in net.hosts for word in (host.device, host.ipv4)]
+    command = [f"robust_{name}", *places, *cases.split()]
+    return net.a.spawn(command, env) if name == "packets" else Process(command, env)
+
+
+def run(name: str, net: Fabric, cases: str = "", env: Environment = None) -> None:
+    """Run robust_NAME, or some of its cases."""
+    finish(start(name, net, cases, env))
+
+
+@contextmanager
+def traffic(net: Fabric, *cases: str) -> Iterator[list[Process]]:
+    """Keep cases of robust_traffic going during the block. They must then end well."""
+    with ExitStack() as stack:
+        programs = [stack.enter_context(start("traffic", net, case)) for case in cases]
+        for program in programs:
+            program.wait_output("# running", process.TIMEOUT)
+        yield programs
+        for program in programs:
+            if program.status is None:
+                os.killpg(program.popen.pid, signal.SIGTERM)
+        for program in programs:
+            finish(program)
+
+
+def kernel_memory() -> int:
+    """The bytes that the kernel holds, once it has given back all that it can."""
+    Path("/proc/sys/vm/drop_caches").write_text("3")
+    for cache in Path("/sys/kernel/slab").iterdir():
+        if not cache.is_symlink():
+            # This also empties KASAN's quarantine.
+            (cache / "shrink").write_text("1")
+    zones = Path("/proc/zoneinfo").read_text()
+    names = "count:|pages free|nr_zone_(?:in)?active_(?:anon|file)|nr_zone_unevictable"
+    others = sum(map(int, re.findall(rf"^ +(?:{names}) +(\d+)$", zones, re.MULTILINE)))
+    total = sum(map(int, re.findall(r"managed +(\d+)", zones)))
+    return (total - others) * os.sysconf("SC_PAGE_SIZE")
+
+
+@contextmanager
+def flat_memory(tolerance: int) -> Iterator[None]:
+    """Require that the block leaves the kernel with at most `tolerance` more bytes."""
+    before = kernel_memory()
+    yield
+    # Namespaces and much else are freed in the background.
+    growth = process.wait_for(
+        lambda: (grown := kernel_memory() - before) <= tolerance and [grown] or ktap.log(grown),
+        "the kernel's memory to shrink",
+    )
+    ktap.log(f"the kernel's memory grew by {growth[0] >> 10} KiB")
+
+
+@contextmanager
+def quiet_log() -> Iterator[None]:
+    """Require that the block makes the kernel log next to nothing."""
+    before = process.run("dmesg").count("\n")
+    yield
+    added = process.run("dmesg").splitlines()[before:]
+    assert len(added) < 10, "\n".join(added[:40])
