@@ -60,9 +60,12 @@ def parse_arguments() -> argparse.Namespace:
 def run(arguments: argparse.Namespace) -> int:
     """Build, boot and return the command's exit status."""
     kernel = Kernel(arguments.kernel_series, arguments.kernel)
-    kernel.make()
     build = Build(kernel)
-    stages = [] if arguments.clean else build.refresh()
+    stages = []
+    if arguments.clean:
+        kernel.make()
+    else:
+        stages = build.refresh()
     if arguments.build_only:
         return 0
     directory = Path(os.environ["METAROCE_CWD"])

@@ -7,6 +7,7 @@ import os
 import shutil
 import subprocess
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -88,6 +89,21 @@ def wanted(part: Part) -> bool:
     return not only or part.name in only.split(",")
 
 
+@contextmanager
+def locked(directory: Path) -> Iterator[None]:
+    """Keep other runs from building in `directory`."""
+    with (directory / "lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
+
+
+def refresh_all(directory: Path, parts: list[Part]) -> None:
+    """Build the stale ones of `parts`, whose products are in `directory`."""
+    with locked(directory):
+        for part in filter(wanted, parts):
+            part.refresh()
+
+
 def tree(*names: str) -> list[Path]:
     """Paths in the source tree."""
     return [TREE / name for name in names]
@@ -106,10 +122,13 @@ class Build:
     def refresh(self) -> list[Path]:
         """Build what is stale, and return the trees to copy over the guest's root."""
         programs = list(self._programs())
-        with self._locked():
-            for part in filter(wanted, [self._module(), *programs]):
-                if part.sources[0].exists():
-                    part.refresh()
+        # Preparing the kernel and compiling the module seldom keep two CPUs busy.
+        with ThreadPoolExecutor() as pool:
+            built = pool.submit(refresh_all, self.directory, programs)
+            self.kernel.make()
+            refresh_all(self.for_kernel, [self._module()])
+            built.result()
+
         return [part.stage for part in programs if part.stage.exists()]
 
     def modules(self) -> Path:
@@ -127,7 +146,7 @@ class Build:
             for field in ("vermagic", "depends", "alias")
         )
         stamp = self.for_kernel / "depmod.key"
-        with self._locked():
+        with locked(self.for_kernel):
             stale = not stamp.exists() or stamp.read_bytes() != key
             if stale:
                 shutil.rmtree(modules, ignore_errors=True)
@@ -138,12 +157,6 @@ class Build:
                 subprocess.check_call(["depmod", "-b", self.for_kernel, release])
                 stamp.write_bytes(key)
         return modules
-
-    @contextmanager
-    def _locked(self) -> Iterator[None]:
-        with (self.directory / "lock").open("w") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
-            yield
 
     def _module(self) -> Part:
         sources = tree("rust/driver", "rust/abstractions", "rust/transport/src", "uapi", "Kbuild")
@@ -165,7 +178,9 @@ class Build:
 
         provider = tree("rdma-core-provider/Makefile", "rdma-core-provider", "uapi")
         yield part("provider", provider, "install-provider")
-        cli = tree("rust/cli/Makefile", "rust/cli", "rust/transport/src", "rust/Cargo.lock")
+        cli = tree("rust/cli/Makefile", "rust/cli", "rust/Cargo.lock")
+        # All that it uses of the transport.
+        cli += tree(*(f"rust/transport/src/{name}" for name in ("settings", "wire", "counters.rs")))
         yield part("cli", cli, "install-cli")
         for makefile in sorted(TREE.glob("selftests/*/Makefile")):
             suite = makefile.parent

@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from fnmatch import fnmatchcase
 
 from . import checks
@@ -48,8 +49,13 @@ class Report:
     """Runs checks, and keeps their results for the end."""
 
     def __init__(self) -> None:
-        self.total = Results()
-        self._rows: list[str] = []
+        self._start = time.monotonic()
+        self._done: list[tuple[str, float, Results]] = []
+
+    @property
+    def total(self) -> Results:
+        """The results so far."""
+        return sum((results for _, _, results in self._done), Results())
 
     def run(self, check: Check) -> bool:
         """Run a check with its output shown as it comes. Returns whether it passed."""
@@ -68,14 +74,17 @@ class Report:
                 print(f"   {line.rstrip()}", flush=True)
                 lines.append(line)
         results = check.read("".join(lines), process.returncode)
-        self._rows.append(f"{check.name:<36}{time.monotonic() - start:5.0f} s  {results}")
-        self._rows += [f"    FAILED: {case}" for case in results.failed]
-        self.total += results
+        self._done.append((check.name, time.monotonic() - start, results))
         return not results.failed
 
     def show(self) -> None:
         """Print a row for each check, and the totals."""
-        print("", *self._rows, "", self.total, sep="\n")
+        print()
+        for name, seconds, results in self._done:
+            print(f"{name:<36}{seconds:5.0f} s  {results}")
+            for case in results.failed:
+                print(f"    FAILED: {case}")
+        print(f"{'all':<36}{time.monotonic() - self._start:5.0f} s\n\n{self.total}")
 
 
 def main() -> int:
@@ -83,11 +92,14 @@ def main() -> int:
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     arguments, chosen = parse_arguments()
     report = Report()
-    for check in chosen:
-        if not check.in_vm:
-            report.run(check)
     in_vm = [check for check in chosen if check.in_vm]
-    if in_vm and report.run(checks.build(arguments.kernel)):
+    # Much of a cold build keeps only one CPU busy, so the other checks run beside it.
+    with ThreadPoolExecutor() as pool:
+        built = pool.submit(report.run, checks.build(arguments.kernel)) if in_vm else None
+        for check in chosen:
+            if not check.in_vm:
+                report.run(check)
+    if built and built.result():
         for check in in_vm:
             report.run(check)
     report.show()
