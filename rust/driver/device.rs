@@ -49,6 +49,9 @@ use metaroce_abstractions::{
 /// data, and the mCRC.
 const OVERHEAD: u32 = 40 + 8 + 12 + 20 + 16 + 4 + 4;
 
+/// What a source route may add to that: another IPv6 header, and a list of eight segments.
+const SOURCE_ROUTE_OVERHEAD: u32 = 40 + 8 + 8 * 16;
+
 /// Programs take 0 and 0xffffff for rxe. This one is locally administered, so no vendor has it.
 const VENDOR_ID: u32 = 0x02_0000 | uapi::METAROCE_DRIVER_ID;
 
@@ -84,8 +87,9 @@ impl Device {
         let ib = rdma::NewDevice::new(netdev, [a ^ 2, b, c, high, low, d, e, f])?;
         let counters = Arc::new(Counters::new()?, GFP_KERNEL)?;
         let ports = net::Ports::new(counters.clone())?;
+        let handle = ib.handle();
         let device = try_pin_init!(Self {
-            ib: ib.handle(),
+            ib: handle,
             quotas: Quotas::new()?,
             counters,
             ports,
@@ -191,7 +195,11 @@ impl rdma::Operations for Device {
     };
 
     fn query_port(&self) -> PortAttr {
-        let room = self.ports.mtu().saturating_sub(OVERHEAD);
+        let routing = match self.ports.source_routes() {
+            0 => 0,
+            _ => SOURCE_ROUTE_OVERHEAD,
+        };
+        let room = self.ports.mtu().saturating_sub(OVERHEAD + routing);
         let mut sizes = [
             Mtu::Bytes4096,
             Mtu::Bytes2048,
