@@ -12,6 +12,6 @@ ktap.run(
         misuse.rings,
         misuse.packets,
         limits.cgroup,
-        *limits.program_cases("keys_are_unrelated", "reads_in_flight"),
+        *limits.program_cases("keys_are_unrelated", "reads_in_flight", "address_pairs"),
     ]
 )

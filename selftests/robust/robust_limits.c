@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 /* Limits on the number and size of objects: each can be met, and is refused when passed. */
+#include <infiniband/metarocedv.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -114,6 +115,20 @@ TEST(multicast_groups_and_members)
 		connect_end(&a, &b);
 		CHECK_EQ(attach(a.qp, 1), member < device.max_mcast_qp_attach ? 0 : ENOMEM);
 	}
+}
+
+TEST(address_pairs)
+{
+	struct metarocedv_device_attr limits = {};
+	union ibv_gid peer;
+
+	setup.type = IBV_QPT_DRIVER;
+	set_up();
+	OK(metarocedv_query_device(a.context, &limits, sizeof(limits)));
+	OK(modify(&a, qp_attr(&a, &b), IBV_QPS_INIT, INIT_MASK));
+	peer = b.gid;
+	for (uint32_t path = 0; path <= limits.max_paths; path++, peer.raw[15]++)
+		CHECK_EQ(metarocedv_add_path(a.qp, &a.gid, &peer), path < limits.max_paths ? 0 : ENOSPC);
 }
 
 TEST(deepest_queues_fill_and_complete)
