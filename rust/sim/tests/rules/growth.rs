@@ -9,7 +9,9 @@ use metaroce_transport::Counter;
 fn ack_ends_fast_start_if_data_waits() {
     let mut bench = Bench::new("");
     let sent = bench.start_slowly(8);
-    assert_eq!(bench.ack(&sent[0]).len(), 1);
+    assert!(bench.status().fast_start);
+    assert!(bench.ack(&sent[7]).len() <= 9);
+    assert!(!bench.status().fast_start);
 }
 
 #[test]

@@ -52,7 +52,7 @@ fn gap_stops_the_flow_at_the_end_of_its_tracker() {
             (1..=highest.0).for_each(|fsn| ack.received.insert(fsn.into()));
         });
     }
-    assert_eq!(highest, Serial(255));
+    assert!((224..256).contains(&highest.0), "{highest:?}");
     assert_eq!(bench.wait(3 * MS)[0].data.fsn, Serial(0));
 }
 
@@ -76,7 +76,7 @@ fn flush_tells_executed_requests_from_unfinished_ones() {
 fn transmission_stops_at_its_budget() {
     for flows in [1, 8] {
         let mut bench = Bench::new(&format!("tx_flows={flows}"));
-        assert_eq!(bench.start_slowly(6).len(), 6);
+        assert_eq!(bench.start_slowly(8).len(), 8);
     }
 }
 

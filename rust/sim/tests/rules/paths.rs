@@ -88,11 +88,12 @@ fn remote_port_goes_down_at_once_and_up_after_the_debounce() {
     let steps = [
         (0, 0b11, true),
         (0, 0b01, false),
+        (0, 0b11, false),
         (900, 0b11, false),
         (200, 0b11, true),
     ];
     for (pause, ports, used) in steps {
-        bench.now += pause * US;
+        assert!(bench.wait(pause * US).is_empty());
         bench.ports = ports;
         sent = bench.round(&sent);
         if used {

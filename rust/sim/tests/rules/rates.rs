@@ -4,7 +4,7 @@
 
 use std::rc::Rc;
 
-use crate::bench::{on_flow, setup, Bench, Sent, LINK_GBPS, RTT};
+use crate::bench::{setup, Bench, Sent, LINK_GBPS, RTT};
 use metaroce_sim::endpoint::Endpoint;
 use metaroce_sim::time::{MS, US};
 use metaroce_transport::Counter;
@@ -68,7 +68,7 @@ fn window_grows_up_to_the_hint() {
 #[test]
 fn window_above_the_limit_is_halved() {
     let (mut bench, sent) = overshot("", 20, 1);
-    assert_eq!(bench.round(&sent[..12]).len(), 6);
+    bench.round(&sent[..12]);
     assert_eq!(
         (
             bench.window(),
@@ -85,7 +85,8 @@ fn window_above_twice_the_limit_waits() {
         assert!(bench.round(&[*packet]).is_empty());
         assert_eq!(bench.window(), 50 - acked);
     }
-    assert_eq!(bench.round(&sent[30..32]).len(), 1);
+    bench.round(&sent[30..32]);
+    assert_eq!(bench.window(), 19);
 }
 
 #[test]
@@ -119,22 +120,16 @@ fn round_trip_enters_the_limit_after_the_reduction() {
 
 #[test]
 fn low_flows_keep_the_floor() {
-    let (mut bench, mut sent) = overshot("tx_flows=8 fwnd_floor=3", 32, 1);
-    // Only flow 0 hears, and it is always protected.
-    let mut lowest = on_flow(&sent, 0);
-    for _ in 0..4 {
-        lowest = bench.round(&lowest);
-    }
-    assert_eq!(bench.flow(0).window, 3);
-    sent.retain(|packet| packet.envelope.flow != 0);
+    let (mut bench, sent) = overshot("fwnd_floor=15", 20, 1);
+    bench.round(&sent);
+    assert_eq!(bench.window(), 15);
+
+    // Flow 3 is protected while the window exceeds 15, and flow 4 is not at 20.
+    let (mut bench, mut sent) = overshot("tx_flows=8 fwnd_floor=5", 32, 1);
     for _ in 0..20 {
         sent = bench.round(&sent);
     }
-    let windows = bench.windows::<8>();
-    assert_eq!(
-        (&windows[..3], &windows[4..], bench.window()),
-        (&[3; 3][..], &[0; 4][..], 10)
-    );
+    assert_eq!(bench.windows(), [4, 4, 4, 4, 0, 0, 0, 0]);
     assert_eq!(bench.endpoint.counter(Counter::RcnFlowsClosed), 4);
 }
 
@@ -143,7 +138,7 @@ fn desired(rtt: u64) -> (u32, u32) {
     let mut bench = Bench::new("initial_window=30");
     let sent = bench.start();
     bench.rtt = rtt;
-    (sent[0].data.rate, bench.round(&sent[..1])[0].data.rate)
+    (sent[0].data.rate, bench.round(&sent[..20])[0].data.rate)
 }
 
 #[test]

@@ -5,8 +5,8 @@
 use crate::bench::{on_flow, setup, Bench};
 use metaroce_sim::time::{MS, US};
 use metaroce_transport::{
-    wire::{AckStatus, Backoff},
-    Counter, Nanos, Status,
+    wire::{Ack, AckStatus, Backoff, Nak},
+    Counter, Nanos, Serial, Status,
 };
 
 /// Has flow 0 measure these round trips.
@@ -153,4 +153,33 @@ fn silent_peer_gets_the_timeout_times_the_attempts() {
     assert_eq!(bench.completions(), []);
     bench.wait(500 * MS);
     assert_eq!(bench.completions(), [Status::RetryExceeded]);
+}
+
+#[test]
+fn nak_is_discarded_like_an_ack() {
+    let mut bench = measured("", &[MS]);
+    let sent = bench.write(1);
+    let nak = |ack: &mut Ack| (ack.status, ack.msn) = (AckStatus::Nak(Nak::Access), Serial(1));
+    bench.ack_with(&sent[0], |ack| {
+        nak(ack);
+        (ack.cumulative, ack.max) = (Serial(2), Serial(2));
+    });
+    bench.rtt = 500 * MS;
+    bench.ack_with(&sent[0], nak);
+    assert_eq!(bench.completions(), [Status::Success]);
+    bench.rtt = MS;
+    bench.ack_with(&sent[0], nak);
+    assert_eq!(bench.completions(), [Status::Success, Status::RemoteAccess]);
+}
+
+#[test]
+fn new_hrnr_replaces_the_backoff() {
+    let mut bench = Bench::new("");
+    let sent = bench.write(2);
+    for (packet, code) in sent.iter().zip([15, 1]) {
+        bench.ack_with(packet, |ack| {
+            (ack.status, ack.msn) = (AckStatus::Hrnr(Backoff::new(code)), Serial(0));
+        });
+    }
+    assert!(!bench.wait(10 * US).is_empty());
 }
