@@ -1,7 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0
 """What this module's RC queue pairs keep in order, beyond the specification."""
 
-from wire.packet import Data
+from wire.packet import Ack, Data
 from wire.requester import pattern
 from wire.session import MTU, Peer
 from wire.verbs import QpType
@@ -49,7 +49,8 @@ def test_packet_that_cannot_be_held_is_not_acknowledged(peer: Peer) -> None:
     first, second, third = (peer.make.write(pattern(4, n), flow=n) for n in range(3))
     peer.deliver(second)
     with peer.counts(drop_hold_limit=1):
-        assert not peer.ask(third).covers(third.fsn)
+        peer.transmit(third)
+    assert not any(ack.covers(third.fsn) for ack in peer.gather(Ack))
     peer.deliver(first, third)
     peer.holds(0, third.payload)
 

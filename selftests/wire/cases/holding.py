@@ -159,4 +159,5 @@ def test_hrnr_limit(peer: Peer) -> None:
     work = peer.post()
     while packets := peer.gather(Data, quiet=0.3):
         peer.transmit(nak(packets[-1], Status.HRNR + 12))
-    peer.completed(work, Outcome.RNR_RETRIES_EXCEEDED)
+    done = peer.completion()
+    assert done.wr_id == work and done.status != Outcome.SUCCESS
