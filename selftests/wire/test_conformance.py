@@ -17,6 +17,7 @@ EXCUSES = ("Not needed", "Not provided", "Not met")
 # Where tests live, and how each language declares one.
 TESTS = {
     "selftests/**/*.py": r"^def test_(\w+)\(",
+    "selftests/fabric/*.py": r"^def (\w+)\(.*\) -> None:",
     "selftests/**/*.c": r"^TEST\((\w+)\)",
     "rust/*/src/**/*.rs": r"#\[test\]\s+fn (\w+)\(",
     "rust/*/tests/**/*.rs": r"#\[test\]\s+fn (\w+)\(",

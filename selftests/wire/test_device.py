@@ -33,16 +33,26 @@ def test_udp_port():
     on_two_planes(case, OTHER_PORT)
 
 
+def write_from_a_strange_address(net, peer):
+    """The QP is connected over IPv4 on plane 0. This is IPv6 on plane 1."""
+    peer.connect()
+    near, far = (host.ports[1].ipv6 for host in (net.b, net.a))
+    frame = Frame(data=seal(peer.encode(peer.make.write())), source=near, destination=far)
+    with Link(near, far, UDP_PORT) as link:
+        link.send(replace(frame, source_port=FIRST_PORT))
+        answer = link.receive(PATIENCE)
+    assert answer and answer.source == far and decode(answer.body).covers(0)
+    peer.holds(0, b"data")
+
+
 def test_any_source_address_on_any_plane():
+    on_two_planes(write_from_a_strange_address)
+
+
+def test_drained_plane_still_receives():
     def case(net, peer):
-        peer.connect()
-        near, far = (host.ports[1].ipv6 for host in (net.b, net.a))
-        frame = Frame(data=seal(peer.encode(peer.make.write())), source=near, destination=far)
-        with Link(near, far, UDP_PORT) as link:
-            link.send(replace(frame, source_port=FIRST_PORT))
-            answer = link.receive(PATIENCE)
-        assert answer and answer.source == far and decode(answer.body).covers(0)
-        peer.holds(0, b"data")
+        (device.settings(net.a) / "drain").write_text("eth1")
+        write_from_a_strange_address(net, peer)
 
     on_two_planes(case)
 

@@ -7,6 +7,6 @@ mod algorithms;
 mod bench;
 mod growth;
 mod messages;
-mod paths;
+mod ports;
 mod rates;
 mod timing;
