@@ -2,7 +2,7 @@
 
 //! The module's tracepoints, which work in any context.
 //!
-//! C header: `helpers/trace_events.h`
+//! C header: `helpers/metaroce_trace.h`
 
 use crate::bindings;
 

@@ -4,7 +4,7 @@
 #ifndef __BINDGEN__
 #define CREATE_TRACE_POINTS
 #endif
-#include "trace_events.h"
+#include "metaroce_trace.h"
 
 void rust_helper_trace_metaroce_loss(u32 qpn, u16 flow, u16 fsn, u32 packets)
 {

@@ -16,8 +16,10 @@ use kernel::{
 };
 use metaroce_abstractions::{
     error::EOPNOTSUPP,
+    random,
     rdma::{CreateQp, Mapping, QpState, QpType, Udata},
     ring::abi::RingInfo,
+    sync::RcuTable,
     uapi,
 };
 use metaroce_transport::TagConfig;
@@ -72,6 +74,19 @@ impl Options {
             config,
             profile,
         })
+    }
+}
+
+/// Reserves a random number. The two numbers are all that admits a packet to a connection (spec
+/// 8.1.5), so neither a guess nor a packet of an earlier connection should hit one.
+fn reserve_number(table: &RcuTable<Pair>) -> Result<u32> {
+    loop {
+        let number = GSI_NUMBER + 1 + random::u32() % (MULTICAST_QP - GSI_NUMBER - 1);
+        // The quota keeps the table at most one part in 256 full.
+        match table.reserve(number) {
+            Err(error) if error == EBUSY => continue,
+            result => return result.map(|()| number),
+        }
     }
 }
 
@@ -135,7 +150,7 @@ impl QueuePair {
         let table = &device.qps.table;
         let number = match parts.init.qp_type {
             QpType::Gsi => table.reserve(GSI_NUMBER).map(|()| GSI_NUMBER),
-            _ => table.reserve_cyclic(GSI_NUMBER + 1..=MULTICAST_QP - 1),
+            _ => reserve_number(table),
         }?;
         Self::with_number(device, parts, (number, options), udata)
             .inspect_err(|_| drop(table.remove(number)))

@@ -3,8 +3,8 @@
 #undef TRACE_SYSTEM
 #define TRACE_SYSTEM metaroce
 
-#if !defined(METAROCE_TRACE_EVENTS_H) || defined(TRACE_HEADER_MULTI_READ)
-#define METAROCE_TRACE_EVENTS_H
+#if !defined(METAROCE_TRACE_H) || defined(TRACE_HEADER_MULTI_READ)
+#define METAROCE_TRACE_H
 
 #include <linux/tracepoint.h>
 
@@ -65,10 +65,10 @@ TRACE_EVENT(metaroce_path_change,
 		  __entry->qpn, __entry->flow, __entry->path, __entry->port)
 );
 
-#endif /* METAROCE_TRACE_EVENTS_H */
+#endif /* METAROCE_TRACE_H */
 
 #undef TRACE_INCLUDE_PATH
 #define TRACE_INCLUDE_PATH .
 #undef TRACE_INCLUDE_FILE
-#define TRACE_INCLUDE_FILE trace_events
+#define TRACE_INCLUDE_FILE metaroce_trace
 #include <trace/define_trace.h>
