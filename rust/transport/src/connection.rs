@@ -283,7 +283,9 @@ impl<P: Platform> Layers<P> {
             }
             Body::Cancel(cancel) => self.sender.cancel(cx, &mut self.tags, cancel),
             Body::Control(control) => match &control.kind {
-                ControlKind::EchoReply(echo) => self.sender.echo_reply(cx, control, echo),
+                ControlKind::EchoReply(echo) => {
+                    self.sender.echo_reply(cx, &mut self.tags, control, echo)
+                }
                 ControlKind::Trimmed => self.sender.trimmed(cx, flow, control),
                 _ => cx.host.count(Counter::DropControl, 1),
             },

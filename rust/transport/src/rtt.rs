@@ -49,6 +49,17 @@ impl Rtt {
         };
     }
 
+    /// The time after which an ack is probably not coming.
+    #[inline]
+    pub(crate) fn overdue(&self) -> Nanos {
+        let margin = self
+            .deviation
+            .saturating_mul(4)
+            .max(self.smoothed / 4)
+            .min(self.smoothed);
+        self.smoothed.saturating_add(margin).max(1)
+    }
+
     /// The retransmission timeout after `timeouts` of them in a row (4.5.2).
     #[inline]
     pub(crate) fn timeout(&self, settings: &Settings, timeouts: u32) -> Nanos {

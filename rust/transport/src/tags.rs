@@ -286,6 +286,14 @@ impl<P: Platform> Tags<P> {
         })
     }
 
+    /// Fails a request whose response will never come, because the peer's tag has failed. Returns
+    /// whether there is one.
+    pub(crate) fn write_off(&mut self, id: u8) -> bool {
+        let tag = self.slot(id).and_then(|slot| self.touch(slot));
+        tag.filter(|tag| tag.requester.owed_since().is_some())
+            .is_some_and(|tag| tag.requester.fail_oldest(Status::RemoteOperation))
+    }
+
     /// Takes in a new data packet.
     #[inline]
     pub(crate) fn receive(

@@ -5,7 +5,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use metaroce_transport::wire::{Atomic, Trailer};
+use metaroce_transport::wire::{Atomic, Trailer, MAX_PACKETS};
 use metaroce_transport::{Arrival, ArrivalKind, Operation, Request, Status};
 
 use super::ranges::{overlap, Ranges};
@@ -62,6 +62,8 @@ impl Message {
 /// The attributes that decide what is promised.
 #[derive(Clone, Copy, Debug)]
 pub struct StreamRules {
+    /// The payload of a full packet.
+    pub mtu: u32,
     /// Whether writes and reads take effect in order.
     pub ordered_placement: bool,
     /// Whether requests complete in order.
@@ -408,7 +410,13 @@ impl Stream {
         self.require_order(index, in_order, "the receive");
         let progress = &mut self.messages[index];
         let seen = (arrival.kind, arrival.length, arrival.trailer);
-        assert_eq!(Some(seen), progress.message.arrival(), "a wrong completion");
+        // The responder sees only the last message of a request that was split.
+        let longest = self.rules.mtu * MAX_PACKETS;
+        let last = |length: u32| length - length.saturating_sub(1) / longest * longest;
+        let expected = (progress.message.arrival()).map(|(kind, n, word)| (kind, last(n), word));
+        assert_eq!(Some(seen), expected, "a wrong completion");
+        // A tag that has failed acknowledges responses without placing them.
+        let is_read = progress.unanswered.is_empty() || self.rules.may_fail;
         assert!(
             arrival.solicited || !progress.message.request.solicited,
             "a solicited event was lost"
@@ -419,7 +427,7 @@ impl Stream {
             "received out of order: {progress:?}"
         );
         assert!(
-            progress.is_delivered() && progress.unanswered.is_empty() && !progress.pending,
+            progress.is_delivered() && is_read && !progress.pending,
             "received too early: {progress:?}"
         );
         progress.received = true;

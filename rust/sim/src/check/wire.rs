@@ -29,7 +29,6 @@ struct Outbound {
     una: i64,
     /// The FSNs from `una` on that no ack has accounted for.
     open: BTreeSet<i64>,
-    port: u16,
 }
 
 /// A flow that the endpoint receives on.
@@ -48,6 +47,7 @@ struct Inbound {
 /// Checks what one endpoint sends against what it has sent and received before.
 pub struct WireChecker {
     setup: Setup,
+    doomed: Option<u8>,
     outbound: BTreeMap<u16, Outbound>,
     inbound: BTreeMap<u16, Inbound>,
     /// The data packets of the current batch, with their flows.
@@ -59,11 +59,12 @@ pub struct WireChecker {
 }
 
 impl WireChecker {
-    /// Checks an endpoint with these attributes.
-    pub fn new(setup: &Setup) -> Self {
+    /// Checks an endpoint with these attributes. The tag that is `doomed` may give up packets.
+    pub fn new(setup: &Setup, doomed: Option<u8>) -> Self {
         let before_first = |psn| Serial(psn as u16).previous();
         Self {
             setup: setup.clone(),
+            doomed,
             outbound: BTreeMap::new(),
             inbound: BTreeMap::new(),
             batch: Vec::new(),
@@ -80,7 +81,7 @@ impl WireChecker {
             Event::Sent(sent) => self.sent(now, sent),
             Event::Received(incoming) if !incoming.trimmed => self.received(incoming),
             Event::BatchEnded => self.batch.clear(),
-            Event::Failed(tag, _) => self.forgive(*tag),
+
             _ => {}
         }
     }
@@ -113,13 +114,6 @@ impl WireChecker {
         }
     }
 
-    /// Notes that the endpoint may give up a tag's packets without an ack.
-    fn forgive(&mut self, tag: u8) {
-        for flow in self.outbound.values_mut() {
-            flow.open.retain(|fsn| flow.sent[*fsn as usize].1 != tag);
-        }
-    }
-
     fn sent(&mut self, now: Nanos, sent: &Outgoing) {
         let (packet, config) = (sent.packet(), &self.setup.config);
         let Base { flow, .. } = packet.base;
@@ -139,7 +133,7 @@ impl WireChecker {
                 assert_eq!(sent.envelope.class, Class::Data, "data is not ECT");
                 assert_eq!(data.timestamp, now as u32, "a stale timestamp");
                 assert!(data.rate <= self.setup.link.gbps.max(1).into(), "greedy");
-                self.sequence(&packet, &data, sent.envelope.port);
+                self.sequence(&packet, &data);
                 self.shape(&data, sent);
             }
             Body::Ack(ack) => {
@@ -160,7 +154,7 @@ impl WireChecker {
     }
 
     /// The rules for FSN, UNA and the flags.
-    fn sequence(&mut self, packet: &Packet, data: &Data, port: u16) {
+    fn sequence(&mut self, packet: &Packet, data: &Data) {
         let flow = self.outbound.entry(packet.base.flow).or_default();
         let next = flow.sent.len() as i64;
         let (fsn, una) = (unwrap(data.fsn, next), unwrap(data.una, next));
@@ -168,7 +162,7 @@ impl WireChecker {
         assert!(fsn - una < 256, "beyond the ack's vector: {packet:?}");
         let skipped = flow.open.first().filter(|open| **open < una);
         assert!(skipped.is_none(), "UNA skips {skipped:?}: {packet:?}");
-        (flow.una, flow.port) = (una, port);
+        flow.una = una;
 
         let binding = (
             data.kind,
@@ -186,7 +180,11 @@ impl WireChecker {
         } else {
             assert_eq!(fsn, next, "new data out of sequence: {packet:?}");
             flow.sent.push(binding);
-            flow.open.insert(fsn);
+            // A response stands for an ack (4.2.1).
+            let is_answered = matches!(data.kind, DataKind::Read(..) | DataKind::Atomic(_));
+            if !is_answered && self.doomed != Some(data.tag) {
+                flow.open.insert(fsn);
+            }
         }
     }
 

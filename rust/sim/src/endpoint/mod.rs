@@ -138,6 +138,11 @@ impl Endpoint {
         &self.connection
     }
 
+    /// How many tags it has.
+    pub fn tags(&self) -> usize {
+        self.services.tags.len()
+    }
+
     /// The value of a counter.
     pub fn counter(&self, counter: Counter) -> u64 {
         self.services.counters[counter as usize]

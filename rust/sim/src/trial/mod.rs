@@ -110,6 +110,11 @@ impl<'a> Trial<'a> {
     fn new(plan: &'a Plan, mut rng: Rng, trace: bool) -> Self {
         let mut world = World::new(plan.topology, plan.nic, plan.start, rng.u64(..));
         world.add_pair([0, 1].map(|end| (end, &plan.setups[end])));
+        let doomed = plan
+            .jobs
+            .iter()
+            .find(|job| job.rules.may_fail)
+            .map(|job| job.tag);
         let mut agenda = Agenda::default();
         for (after, mishap) in &plan.mishaps {
             agenda.push(plan.start + after, Action::Suffer(*mishap));
@@ -127,7 +132,7 @@ impl<'a> Trial<'a> {
             world,
             agenda,
             programs: plan.jobs.iter().map(Program::new).collect(),
-            wires: plan.setups.each_ref().map(WireChecker::new),
+            wires: (plan.setups.each_ref()).map(|setup| WireChecker::new(setup, doomed)),
             progress: plan.start + plan.heal_after,
             events_since_progress: 0,
             outcome: Outcome::default(),

@@ -80,7 +80,7 @@ pub(crate) struct Job {
     /// The most requests that are outstanding.
     pub(super) depth: usize,
     /// The most receives that are.
-    pub(super) receive_depth: usize,
+    pub(super) receive_depth: u32,
     /// The longest that the programs take to react to a completion.
     pub(super) delay: Nanos,
 }
@@ -258,6 +258,7 @@ fn jobs(rng: &mut Rng, setups: &[Setup; 2], rtt: Nanos, marathon: bool) -> Vec<J
             first_id,
             messages,
             rules: StreamRules {
+                mtu: config.mtu,
                 ordered_placement: config.ordered_placement,
                 ordered_requests: !ours.unordered_requests,
                 ordered_receives: !theirs.unordered_receives,

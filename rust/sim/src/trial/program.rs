@@ -59,7 +59,7 @@ impl<'a> Program<'a> {
         }
         self.requests_posted = limit;
 
-        while ((self.receives_posted - self.receives_completed) as usize) < job.receive_depth {
+        while self.receives_posted < self.receives_completed + job.receive_depth {
             let Some(local) = self.next_receive(rng) else {
                 break;
             };

@@ -112,9 +112,20 @@ pub(super) fn giant(rng: &mut Rng, mtu: u32, id: u32) -> Message {
     let rdma = Rdma {
         address: base_of(id),
         key: id,
-        immediate: rng.bool().then_some(id),
+        immediate: None,
     };
-    let operation = pick(rng, &[Operation::Write(rdma), Operation::Read(rdma)]);
+    let immediate = Rdma {
+        immediate: Some(id),
+        ..rdma
+    };
+    let operation = pick(
+        rng,
+        &[
+            Operation::Write(rdma),
+            Operation::Write(immediate),
+            Operation::Read(rdma),
+        ],
+    );
     good(request(operation, mtu * MAX_PACKETS + rng.u32(1..8 * mtu)))
 }
 

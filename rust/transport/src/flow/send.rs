@@ -23,6 +23,34 @@ struct Silence {
     allowance: u32,
 }
 
+/// The eager retransmissions of a flow's last packet (4.7).
+#[derive(Clone, Copy, Debug)]
+struct Tail {
+    /// Never, once it has been acted on.
+    due: Nanos,
+    interval: Nanos,
+    sent: u32,
+    /// Each restarts the retransmission timer, so they end when that would have expired.
+    end: Nanos,
+}
+
+impl Tail {
+    /// The retransmissions after which the interval doubles.
+    const LINEAR: u32 = 4;
+
+    /// The plan after one more has been sent.
+    fn again<H>(mut self, cx: &mut Cx<'_, H>) -> Option<Self> {
+        self.sent = self.sent.saturating_add(1);
+        if self.sent >= Self::LINEAR {
+            self.interval = self.interval.saturating_mul(2);
+        }
+        self.due = cx.now.saturating_add(self.interval);
+        (self.due < self.end)
+            .then_some(self)
+            .inspect(|tail| cx.wake_at(tail.due))
+    }
+}
+
 /// The counts that a flow shows to its user.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Totals {
@@ -44,7 +72,7 @@ pub(crate) struct SendFlow<P: Platform> {
     pub(crate) moving: bool,
     pub(crate) totals: Totals,
     expiry: Nanos,
-    tail: Option<Nanos>,
+    tail: Option<Tail>,
     silence: Option<Silence>,
     /// Only a timeout can repair its oldest packet. New data would put that off, as every
     /// transmission restarts the timer.
@@ -120,24 +148,56 @@ impl<P: Platform> SendFlow<P> {
                 .is_none_or(|silence| age > cx.now.saturating_sub(silence.since).max(1))
     }
 
-    /// Restarts its timers after new packets.
+    /// Restarts its timers after new packets. A `wary` connection expects losses.
     #[inline]
-    pub(crate) fn sent<H>(&mut self, cx: &mut Cx<'_, H>, shared: &Rtt) {
-        let rto = self.rto(shared, &cx.config.settings);
-        self.expiry = cx.wake_after(rto);
-        self.tail = (cx.config.settings.eager_tail != 0 && self.silence.is_none())
-            .then(|| cx.wake_after(self.estimate(shared).smoothed.saturating_add(rto) / 2));
+    pub(crate) fn sent<H>(&mut self, cx: &mut Cx<'_, H>, shared: &Rtt, wary: bool) {
+        self.expiry = cx.wake_after(self.rto(shared, &cx.config.settings));
+        self.tail = None;
+        self.watch_tail(cx, shared, wary);
     }
 
     /// The same after a retransmission.
-    pub(crate) fn resent<H>(&mut self, cx: &mut Cx<'_, H>, shared: &Rtt, cause: Cause) {
-        self.sent(cx, shared);
+    pub(crate) fn resent<H>(&mut self, cx: &mut Cx<'_, H>, shared: &Rtt, wary: bool, cause: Cause) {
+        let tail = self.tail;
+        self.sent(cx, shared, wary);
         self.totals.retransmitted = self.totals.retransmitted.saturating_add(1);
         if cause == Cause::Tail {
-            self.tail = None;
+            self.tail = tail.and_then(|tail| tail.again(cx));
         }
         if let Some(silence) = &mut self.silence {
             silence.allowance = silence.allowance.saturating_sub(1);
+        }
+    }
+
+    /// Plans eager retransmissions: of a `wary` connection as soon as an ack is overdue, and
+    /// otherwise one, halfway to the timeout. A host that is merely slow thus causes few.
+    #[inline]
+    pub(crate) fn watch_tail<H>(&mut self, cx: &mut Cx<'_, H>, shared: &Rtt, wary: bool) {
+        let rtt = self.estimate(shared);
+        let halfway = rtt
+            .smoothed
+            .saturating_add(self.expiry.saturating_sub(cx.now))
+            / 2;
+        self.plan_tail(
+            cx,
+            if wary {
+                rtt.overdue().min(halfway)
+            } else {
+                halfway
+            },
+        );
+    }
+
+    /// Plans the first eager retransmission for after `interval`.
+    #[inline]
+    pub(crate) fn plan_tail<H>(&mut self, cx: &mut Cx<'_, H>, interval: Nanos) {
+        if cx.config.settings.eager_tail != 0 && self.silence.is_none() {
+            self.tail = Some(Tail {
+                due: cx.wake_after(interval),
+                interval,
+                sent: 0,
+                end: self.expiry,
+            });
         }
     }
 
@@ -153,10 +213,8 @@ impl<P: Platform> SendFlow<P> {
         }
         self.rtt.update(sample, settings.rtt_gain_flow);
         let rto = self.rtt.timeout(settings, 0);
-        self.stalled = self.tracker.oldest().is_some_and(|(sent, again)| {
-            let age = Nanos::from(cx.timestamp().wrapping_sub(sent));
-            let overtaken = again && settings.reordering(1) == Some(0) && age > sample;
-            overtaken || age > sample.saturating_add(rto)
+        self.stalled = self.tracker.oldest().is_some_and(|sent| {
+            Nanos::from(cx.timestamp().wrapping_sub(sent)) > sample.saturating_add(rto)
         });
         self.hasten(cx, rto);
     }
@@ -177,9 +235,9 @@ impl<P: Platform> SendFlow<P> {
         } else if cx.is_due(self.expiry) {
             Some(Alarm::Timeout)
         } else {
-            self.tail
-                .take_if(|tail| cx.is_due(*tail))
-                .map(|_| Alarm::Tail)
+            let tail = self.tail.as_mut().filter(|tail| cx.is_due(tail.due))?;
+            tail.due = Nanos::MAX;
+            Some(Alarm::Tail)
         }
     }
 

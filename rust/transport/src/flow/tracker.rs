@@ -27,6 +27,13 @@ pub(crate) struct Piece {
     pub(crate) packet: u32,
 }
 
+impl Piece {
+    fn precedes(&self, other: &Self) -> bool {
+        let items = self.item.wrapping_sub(other.item) as i32;
+        self.queue == other.queue && (items, self.packet) < (0, other.packet)
+    }
+}
+
 /// What the peer did with a packet.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub(crate) enum Fate {
@@ -68,8 +75,6 @@ pub(crate) struct Tracker<P: Platform> {
     bindings: Ring<P, Binding>,
     /// The gaps, counted from `snd.una`.
     settled: Bitmap,
-    /// `snd.cur`, counted from `snd.una`: selective acks have no more to say about what precedes it.
-    cursor: u32,
     /// No missing packet lies closer to `snd.una` than this.
     first_missing: u32,
     in_flight: u32,
@@ -81,7 +86,6 @@ impl<P: Platform> Default for Tracker<P> {
         Self {
             bindings: Ring::default(),
             settled: Bitmap::EMPTY,
-            cursor: 0,
             first_missing: 0,
             in_flight: 0,
             missing: 0,
@@ -200,24 +204,31 @@ impl<P: Platform> Tracker<P> {
         before.saturating_sub(self.unsettled())
     }
 
-    /// Marks as missing what lies more than `tolerance` behind `max`, once for each packet.
-    /// Returns their number.
+    /// Marks as missing what an ack shows to be lost, and returns the number of packets.
+    ///
+    /// A packet sent once is lost if it lies more than `tolerance` behind the max FSN. Further acks
+    /// with that gap say nothing new, so the states do the work of `snd.cur`. But where packets keep
+    /// their order, a retransmission is lost too once the ack echoes a later timestamp (4.6.1).
     #[inline]
-    pub(crate) fn find_gaps(&mut self, max: Serial, tolerance: u32) -> u32 {
-        if max.before(self.una()) {
+    pub(crate) fn find_losses(&mut self, ack: &Ack, tolerance: u32) -> u32 {
+        if ack.max.before(self.una()) {
             return 0;
         }
         let before = self.missing;
-        let end = max.since(self.una()).saturating_sub(tolerance);
-        for offset in self.cursor..end.min(self.bindings.len()) {
-            if self
-                .at(offset)
-                .is_some_and(|binding| binding.state == State::Sent)
-            {
+        let end = ack.max.since(self.una()).saturating_sub(tolerance);
+        let gaps = Bitmap([u64::MAX; 4]).without(&self.settled);
+        for offset in gaps.members().take_while(|offset| *offset < end) {
+            let lost = self.at(offset).is_some_and(|binding| match binding.state {
+                State::Sent => true,
+                State::Resent => {
+                    tolerance == 0 && (ack.timestamp.wrapping_sub(binding.sent) as i32) > 0
+                }
+                State::Missing(_) => false,
+            });
+            if lost {
                 self.change(offset, State::Missing(Cause::Gap));
             }
         }
-        self.cursor = self.cursor.max(end);
         self.missing.saturating_sub(before)
     }
 
@@ -231,7 +242,6 @@ impl<P: Platform> Tracker<P> {
                 self.change(offset, State::Missing(cause));
             }
         }
-        self.cursor = 0;
     }
 
     /// Takes back a timeout: what it has not sent again is in flight after all.
@@ -272,17 +282,17 @@ impl<P: Platform> Tracker<P> {
         self.at(fsn.since(self.una())).map(|binding| binding.piece)
     }
 
-    /// The timestamp of the oldest packet if it is in flight, and whether it was sent again.
+    /// The timestamp of the oldest packet, if it is in flight.
     #[inline]
-    pub(crate) fn oldest(&self) -> Option<(u32, bool)> {
+    pub(crate) fn oldest(&self) -> Option<u32> {
         let binding = self.bindings.front()?;
-        match binding.state {
-            State::Missing(_) => None,
-            state => Some((binding.sent, state == State::Resent)),
-        }
+        (!matches!(binding.state, State::Missing(_))).then_some(binding.sent)
     }
 
-    /// The oldest missing packet whose queue is `allowed`.
+    /// The first missing packet whose queue is `allowed`.
+    ///
+    /// One that was refused has a later FSN than its successors, which the peer may be unable to
+    /// take without it. If nothing is in flight, the order of the queue therefore decides.
     pub(crate) fn next_missing(
         &mut self,
         allowed: impl Fn(Queue) -> bool,
@@ -300,9 +310,14 @@ impl<P: Platform> Tracker<P> {
         };
         let mut all = (self.first_missing..self.bindings.len()).filter_map(missing);
         let first = all.next()?;
-        let found = core::iter::once(first)
-            .chain(all)
-            .find(|(_, piece, _)| allowed(piece.queue));
+        let mut all = core::iter::once(first).chain(all);
+        let mut found = all.find(|(_, piece, _)| allowed(piece.queue));
+        if let (Some(found), 0) = (&mut found, self.in_flight) {
+            *found = all.fold(
+                *found,
+                |best, next| if next.1.precedes(&best.1) { next } else { best },
+            );
+        }
         self.first_missing = first.0;
         found.map(|(offset, piece, cause)| (self.una().plus(offset), piece, cause))
     }
@@ -393,7 +408,6 @@ impl<P: Platform> Tracker<P> {
     #[inline]
     fn slide(&mut self, steps: u32) {
         self.settled.slide(steps);
-        self.cursor = self.cursor.saturating_sub(steps);
         self.first_missing = self.first_missing.saturating_sub(steps);
     }
 }

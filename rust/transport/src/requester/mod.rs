@@ -101,6 +101,12 @@ impl<P: Platform> Requester<P> {
         self.queue.backlog()
     }
 
+    /// Since when the oldest request has been the oldest, if the peer has it and owes its response.
+    pub(crate) fn owed_since(&self) -> Option<Nanos> {
+        let item = self.queue.items.front()?;
+        (item.value.unanswered != 0 && item.delivered != 0).then_some(self.head_since)
+    }
+
     /// Whether it has packets to send, or may get some.
     #[inline]
     pub(crate) fn has_work(&self) -> bool {

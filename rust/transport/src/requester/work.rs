@@ -40,6 +40,12 @@ impl Request {
             Operation::Send(_) if config.packets(self.length) > MAX_PACKETS => {
                 Operation::Invalid(Status::LocalLength)
             }
+            // Its receive would complete with the last segment, perhaps before the others were read.
+            Operation::Read(rdma)
+                if rdma.immediate.is_some() && config.packets(self.length) > MAX_PACKETS =>
+            {
+                Operation::Invalid(Status::LocalLength)
+            }
             // Spec 8.3 forbids an empty write, and an empty read has the same effect.
             Operation::Write(rdma) if self.length == 0 && rdma.immediate.is_none() => {
                 Operation::Read(rdma)

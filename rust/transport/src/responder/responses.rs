@@ -48,8 +48,8 @@ impl<P: Platform> Responses<P> {
 
     /// Checks the limits and reserves memory for one more response.
     ///
-    /// The request that is `next` in order passes even if later ones have used up the limit, for
-    /// they cannot be served before it.
+    /// The request that is `next` in order passes if its tag sends no other response. Those that
+    /// have used up the limit may all be waiting for it, or for its like on another tag.
     #[inline]
     pub(super) fn make_room(
         &mut self,
@@ -57,11 +57,9 @@ impl<P: Platform> Responses<P> {
         usage: &Usage,
         next: bool,
     ) -> Result<(), Refusal> {
-        let counted = usage
-            .responses
-            .saturating_sub(if next { self.promised } else { 0 });
         let len = self.queue.items.len();
-        if counted >= cx.config.settings.responder_reads || len >= MAX_SPAN {
+        let is_full = usage.responses >= cx.config.settings.responder_reads;
+        if is_full && !(next && len == 0) || len >= MAX_SPAN {
             return Err(Refusal::NotReady);
         }
         let needed = len.saturating_add(self.promised).saturating_add(1);

@@ -96,7 +96,7 @@ impl<P: Platform> Sender<P> {
             packets: 1,
         });
         cx.host.count(Counter::TrimNoticesReceived, 1);
-        self.fast_start = None;
+        self.become_wary(cx);
         self.windows.marked(cx, id, 1);
         self.repairs.insert(id.into());
     }
@@ -147,7 +147,7 @@ impl<P: Platform> Sender<P> {
         totals.marked = totals.marked.saturating_add(ack.marks.into());
         flow.acked(cx, sample);
         if let Some(tolerance) = settings.reordering(self.windows.of(id)) {
-            if let packets @ 1.. = flow.tracker.find_gaps(ack.max, tolerance) {
+            if let packets @ 1.. = flow.tracker.find_losses(ack, tolerance) {
                 let fsn = flow.tracker.una().0;
                 cx.host.trace(Trace::Loss {
                     flow: id,

@@ -54,7 +54,11 @@ pub(crate) struct Sender<P: Platform> {
     /// The end of an HRNR's backoff.
     held_until: Option<Nanos>,
     patience: Patience,
-    /// The time of the latest packet sent, response received or probe for liveness.
+    /// Until this time, it expects more losses: it asks for more acks, and waits less for them.
+    wary_until: Nanos,
+    /// When the peer may next be asked about a response that it owes.
+    next_inquiry: Nanos,
+    /// The time of the latest packet sent or response received.
     active: Nanos,
 }
 
@@ -77,6 +81,8 @@ impl<P: Platform> Sender<P> {
             overdraft: false,
             held_until: None,
             patience: Patience::default(),
+            wary_until: 0,
+            next_inquiry: 0,
             active: cx.now,
         };
         sender.set_paths(cx, paths);
@@ -155,7 +161,7 @@ impl<P: Platform> Sender<P> {
         }
     }
 
-    /// The flows that have sent anything.
+    /// The flows that have a window, or have sent anything.
     pub(crate) fn flows<'a>(
         &'a self,
         settings: &'a Settings,
@@ -166,7 +172,7 @@ impl<P: Platform> Sender<P> {
                 Some(FlowStatus {
                     flow: id,
                     path: flow.path,
-                    port: flow.port?,
+                    port: flow.port.or((self.windows.of(id) != 0).then_some(0))?,
                     window: self.windows.of(id),
                     in_flight: flow.tracker.unsettled(),
                     srtt: flow.rtt.smoothed,
@@ -179,6 +185,27 @@ impl<P: Platform> Sender<P> {
                     path_up: self.paths.usable().contains(flow.path) && flow.timeouts() == 0,
                 })
             })
+    }
+
+    #[inline]
+    fn is_wary(&self, now: Nanos) -> bool {
+        now < self.wary_until
+    }
+
+    /// Notes that a packet was lost, which also ends fast start.
+    fn become_wary<H>(&mut self, cx: &mut Cx<'_, H>) {
+        if !self.is_wary(cx.now) {
+            let shared = self.shared_rtt();
+            for flow in self
+                .flows
+                .iter_mut()
+                .filter(|flow| flow.tracker.in_flight() != 0)
+            {
+                flow.watch_tail(cx, &shared, true);
+            }
+        }
+        self.wary_until = cx.now.saturating_add(cx.rto_max());
+        self.fast_start = None;
     }
 
     /// Has every flow look for missing packets.

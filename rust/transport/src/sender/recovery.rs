@@ -25,12 +25,11 @@ impl<P: Platform> Sender<P> {
             waited = waited.max(self.flow_timer(cx, tags, id));
         }
         let bound = patience::bound(tags.limits(), &cx.config.settings);
-        if self.unsettled() == 0 {
-            if tags.awaits_response() {
-                waited = self.watch(cx, tags, bound);
-            } else {
-                self.patience.renew();
-            }
+        let idle = self.unsettled() == 0;
+        if tags.awaits_response() {
+            waited = waited.max(self.inquire(cx, tags, bound).filter(|_| idle));
+        } else if idle {
+            self.patience.renew();
         }
 
         // An idle connection does not probe: it would keep its timer running for nothing.
@@ -48,9 +47,13 @@ impl<P: Platform> Sender<P> {
     pub(crate) fn echo_reply(
         &mut self,
         cx: &mut Cx<'_, impl Host<P>>,
+        tags: &mut Tags<P>,
         reply: &Control,
         echo: &Echo,
     ) {
+        if echo.error == EchoError::NO_TAG && tags.write_off(echo.tag) {
+            return;
+        }
         let Some(revived) = self.paths.answered(reply.id, reply.timestamp) else {
             return cx.host.count(Counter::DropControl, 1);
         };
@@ -84,6 +87,7 @@ impl<P: Platform> Sender<P> {
         id: u16,
     ) -> Option<Nanos> {
         let (settings, shared) = (&cx.config.settings, self.shared_rtt());
+        let eager = !self.pending || self.is_wary(cx.now) || self.rtt.known().is_none();
         let flow = self.flows.get_mut(usize::from(id))?;
         let alarm = flow.alarm(cx)?;
         self.repairs.insert(id.into());
@@ -91,7 +95,7 @@ impl<P: Platform> Sender<P> {
         flow.tracker
             .abandon(|piece| tags.packet(cx.config, piece).is_none());
         if alarm == Alarm::Tail || flow.tracker.in_flight() == 0 {
-            if !self.pending {
+            if eager {
                 flow.tracker.repeat_tail();
             }
             return None;
@@ -119,27 +123,32 @@ impl<P: Platform> Sender<P> {
         Some(rto)
     }
 
-    /// Asks a peer that owes a response whether it is still there. Returns how long it was silent.
-    ///
-    /// Every request is acknowledged by now, so no retransmission would find out.
-    fn watch(
+    /// Asks a peer that has long owed a response whether it and the tag are still there, as no
+    /// retransmission would find out. If it has also been silent, returns for how long.
+    fn inquire(
         &mut self,
         cx: &mut Cx<'_, impl Host<P>>,
         tags: &Tags<P>,
         bound: Option<Nanos>,
     ) -> Option<Nanos> {
         let interval = cx.rto_max().min(bound? / 8);
-        if !cx.is_due(self.active.saturating_add(interval)) {
-            return None;
+        let mut asked = false;
+        for tag in tags.slots().filter_map(|slot| tags.get(slot)) {
+            let due = tag
+                .requester
+                .owed_since()
+                .map(|since| since.saturating_add(interval));
+            if due.is_some_and(|due| cx.is_due(due.max(self.next_inquiry))) {
+                for path in self.paths.usable().members() {
+                    self.probe(cx, path, tag.id);
+                }
+                asked = true;
+            }
         }
-        self.active = cx.now;
-        cx.wake_after(interval);
-        let mut waiting = tags.slots().filter_map(|slot| tags.get(slot));
-        let tag = waiting.find(|tag| !tag.requester.is_drained())?.id;
-        for path in self.paths.usable().members() {
-            self.probe(cx, path, tag);
+        if asked {
+            self.next_inquiry = cx.wake_after(interval);
         }
-        Some(interval)
+        (asked && cx.now.saturating_sub(self.active) >= interval).then_some(interval)
     }
 
     /// Sends an echo request from a new source port. Its id is the path.

@@ -121,10 +121,10 @@ impl<P: Platform> Sender<P> {
 
     /// The next flow in turn that has room worth a burst, and that room.
     #[inline]
-    fn pick<H>(&mut self, cx: &Cx<'_, H>, wanted: u32) -> Option<(u16, u32)> {
+    fn pick<H>(&mut self, cx: &mut Cx<'_, H>, wanted: u32) -> Option<(u16, u32)> {
         if let Some(since) = self.fast_start {
             match self.pick_in_fast_start(cx, since) {
-                None => self.fast_start = None,
+                None => self.leave_fast_start(cx),
                 picked => return picked,
             }
         }
@@ -161,6 +161,16 @@ impl<P: Platform> Sender<P> {
         (room != 0).then_some((id, room))
     }
 
+    /// Ends a fast start that has used up its window or its time.
+    ///
+    /// In an incast all of it may be lost, and the assumed round trip is far too long to wait for.
+    fn leave_fast_start<H>(&mut self, cx: &mut Cx<'_, H>) {
+        self.fast_start = None;
+        if let (None, Some(first)) = (self.rtt.known(), self.flows.first_mut()) {
+            first.plan_tail(cx, nanos(cx.config.settings.rto_min_us, US));
+        }
+    }
+
     fn overdraw(&mut self, tags: &mut Tags<P>, piece: Piece) -> Option<(u16, u32)> {
         if !self.overdraft || !tags.has_refused(piece.queue) {
             return None;
@@ -189,6 +199,7 @@ impl<P: Platform> Sender<P> {
             self.windows.total().min(LOOKAHEAD / 2),
             cx.host.link().gbps.max(1),
         );
+        let wary = self.is_wary(cx.now);
         let flow = self.flows.get_mut(usize::from(id))?;
         if !flow.tracker.reserve(cx.host, packets) {
             return None;
@@ -205,14 +216,14 @@ impl<P: Platform> Sender<P> {
             let length = packet.length();
             bytes_left = bytes_left.saturating_sub(length);
             next = following.filter(|_| bytes_left != 0 && sent.saturating_add(1) < packets);
-            let small_window = match self.fast_start {
+            let eager = match self.fast_start {
                 Some(_) => window == 0 && sent == 0,
-                None => window < SMALL_WINDOW,
+                None => window < SMALL_WINDOW || wary,
             };
             let stamp = Stamp {
                 fsn: flow.tracker.next(),
                 una: flow.tracker.una(),
-                ack_request: next.is_none() || length < cx.config.mtu || small_window,
+                ack_request: next.is_none() || length < cx.config.mtu || eager,
                 cause: None,
                 rate: if backlog > deep.max(1) {
                     desired.into()
@@ -228,7 +239,7 @@ impl<P: Platform> Sender<P> {
             sent = sent.saturating_add(1);
         }
 
-        flow.sent(cx, &shared);
+        flow.sent(cx, &shared, wary);
         cx.host.count(Counter::DataSent, sent);
         if self.fast_start.is_some() {
             self.windows.open(id, sent);
@@ -269,9 +280,13 @@ impl<P: Platform> Sender<P> {
             if send(cx, envelope, packet, stamp).is_err() {
                 tags.fault(cx, piece);
             }
+            if let Cause::Gap | Cause::Timeout = cause {
+                self.become_wary(cx);
+            }
+            let wary = self.is_wary(cx.now);
             let flow = self.flows.get_mut(usize::from(id))?;
             flow.tracker.resent(fsn, cx.timestamp());
-            flow.resent(cx, &shared, cause);
+            flow.resent(cx, &shared, wary, cause);
             self.active = cx.now;
 
             cx.host.count(Counter::Retransmits, 1);
