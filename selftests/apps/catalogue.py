@@ -7,6 +7,7 @@ from functools import partial
 
 import programs
 import storage
+
 from lib import fabric, ktap
 from lib.traffic import DRIVER
 

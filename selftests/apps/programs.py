@@ -60,7 +60,9 @@ class Pair:
 
 
 def _finish(server: Process, client: Process) -> None:
-    client.wait_until(lambda: server.status is not None or client.status is not None, "the end", 240)
+    client.wait_until(
+        lambda: server.status is not None or client.status is not None, "the end", 240
+    )
     first, last = (client, server) if client.status is not None else (server, client)
     try:
         first.wait()
@@ -104,19 +106,23 @@ def ucx(test: str, size: int, count: int) -> Pair:
 
 def open_mpi(net: Fabric) -> None:
     """Four ranks, two on each device. They share a namespace, to reach their launcher."""
-    command = (
-        f"env {UCX_TRANSPORTS} mpirun --allow-run-as-root --oversubscribe --mca pml ucx "
-        "--mca pml_ucx_tls any --mca pml_ucx_devices any "
+    # mpirun 5.0.7 crashes on a list of programs, so each rank picks its own device.
+    rank = (
+        f"devices=({net.a.device} {net.b.device}); "
+        "UCX_NET_DEVICES=${devices[OMPI_COMM_WORLD_RANK % 2]}:1 exec mpi_collectives"
     )
-    command += " : ".join(
-        f"-np 2 env UCX_NET_DEVICES={host.device}:1 mpi_collectives" for host in net.hosts
+    command = (
+        f"env {UCX_TRANSPORTS} mpirun --allow-run-as-root --oversubscribe -np 4 --mca pml ucx "
+        f"--mca pml_ucx_devices any bash -c '{rank}'"
     )
     with crossing(net.hosts, 3 * 8 * 256 * KIB):
         output = net.a.run(command, timeout=300)
     assert output.count("of 4 checked its results") == 4, output
 
 
-PERFTESTS = [f"{verb}_{kind}" for verb in ("write", "read", "send", "atomic") for kind in ("bw", "lat")]
+PERFTESTS = [
+    f"{verb}_{kind}" for verb in ("write", "read", "send", "atomic") for kind in ("bw", "lat")
+]
 
 PAIRS = {
     "ibv_rc_pingpong": pingpong("rc"),

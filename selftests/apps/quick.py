@@ -3,6 +3,7 @@
 """A selection of unmodified programs, one or more of each kind."""
 
 import catalogue
+
 from lib import ktap
 
 ktap.run(catalogue.cases(quick=True))

@@ -11,6 +11,7 @@ from functools import cache
 from pathlib import Path
 
 from catalogue import LOSSY
+
 from lib import fabric, ktap
 from lib.host import Host
 from lib.traffic import DRIVER, crossing

@@ -3,6 +3,7 @@
 """Every program and link that quick.py leaves out."""
 
 import catalogue
+
 from lib import ktap
 
 ktap.run(catalogue.cases(quick=False))

@@ -53,7 +53,9 @@ def _in_initial_namespace(net: Fabric) -> Iterator[tuple[Host, Host]]:
     with ExitStack() as stack:
         hosts = _move_home(net.a, net.b, 1, stack), _move_home(net.b, net.a, 2, stack)
         home.batch("ip", "rule add priority 3 lookup local", "rule delete priority 0")
-        stack.callback(home.batch, "ip", "rule add priority 0 lookup local", "rule delete priority 3")
+        stack.callback(
+            home.batch, "ip", "rule add priority 0 lookup local", "rule delete priority 3"
+        )
         for host in hosts:
             host.add_device(DRIVER)
             stack.callback(host.delete_device)

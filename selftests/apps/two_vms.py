@@ -10,6 +10,7 @@ from functools import cache, partial
 
 import programs
 from catalogue import LOSSY
+
 from lib import ktap
 from lib.fabric import Fabric, Faults
 from lib.host import Host, Port
@@ -33,7 +34,8 @@ def join() -> tuple[Fabric, socket.socket]:
     if "LAB_PEER" not in os.environ:
         raise ktap.Skip("needs the lab's --pair")
     here, there = (
-        Host(None, "mr0", [Port("eth0", os.environ[name], "")]) for name in ("LAB_ADDRESS", "LAB_PEER")
+        Host(None, "mr0", [Port("eth0", os.environ[name], "")])
+        for name in ("LAB_ADDRESS", "LAB_PEER")
     )
     here.add_device(DRIVER)
     if SERVING:
@@ -60,7 +62,9 @@ def run(pair: programs.Pair, faults: Faults | None) -> None:
         if SERVING:
             known = here.tcp_listeners()
             with here.spawn(net.expand(pair.server, here)) as server:
-                server.wait_until(lambda: here.tcp_listeners() - known or here.cm_listeners(), "a listener")
+                server.wait_until(
+                    lambda: here.tcp_listeners() - known or here.cm_listeners(), "a listener"
+                )
                 meet(control, b"l")
                 server.wait()
         else:

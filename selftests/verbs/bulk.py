@@ -5,6 +5,7 @@
 from functools import partial
 
 import suite
+
 from lib import fabric, ktap
 from lib.traffic import DRIVER
 

@@ -6,6 +6,7 @@ import json
 import os
 
 import suite
+
 from lib import fabric, ktap
 from lib.host import Host
 from lib.process import wait_for

@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 
 import suite
+
 from lib import fabric, ktap
 from lib.host import Host
 from lib.traffic import DRIVER, counting, crossing

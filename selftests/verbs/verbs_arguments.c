@@ -20,7 +20,8 @@ TEST(limits_satisfy_real_programs)
 
 	query_device();
 	CHECK(attr->max_sge >= 16 && attr->max_qp_wr >= 16 * KIB);
-	CHECK(attr->max_cqe >= 64 * KIB && a.context->num_comp_vectors >= 1);
+	/* libfabric asks for this much for an rdm endpoint. */
+	CHECK(attr->max_cqe >= 256 * KIB && a.context->num_comp_vectors >= 1);
 	CHECK(attr->max_qp_rd_atom >= 16 && attr->max_qp_init_rd_atom >= 16);
 	CHECK(attr->atomic_cap != IBV_ATOMIC_NONE);
 	CHECK(attr->node_guid);

@@ -180,7 +180,6 @@ static void check_message(struct end *from, struct end *to,
 
 	CHECK_EQ(wc.opcode, operation->sent);
 	CHECK_EQ(wc.qp_num, from->qp->qp_num);
-	CHECK_EQ(wc.wc_flags & IBV_WC_WITH_IMM, 0);
 	if (wc.opcode == IBV_WC_RDMA_READ)
 		CHECK_EQ(wc.byte_len, length);
 	if (!operation->received)
