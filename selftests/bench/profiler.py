@@ -43,7 +43,9 @@ def record(case: Case, driver: str, scale: int) -> tuple[float, list[str]]:
             perf.wait_until(lambda: data.exists() and data.stat().st_size, "perf to start")
             figure = case.run.figure(runner(case.command(scale)))
             perf.kill(signal.SIGINT)
-        lines = run(f"perf script -i {data} --no-demangle -F ip,sym,symoff,dso", TIMEOUT).splitlines()
+        lines = run(
+            f"perf script -i {data} --no-demangle -F ip,sym,symoff,dso", TIMEOUT
+        ).splitlines()
     # Every packet has a CRC, and perftest's set-up computes none.
     busy = [number for number, line in enumerate(lines) if "crc32" in line]
     if not busy:

@@ -102,6 +102,9 @@ impl Drop for Socket {
     }
 }
 
+/// The most buffers that one call takes from a socket.
+const DRAIN_BUDGET: u32 = 256;
+
 /// What a socket's `sk_user_data` points to.
 #[repr(align(64))]
 struct Drain<R> {
@@ -125,24 +128,38 @@ impl<R: Receiver> Drain<R> {
         }
         let rcu = rcu::read_lock();
         let mut answered = 1u32;
-        while answered != 0 {
+        for _ in 0..DRAIN_BUDGET {
             // SAFETY: The caller keeps `sk`, which is a UDP socket.
-            while !unsafe { bindings::udp_queues_empty(sk) } {
-                let (flags, mut offset, mut error) = (bindings::RECV_DONTWAIT as c_uint, 0, 0);
-                // SAFETY: As above. With these flags the call does not sleep.
-                let skb = unsafe { bindings::__skb_recv_udp(sk, flags, &mut offset, &mut error) };
-                let Some(skb) = NonNull::new(skb) else { break };
-                // SAFETY: The buffer comes from a UDP socket's queue, with its reference.
-                let (headers, buffer) =
-                    unsafe { (UdpHeaders::read(skb.as_ptr()), Incoming::from_raw(skb)) };
+            if let Some((headers, buffer)) = unsafe { dequeue(sk) } {
                 this.receiver.receive(Envelope::Udp(headers), &buffer, &rcu);
+                continue;
             }
-            answered = this
-                .calls
-                .fetch_add(answered.wrapping_neg(), Full)
-                .wrapping_sub(answered);
+            let calls = this.calls.fetch_add(answered.wrapping_neg(), Full);
+            answered = calls.wrapping_sub(answered);
+            if answered == 0 {
+                return;
+            }
         }
+        // Other CPUs are flooding the socket. The next of them takes over.
+        this.calls.xchg(0, Full);
     }
+}
+
+/// # Safety
+///
+/// `sk` is a valid UDP socket.
+#[inline]
+unsafe fn dequeue(sk: *mut bindings::sock) -> Option<(UdpHeaders, Incoming)> {
+    // SAFETY: By this function's requirements.
+    if unsafe { bindings::udp_queues_empty(sk) } {
+        return None;
+    }
+    let (flags, mut offset, mut error) = (bindings::RECV_DONTWAIT as c_uint, 0, 0);
+    // SAFETY: As above. With these flags the call does not sleep.
+    let skb = unsafe { bindings::__skb_recv_udp(sk, flags, &mut offset, &mut error) };
+    let skb = NonNull::new(skb)?;
+    // SAFETY: The buffer comes from a UDP socket's queue, with its reference.
+    Some(unsafe { (UdpHeaders::read(skb.as_ptr()), Incoming::from_raw(skb)) })
 }
 
 /// Receives what is sent to a UDP port of a namespace, over IPv4 and IPv6.

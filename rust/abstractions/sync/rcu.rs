@@ -7,10 +7,7 @@
 use crate::bindings;
 use core::{
     marker::PhantomData,
-    ops::{
-        Deref,
-        RangeInclusive, //
-    },
+    ops::Deref,
     ptr, //
 };
 use kernel::{
@@ -153,13 +150,11 @@ impl<T> Drop for RcuCell<T> {
 /// # Invariants
 ///
 /// `array` is an allocating XArray. Each of its entries owns a reference from
-/// [`Arc::into_foreign`], which leaves only inside a [`Retired`] while the table is shared. `next`
-/// is accessed under the array's lock.
+/// [`Arc::into_foreign`], which leaves only inside a [`Retired`] while the table is shared.
 #[pin_data(PinnedDrop)]
 pub struct RcuTable<T: 'static> {
     #[pin]
     array: Opaque<bindings::xarray>,
-    next: Opaque<u32>,
     _owns: PhantomData<Arc<T>>,
 }
 
@@ -178,7 +173,6 @@ impl<T> RcuTable<T> {
                 // SAFETY: `array` is valid for writes.
                 unsafe { xa_init_flags(array.cast(), XA_FLAGS_ALLOC) }
             }),
-            next: Opaque::new(0),
             _owns: PhantomData,
         })
     }
@@ -192,25 +186,6 @@ impl<T> RcuTable<T> {
         // SAFETY: The lock was taken above.
         unsafe { xa_unlock(array.cast()) };
         result
-    }
-
-    /// Reserves the next free index in `range` after the last one given out, so that an index is
-    /// reused as late as possible. Fails with `EBUSY` if there is none.
-    pub fn reserve_cyclic(&self, range: RangeInclusive<u32>) -> Result<u32> {
-        let (min, max) = range.into_inner();
-        let mut index = 0;
-        // SAFETY: The array allocates and is locked, which also covers `next`.
-        to_result(self.locked(|array| unsafe {
-            bindings::__xa_alloc_cyclic(
-                array,
-                &mut index,
-                ptr::null_mut(),
-                bindings::xa_limit { min, max },
-                self.next.get(),
-                GFP_KERNEL_ACCOUNT,
-            )
-        }))?;
-        Ok(index)
     }
 
     /// Reserves `index`. Fails with `EBUSY` if it is reserved or in use.

@@ -34,6 +34,10 @@ use metaroce_transport::wire::{
     CRC_LEN, //
 };
 
+/// The times that an outbox goes back for bursts that others have left. The last time it gives up
+/// its turn first: a little reordering is better than a CPU that never gets away.
+const MAX_ROUNDS: u32 = 16;
+
 /// Keeps the bursts of a queue pair in the order in which they were built, whichever CPUs built
 /// them. Its peer would take a packet that overtook another for a sign of loss.
 #[pin_data]
@@ -202,15 +206,20 @@ impl<'a> Outbox<'a> {
         if let Some((chunk, network)) = self.chunk.take().zip(self.ports.network(&self.rcu)) {
             network.caches.local().lock().pages.put(chunk);
         }
+        let mut rounds = 0;
         while let Some(mut bursts) = self.turn.take() {
             while let Some(burst) = bursts.pop() {
                 if !burst.transmit(&self.rcu) {
                     self.ports.counters.inc(Counter::TxRefused);
                 }
             }
+            if rounds == MAX_ROUNDS {
+                break;
+            }
+            rounds += 1;
             let mut waiting = self.egress.waiting.lock();
             self.turn = waiting.take().filter(|bursts| !bursts.is_empty());
-            if self.turn.is_some() {
+            if self.turn.is_some() && rounds < MAX_ROUNDS {
                 *waiting = Some(OutgoingQueue::default());
             }
         }

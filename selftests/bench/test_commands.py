@@ -1,0 +1,34 @@
+#!/usr/bin/env python3
+# SPDX-License-Identifier: GPL-2.0
+"""The demo, the benchmark and the profiler run to their reports. No speed is judged here."""
+
+import json
+import re
+import tempfile
+from pathlib import Path
+
+from lib import ktap
+from lib.process import run
+
+BENCH = "python3 -m bench"
+
+
+def test_demo_has_a_cell_for_each_loss():
+    output = run(f"{BENCH} demo")
+    assert re.search(r"(?m)^metaroce( +[\d.]+){3}$", output), output
+    assert re.search(r"(?m)^rxe( +([\d.]+|gave up)){3}$", output), output
+
+
+def test_speed_writes_the_table_as_json():
+    with tempfile.TemporaryDirectory() as directory:
+        output = run(f"{BENCH} speed latency --json {directory}/out.json")
+        (row,) = json.loads(Path(directory, "out.json").read_text())["rows"]
+    assert row["case"] == "latency" and f"{row['metaroce']:.2f}" in output, output
+
+
+def test_profile_names_the_module_and_its_crc():
+    output = run(f"{BENCH} profile write")
+    assert "crc32" in output and "metaroce_abstractions::" in output, output
+
+
+ktap.run(ktap.cases(globals()))

@@ -1,0 +1,71 @@
+#!/usr/bin/env python3
+# SPDX-License-Identifier: GPL-2.0
+"""What the benchmark makes of perftest's and perf's output, and the manual of the counters."""
+
+import re
+from math import isclose
+from pathlib import Path
+
+from bench import speed
+from bench.cases import CASES
+from bench.profiler import Sample
+from lib import ktap
+
+TREE = Path(__file__).resolve().parents[2]
+
+BANDWIDTH = """
+ #bytes     #iterations    BW peak[MiB/sec]    BW average[MiB/sec]   MsgRate[Mpps]
+ {size}    64               0.00               82.00  		   {rate}
+"""
+LATENCY = """
+ #bytes #iterations    t_min[usec]    t_max[usec]  t_typical[usec]    t_avg[usec]
+ 64      1000          50.10          90.00        57.27    	       58.00
+"""
+
+
+def test_figures_come_from_the_right_columns():
+    write = CASES["write"].run.figure(BANDWIDTH.format(size=1048576, rate="0.000082"))
+    assert isclose(write, 0.687865856)
+    assert isclose(CASES["rate"].run.figure(BANDWIDTH.format(size=64, rate="0.027771")), 27.771)
+    assert CASES["latency"].run.figure(LATENCY) == 57.27
+
+
+def test_output_with_no_result_is_an_error():
+    try:
+        CASES["write"].run.figure(LATENCY)
+    except ValueError as error:
+        assert "printed no result" in str(error)
+    else:
+        raise AssertionError("a figure came from nowhere")
+
+
+def test_advantages_are_of_medians_and_judged():
+    samples = {
+        ("write", "metaroce"): [4, 100, 5],
+        ("write", "rxe"): [1, 1, 1],
+        ("latency", "metaroce"): [20],
+        ("latency", "rxe"): [60],
+        ("many", "metaroce"): [4.5],
+        ("many", "rxe"): [1],
+    }
+    rows = [*speed.summarise([CASES[name] for name in ("write", "latency", "many")], samples)]
+    assert [row.advantage for row in rows] == [5, 3, 0.9]
+    verdicts = [line.split()[-1] for line in speed.table(rows, goals=True).splitlines()[1:]]
+    assert verdicts == ["MISSED", "met", "met"]
+
+
+def test_samples_name_function_and_image():
+    kernel = Sample.parse(" ffffffff81a0 crc32_le+0x1f ([kernel.kallsyms])")
+    assert kernel == Sample("crc32_le", "kernel")
+    assert Sample.parse("  7f12 [unknown] (/usr/lib/libc.so.6)") == Sample("[unknown]", "libc")
+
+
+def test_manual_lists_every_counter():
+    sources = (TREE / "rust" / name for name in ("driver/counters.rs", "transport/src/counters.rs"))
+    defined = [n for s in sources for n in re.findall(r'(?m)^    \w+ c?"(\w+)"', s.read_text())]
+    manual = (TREE / "Documentation/counters.rst").read_text()
+    listed = re.findall(r"(?m)^([a-z0-9_]+)  +\S", manual)
+    assert defined and set(listed) == set(defined), set(listed) ^ set(defined)
+
+
+ktap.run(ktap.cases(globals()))
