@@ -22,6 +22,12 @@ struct net *rust_helper_dev_net(const struct net_device *dev)
 	return dev_net(dev);
 }
 
+/* bindgen lays struct net out wrongly: it drops members that need -fms-extensions. */
+struct net_device *rust_helper_dev_net_loopback(const struct net_device *dev)
+{
+	return dev_net(dev)->loopback_dev;
+}
+
 unsigned int rust_helper_netdev_mtu(const struct net_device *dev)
 {
 	return READ_ONCE(dev->mtu);

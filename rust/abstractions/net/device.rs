@@ -153,8 +153,7 @@ impl NetDevice {
         let result = if unsafe { bindings::netdev_is_registered(self.as_raw()) } {
             // SAFETY: The loopback device leaves a namespace last, under the RTNL, so it is there
             // while this device is.
-            let loopback =
-                unsafe { Self::from_raw((*bindings::dev_net(self.as_raw())).loopback_dev) };
+            let loopback = unsafe { Self::from_raw(bindings::dev_net_loopback(self.as_raw())) };
             act(Namespace(loopback.into()))
         } else {
             Err(ENODEV)
