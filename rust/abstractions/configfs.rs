@@ -302,9 +302,10 @@ impl Directory {
         parent: Option<Arc<Self>>,
         status: c_int,
     ) -> Result<Self> {
-        // SAFETY: The reference was given to us, and the node is not used again.
-        to_result(status)
-            .inspect_err(|_| unsafe { bindings::config_item_put(node.as_ptr().cast()) })?;
+        to_result(status).inspect_err(|_| {
+            // SAFETY: The reference was given to us, and the node is not used again.
+            unsafe { bindings::config_item_put(node.as_ptr().cast()) }
+        })?;
         // INVARIANT: By the function's contract.
         Ok(Self { node, parent })
     }

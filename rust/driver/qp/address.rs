@@ -83,52 +83,72 @@ fn same_ends(a: &AhAttr, b: &AhAttr) -> bool {
     (a.sgid, a.dgid) == (b.sgid, b.dgid)
 }
 
-/// The addresses of a queue pair, in the order in which they were given.
+/// The addresses of a queue pair.
 #[derive(Default)]
-pub(super) struct Addresses(KVec<Address>);
+pub(super) struct Addresses {
+    /// Given or made from the pools, in the order in which they came.
+    pairs: KVec<AhAttr>,
+    /// The members of both pools.
+    pooled: KVec<Address>,
+}
+
+/// How many pairs and members of pools there were.
+#[derive(Clone, Copy)]
+pub(super) struct Mark(usize, usize);
 
 impl Addresses {
-    fn of(&self, kind: Kind) -> impl Iterator<Item = &AhAttr> {
-        self.0
-            .iter()
-            .filter(move |address| address.kind == kind)
-            .map(|address| &address.av)
+    pub(super) fn pairs(&self) -> &[AhAttr] {
+        &self.pairs
     }
 
-    /// The pairs that were given, and then those that the pools make.
-    pub(super) fn pairs(&self) -> impl Iterator<Item = AhAttr> + '_ {
-        let pooled = self.of(Kind::Source).flat_map(|source| {
-            self.of(Kind::Destination).map(|to| AhAttr {
-                dgid: to.dgid,
-                ..*source
-            })
-        });
-        let is_new = |av: &AhAttr| !self.of(Kind::Pair).any(|pair| same_ends(pair, av));
-        Iterator::chain(
-            self.of(Kind::Pair).copied(),
-            pooled.filter(same_family).filter(is_new),
-        )
-    }
-
-    /// Adds `address` unless it is there. Fails with `ENOSPC` if it would make too many paths.
+    /// Adds `address` unless it is there. Fails with `ENOSPC` if it would make too many paths, and
+    /// may then have added some.
     pub(super) fn add(&mut self, address: Address, account: &Account) -> Result {
-        if self.of(address.kind).any(|av| same_ends(av, &address.av)) {
+        let Address { kind, av } = address;
+        if kind == Kind::Pair {
+            return add_pair(&mut self.pairs, av, account);
+        }
+        let pool = || self.pooled.iter().filter(|member| member.kind == kind);
+        if pool().any(|member| same_ends(&member.av, &av)) {
             return Ok(());
         }
-        account.charge(|flags| self.0.push(address, flags))?;
-        if self.pairs().count().max(self.of(address.kind).count()) > MAX_PATHS as usize {
-            self.0.pop();
+        if pool().count() >= MAX_PATHS as usize {
             return Err(ENOSPC);
         }
-        Ok(())
+        for other in self.pooled.iter().filter(|member| member.kind != kind) {
+            let (from, to) = if kind == Kind::Source {
+                (av, other.av)
+            } else {
+                (other.av, av)
+            };
+            let pair = AhAttr {
+                dgid: to.dgid,
+                ..from
+            };
+            if same_family(&pair) {
+                add_pair(&mut self.pairs, pair, account)?;
+            }
+        }
+        Ok(account.charge(|flags| self.pooled.push(address, flags))?)
     }
 
-    /// A mark to [return to](Self::rewind).
-    pub(super) fn mark(&self) -> usize {
-        self.0.len()
+    pub(super) fn mark(&self) -> Mark {
+        Mark(self.pairs.len(), self.pooled.len())
     }
 
-    pub(super) fn rewind(&mut self, mark: usize) {
-        self.0.truncate(mark);
+    /// Forgets what was added since `mark`.
+    pub(super) fn rewind(&mut self, Mark(pairs, pooled): Mark) {
+        self.pairs.truncate(pairs);
+        self.pooled.truncate(pooled);
     }
+}
+
+fn add_pair(pairs: &mut KVec<AhAttr>, av: AhAttr, account: &Account) -> Result {
+    if pairs.iter().any(|pair| same_ends(pair, &av)) {
+        return Ok(());
+    }
+    if pairs.len() >= MAX_PATHS as usize {
+        return Err(ENOSPC);
+    }
+    Ok(account.charge(|flags| pairs.push(av, flags))?)
 }

@@ -53,7 +53,9 @@ impl Destinations {
         let (slots, next) = &mut *self.ring.lock();
         *slots.get_mut(*next).ok_or(EINVAL)? = wr.destination.as_ref().ok_or(EINVAL)?.ah.attr;
         poster.post_send(wr, *next as u32)?;
-        *next = (*next + 1) % slots.len();
+        *next = Some(*next + 1)
+            .filter(|next| *next < slots.len())
+            .unwrap_or(0);
         Ok(())
     }
 

@@ -58,7 +58,9 @@ impl Reliable {
     fn describe(&self, details: &mut Details<'_>, ports: &Ports) -> Result {
         let status = self.connection.status();
         details.u32(c"window", status.window)?;
-        details.u32(c"window_max", status.window_max)?;
+        if let Some(window_max) = status.window_max {
+            details.u32(c"window_max", window_max)?;
+        }
         details.u32(c"in_flight", status.in_flight)?;
         details.u32(c"srtt_us", micros(status.srtt))?;
         details.u32(c"min_rtt_us", micros(status.min_rtt))?;
@@ -67,8 +69,10 @@ impl Reliable {
         details.u32(c"flows", self.connection.flows().count() as u32)?;
 
         let room = details.capacity().saturating_sub(FIXED_SIZE) / FLOW_SIZE;
-        let mut flows = self.connection.flows().take(room);
-        flows.try_for_each(|flow| self.describe_flow(&flow, details, ports))
+        for flow in self.connection.flows().take(room) {
+            self.describe_flow(&flow, details, ports)?;
+        }
+        Ok(())
     }
 
     fn describe_flow(&self, flow: &FlowStatus, details: &mut Details<'_>, ports: &Ports) -> Result {

@@ -132,7 +132,7 @@ impl State {
         }
         let connects = (from, to) == (QpState::Init, QpState::Rtr) && !visit.pair.is_datagram();
         let addressed = change.addresses.iter().any(Option::is_some)
-            || (connects && self.addresses.pairs().next().is_some());
+            || (connects && !self.addresses.pairs().is_empty());
         let mask = if addressed {
             change.mask | QpMask::AV
         } else {
@@ -157,7 +157,7 @@ impl State {
             return done;
         }
         self.attr = QpAttr {
-            av: self.addresses.pairs().next().unwrap_or_default(),
+            av: self.addresses.pairs().first().copied().unwrap_or_default(),
             ..new
         };
         self.enter(visit, from);

@@ -40,9 +40,8 @@ impl Groups {
     }
 
     /// The queue pairs that are in `group` now.
-    pub(super) fn members(&self, group: Gid) -> impl Iterator<Item = u32> {
-        let members = self.members.lock().get(&group).copied();
-        members.into_iter().flatten().filter(|&number| number != 0)
+    pub(super) fn members(&self, group: Gid) -> Members {
+        self.members.lock().get(&group).copied().unwrap_or(NOBODY)
     }
 
     /// Adds a queue pair to `group`, unless it is there. Fails with `ENOMEM` beyond the limits.

@@ -78,7 +78,7 @@ impl Paths {
         now: Nanos,
     ) -> Result<Self> {
         let framing = config.settings.framing();
-        if framing != Framing::Udp && addresses.pairs().any(|av| peer_mac(&av).is_none()) {
+        if framing != Framing::Udp && addresses.pairs().iter().any(|av| peer_mac(av).is_none()) {
             return Err(ENETUNREACH);
         }
         let mut paths = Self {
@@ -106,14 +106,14 @@ impl Paths {
         self.surveyed = (ports.generation(), now.saturating_add(SURVEY_INTERVAL));
         let before = core::mem::take(&mut self.usable);
         self.count = 0;
-        let Some(first) = addresses.pairs().next() else {
+        let Some(first) = addresses.pairs().first() else {
             return false;
         };
-        if addresses.pairs().nth(1).is_none() && self.framing == Framing::Udp {
-            self.add_planes(&first, ports);
+        if addresses.pairs().len() == 1 && self.framing == Framing::Udp {
+            self.add_planes(first, ports);
         } else {
             for av in addresses.pairs() {
-                self.add(&av, ports.plane_of(av.ifindex as u32), ports);
+                self.add(av, ports.plane_of(av.ifindex as u32), ports);
             }
         }
         if self.usable.iter().all(Option::is_none) {

@@ -74,20 +74,21 @@ fn unclaimed(device: &Device, origin: &Origin, frame: Frame<'_>, rcu: &rcu::Guar
             kind: ControlKind::Datagram(datagram),
             ..
         }) if packet.base.destination == MULTICAST_QP => {
-            let members = device
+            let mut heard = false;
+            for number in device
                 .qps
                 .groups
-                .members(Gid(origin.flow.destination.octets()));
-            let mut members = members
-                .filter_map(|number| device.qps.table.get(number, rcu))
-                .peekable();
-            if members.peek().is_none() {
-                device.counters.inc(Counter::DropNoQp);
+                .members(Gid(origin.flow.destination.octets()))
+            {
+                if let Some(pair) = device.qps.table.get(number, rcu) {
+                    heard = true;
+                    pair.visit(None, |state, visit| {
+                        state.receive_datagram(visit, origin, (&packet, datagram), bytes);
+                    });
+                }
             }
-            for pair in members {
-                pair.visit(None, |state, visit| {
-                    state.receive_datagram(visit, origin, (&packet, datagram), bytes);
-                });
+            if !heard {
+                device.counters.inc(Counter::DropNoQp);
             }
         }
         _ => {

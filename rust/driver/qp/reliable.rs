@@ -35,7 +35,7 @@ impl State {
         room: KBox<MaybeUninit<Reliable>>,
     ) -> Result {
         let (pair, device, now) = (visit.pair, visit.device, visit.now);
-        let peer = self.addresses.pairs().next().ok_or(EINVAL)?.dgid;
+        let peer = self.addresses.pairs().first().ok_or(EINVAL)?.dgid;
         let (settings, profile) = device.settings.choose(pair.profile, peer.0.into())?;
         let config = Config {
             local_qp: pair.number,
