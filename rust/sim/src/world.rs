@@ -19,7 +19,7 @@ pub const OVERHEAD: u32 = 14 + 20 + 8 + 4;
 pub struct Nic {
     /// The packets that a queue pair may send in one turn.
     pub budget: u32,
-    /// No turn begins while the ports have, on average, more than this left to send.
+    /// No turn begins while every port has more than this left to send.
     pub backlog: Nanos,
     /// How long a packet waits for others that may join its batch.
     pub coalescing: Nanos,
@@ -204,10 +204,8 @@ impl World {
 
     fn take_turn(&mut self, host: usize) {
         let planes = self.fabric.topology().planes;
-        let backlog = (0..planes)
-            .map(|plane| self.fabric.link(plane, Hop::FromHost(host)).wait(self.now))
-            .sum::<Nanos>()
-            / planes as Nanos;
+        let wait = |plane| self.fabric.link(plane, Hop::FromHost(host)).wait(self.now);
+        let backlog = (0..planes).map(wait).min().unwrap_or(0);
         if backlog > self.nic.backlog {
             let at = self.now + backlog - self.nic.backlog / 2;
             return self.agenda.push(at, Task::Send(host));

@@ -10,7 +10,7 @@ use metaroce_transport::wire::{Ack, AckStatus, Data, Trailer};
 use metaroce_transport::{Operation, Settings, Status};
 
 fn setup(assignments: &str) -> Setup {
-    Setup::new(with(&with(&Settings::DEFAULT, "cc=baseline"), assignments))
+    Setup::new(with(&with(&Settings::DEFAULT, "cc=baseline sack=immediate"), assignments))
 }
 
 /// The FSNs that were sent again, and those that were sent for the first time.

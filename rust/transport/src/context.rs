@@ -61,6 +61,12 @@ impl<H> Cx<'_, H> {
         self.now as u32
     }
 
+    /// The time since a packet was stamped. It is never zero.
+    #[inline]
+    pub(crate) fn age(&self, timestamp: u32) -> Nanos {
+        self.timestamp().wrapping_sub(timestamp).max(1).into()
+    }
+
     /// The longest retransmission timeout.
     #[inline]
     pub(crate) fn rto_max(&self) -> Nanos {

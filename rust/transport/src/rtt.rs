@@ -90,30 +90,3 @@ pub(crate) fn blend(average: u64, sample: u64, gain: u32) -> u64 {
         .saturating_sub(average.wrapping_shr(gain))
         .saturating_add(sample.wrapping_shr(gain))
 }
-
-/// The least round trip of the last ten to twenty seconds of traffic.
-#[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct MinRtt {
-    current: Option<Nanos>,
-    previous: Option<Nanos>,
-    period_end: Nanos,
-}
-
-impl MinRtt {
-    const PERIOD: Nanos = 10_000 * MS;
-
-    #[inline]
-    pub(crate) fn update(&mut self, now: Nanos, sample: Nanos) {
-        if now >= self.period_end {
-            self.previous = self.current.take();
-            self.period_end = now.saturating_add(Self::PERIOD);
-        }
-        self.current = Some(self.current.map_or(sample, |least| least.min(sample)));
-    }
-
-    /// Zero until the first sample.
-    pub(crate) fn get(&self) -> Nanos {
-        let periods = self.current.into_iter().chain(self.previous);
-        periods.min().unwrap_or(0)
-    }
-}

@@ -216,10 +216,23 @@ impl<P: Platform> Tags<P> {
         self.responses_first = !queue.responses;
     }
 
-    /// Whether a queue's next packet was refused before.
-    pub(crate) fn has_refused(&mut self, queue: Queue) -> bool {
-        let tag = self.list.get_mut(usize::from(queue.slot));
-        !queue.responses && tag.is_some_and(|tag| tag.requester.has_refused())
+    /// The next packet that was refused before and may be sent anew, whoever's turn it is.
+    pub(crate) fn next_refused(&mut self, cx: &mut Cx<'_, impl Host<P>>) -> Option<Piece> {
+        let turn = self.requests.turn;
+        let later = self.slots().filter(|slot| u32::from(*slot) >= turn);
+        later.chain(self.slots()).find_map(|slot| {
+            let tag = self.list.get_mut(usize::from(slot))?;
+            let queue = Queue {
+                slot,
+                responses: false,
+            };
+            Some(
+                tag.requester
+                    .has_refused()
+                    .then(|| self.next_of(cx, queue))??
+                    .0,
+            )
+        })
     }
 
     /// A packet, unless its request or response is over.

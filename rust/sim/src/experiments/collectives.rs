@@ -20,7 +20,7 @@ const SLICES: u32 = 8;
 
 /// A pattern of traffic.
 #[derive(Clone, Copy, Debug)]
-enum Collective {
+pub enum Collective {
     /// Each rank passes its own part to the next, and then each slice that reaches it.
     AllReduce,
     /// Each rank sends a part to every other.
@@ -28,11 +28,13 @@ enum Collective {
 }
 
 /// What a collective achieves.
-struct Timing {
+pub struct Timing {
     /// The bytes that a rank sent, over the time until the last had all of its own, in Gb/s.
-    gbps: f64,
+    pub gbps: f64,
     /// The time from posting to completion of each message.
-    messages: Vec<Nanos>,
+    pub messages: Vec<Nanos>,
+    /// The hosts and the fabric afterwards.
+    pub world: World,
 }
 
 struct Run {
@@ -76,7 +78,8 @@ impl Collective {
         }
     }
 
-    fn run(self, topology: Topology, loss: f64, settings: &Settings) -> Timing {
+    /// Runs the first `steps` of the 126 of an all-reduce, or else the whole of an all-to-all.
+    pub fn run(self, topology: Topology, loss: f64, settings: &Settings, steps: u32) -> Timing {
         let mut run = Run {
             world: World::new(topology, Nic::default(), 0, 1),
             posted: Vec::new(),
@@ -89,7 +92,7 @@ impl Collective {
         // Neighbours in the ring are on different leaves, so every packet crosses a spine.
         let host = |rank: usize| rank % 8 * 8 + rank / 8 % 8;
         let (peers, per_pair) = match self {
-            Self::AllReduce => (1, 2 * (HOSTS as u32 - 1) * SLICES),
+            Self::AllReduce => (1, steps * SLICES),
             Self::AllToAll => (HOSTS - 1, SLICES),
         };
         for distance in 1..=peers {
@@ -120,6 +123,7 @@ impl Collective {
         Timing {
             gbps: per_rank as f64 * f64::from(SLICE) * 8.0 / finish as f64,
             messages,
+            world: run.world,
         }
     }
 }
@@ -144,7 +148,12 @@ fn compare(
     for collective in [Collective::AllReduce, Collective::AllToAll] {
         let mut first = None;
         for (name, planes, gbps, loss) in fabrics {
-            let timing = collective.run(topology(planes, gbps), loss, settings);
+            let timing = collective.run(
+                topology(planes, gbps),
+                loss,
+                settings,
+                2 * (HOSTS as u32 - 1),
+            );
             let used = timing.gbps / (planes as f64 * gbps as f64 * EFFICIENCY);
             table.row(&[
                 &collective.name(),

@@ -14,7 +14,7 @@ use crate::world::{Nic, World};
 pub(super) const HOSTS: usize = 64;
 
 /// Two tiers without oversubscription. The round trip across the spines is 8 us when idle.
-pub(super) fn topology(planes: usize, gbps: u64) -> Topology {
+pub fn topology(planes: usize, gbps: u64) -> Topology {
     // 10 us at 400 Gb/s.
     let buffer = 512 << 10;
     let switch = LinkSpec {

@@ -103,7 +103,7 @@ pub fn outage(settings: &Settings) -> Outage {
     }
 }
 
-/// The share of four ECMP paths of 25, 50, 100 and 200 Mb/s that one queue pair fills in 3 s.
+/// The share of four ECMP paths of 50, 100, 150 and 200 Mb/s that one queue pair fills in 3 s.
 pub fn unequal_paths(settings: &Settings, seed: u64) -> f64 {
     let topology = Topology {
         leaves: 2,
@@ -112,26 +112,14 @@ pub fn unequal_paths(settings: &Settings, seed: u64) -> f64 {
         ..routed(2, 1, VETH.mbps, MS / 3)
     };
     let mut streams = Streams::new(World::new(topology, NIC, 0, seed), MIB);
-    for (spine, mbps) in [25, 50, 100, 200].into_iter().enumerate() {
+    for (spine, mbps) in [50, 100, 150, 200].into_iter().enumerate() {
         for leaf in 0..2 {
             let hop = Hop::ToSpine { leaf, spine };
             streams.world.fabric.link_mut(0, hop).spec.mbps = mbps;
         }
     }
     streams.add(0, 1, settings, u32::MAX);
-    streams.total(3 * SECOND) / (375.0 * EFFICIENCY)
-}
-
-/// The share of a 1 Gb/s link that `pairs` queue pairs fill until each has written 256 KiB.
-pub fn crowd(settings: &Settings, pairs: u32) -> f64 {
-    let mut streams = streams(routed(2, 1, 1000, MS), MIB / 16);
-    for _ in 0..pairs {
-        streams.add(0, 1, settings, 4);
-    }
-    streams.run(100 * SECOND);
-    assert_eq!(streams.completions.len(), 4 * pairs as usize, "starved");
-    let finish = streams.completions[streams.completions.len() - 1];
-    f64::from(pairs) * f64::from(MIB / 4) * 8.0 / finish as f64 / EFFICIENCY
+    streams.total(3 * SECOND) / (500.0 * EFFICIENCY)
 }
 
 pub(super) fn table(settings: &Settings) -> Table {
@@ -156,9 +144,5 @@ pub(super) fn table(settings: &Settings) -> Table {
     let shares = (0..20).map(|seed| unequal_paths(settings, seed));
     let worst = percent(shares.fold(1.0, f64::min));
     table.row(&[&"4 unequal ECMP paths", &worst, &"worst of 20 hashes"]);
-    for pairs in [400, 4000] {
-        let name = format!("{pairs} queue pairs, 1 Gb/s");
-        table.row(&[&name, &percent(crowd(settings, pairs)), &""]);
-    }
     table
 }

@@ -3,7 +3,7 @@
 //! Measurements. Each has a fixed seed, so its figures repeat exactly on any machine.
 
 pub mod algorithms;
-mod collectives;
+pub mod collectives;
 pub mod datacentre;
 pub mod lab;
 mod streams;

@@ -10,7 +10,7 @@ mod swift;
 mod tolerant;
 mod window;
 
-use crate::{Nanos, Settings};
+use crate::{settings::UNIT, Nanos, Settings};
 use swift::Swift;
 use tolerant::Tolerant;
 
@@ -66,6 +66,22 @@ struct Round {
     srtt: Nanos,
     /// Its least one. Zero if none was measured.
     min_rtt: Nanos,
+    /// The least one in this round.
+    best_rtt: Option<Nanos>,
+}
+
+impl Round {
+    /// The time that packets spend in queues.
+    fn queueing(&self) -> Nanos {
+        self.srtt.saturating_sub(self.min_rtt)
+    }
+
+    /// The time that even its fastest packet did: a queue that stands on every path.
+    fn standing_queue(&self) -> Nanos {
+        self.best_rtt
+            .unwrap_or(self.srtt)
+            .saturating_sub(self.min_rtt)
+    }
 }
 
 /// A congestion control algorithm.
@@ -101,18 +117,66 @@ impl Chosen {
     }
 }
 
-/// Growth by half the window in each round, until the first sign of congestion.
+/// Growth that makes use of an empty path in a few rounds.
+///
+/// The window grows by half in each round until the first sign of congestion. It speeds up to that
+/// again after some rounds without any queue.
 #[derive(Default)]
-struct Startup {
-    over: bool,
+struct Growth {
+    started: bool,
+    calm_rounds: u32,
 }
 
-impl Startup {
+impl Growth {
+    /// The calm rounds after which each doubles epsilon.
+    const PATIENCE: u32 = 4;
+
     fn apply(&mut self, round: &Round, congested: bool, parameters: &mut Parameters) {
-        self.over |= congested;
-        if !self.over {
-            let half = round.window.saturating_mul(crate::settings::UNIT) / 2;
-            parameters.epsilon = parameters.epsilon.max(half);
+        self.started |= congested;
+        let calm = !congested && round.standing_queue() <= round.min_rtt / 4;
+        self.calm_rounds = if calm {
+            self.calm_rounds.saturating_add(1)
+        } else {
+            0
+        };
+        let doublings = self.calm_rounds.saturating_sub(Self::PATIENCE);
+        let wanted = match self.started {
+            true => parameters
+                .epsilon
+                .saturating_mul(2u32.saturating_pow(doublings)),
+            false => u32::MAX,
+        };
+        let half = round.window.saturating_mul(UNIT) / 2;
+        parameters.epsilon = parameters.epsilon.max(wanted.min(half));
+    }
+}
+
+/// The round trip from which an algorithm counts its target delay.
+///
+/// It is the least one, until a window that can shrink no further still meets too much delay. Then
+/// the queue is someone else's or the path has changed, and yielding more would be of no use.
+#[derive(Default)]
+struct BaseRtt {
+    raised: Nanos,
+    rounds_in_vain: u32,
+}
+
+impl BaseRtt {
+    const PATIENCE: u32 = 8;
+
+    /// Sets the limit to `target` above it.
+    fn apply(&mut self, round: &Round, target: Nanos, parameters: &mut Parameters) {
+        self.raised = self.raised.min(round.srtt);
+        let limit = self.raised.max(round.min_rtt).saturating_add(target);
+        let in_vain = round.srtt > limit && round.window <= parameters.delay_floor;
+        self.rounds_in_vain = if in_vain {
+            self.rounds_in_vain.saturating_add(1)
+        } else {
+            0
+        };
+        if self.rounds_in_vain >= Self::PATIENCE {
+            self.raised = round.srtt;
         }
+        parameters.delay_limit = (round.min_rtt != 0).then_some(limit);
     }
 }

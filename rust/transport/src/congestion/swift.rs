@@ -2,7 +2,7 @@
 
 //! Swift (Kumar and others, SIGCOMM 2020): the window follows delay, and ignores marks.
 
-use super::{Algorithm, Parameters, Round, Startup};
+use super::{Algorithm, BaseRtt, Growth, Parameters, Round};
 use crate::{
     context::{nanos, US},
     settings::UNIT,
@@ -11,7 +11,8 @@ use crate::{
 
 #[derive(Default)]
 pub(super) struct Swift {
-    startup: Startup,
+    growth: Growth,
+    base: BaseRtt,
 }
 
 impl Algorithm for Swift {
@@ -22,13 +23,17 @@ impl Algorithm for Swift {
         let scaled = half
             .checked_div(round.window.isqrt().into())
             .unwrap_or(half);
-        let limit = round.min_rtt.saturating_add(half).saturating_add(scaled);
+        parameters.delay_floor = settings.qwnd_min;
+        self.base
+            .apply(round, half.saturating_add(scaled), parameters);
 
-        let congested = round.srtt > limit || round.lost != 0;
-        self.startup.apply(round, congested, parameters);
+        let is_late = parameters
+            .delay_limit
+            .is_some_and(|limit| round.srtt > limit);
+        self.growth
+            .apply(round, is_late || round.lost != 0, parameters);
         parameters.beta = 0;
         parameters.lambda = parameters.lambda.min(UNIT / 2);
-        parameters.delay_limit = (round.min_rtt != 0).then_some(limit);
         parameters.balance = true;
     }
 }

@@ -2,7 +2,7 @@
 
 //! The default algorithm: loss counts as congestion only beside marks or delay, or when heavy.
 
-use super::{Algorithm, Parameters, Round, Startup};
+use super::{Algorithm, BaseRtt, Growth, Parameters, Round};
 use crate::{
     context::{nanos, US},
     rtt::blend,
@@ -21,7 +21,8 @@ const DELAY_FLOOR: u32 = 32;
 
 #[derive(Default)]
 pub(super) struct Tolerant {
-    startup: Startup,
+    growth: Growth,
+    base: BaseRtt,
     loss: u64,
 }
 
@@ -31,17 +32,16 @@ impl Algorithm for Tolerant {
         let lost = WHOLE.saturating_mul(round.lost.into());
         self.loss = blend(self.loss, lost.checked_div(packets.into()).unwrap_or(0), 2);
 
-        let limit = round
-            .min_rtt
-            .saturating_add(nanos(settings.target_delay_us, US));
-        let queueing = round.srtt > limit && round.window > DELAY_FLOOR;
-        let congested = round.marked != 0 || self.loss > TOLERATED_LOSS || queueing;
-        self.startup.apply(round, congested, parameters);
+        let target = nanos(settings.target_delay_us, US);
+        let queued = round.queueing() > target
+            || round.standing_queue() > round.min_rtt / 2 && round.window > DELAY_FLOOR;
+        let congested = round.marked != 0 || self.loss > TOLERATED_LOSS || queued;
         if !congested {
             parameters.lambda = 0;
         }
-        parameters.delay_limit = (round.min_rtt != 0).then_some(limit);
         parameters.delay_floor = DELAY_FLOOR;
+        self.base.apply(round, target, parameters);
+        self.growth.apply(round, congested, parameters);
         parameters.balance = true;
     }
 }

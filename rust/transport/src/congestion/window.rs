@@ -151,10 +151,8 @@ impl<P: Platform> Windows<P> {
         if let Some(share) = self.shares.get_mut(usize::from(ack.flow)) {
             share.srtt = ack.flow_srtt;
         }
-        if self.total > self.max {
-            // Marks would say the same again (6.3.4).
-            self.follow_rate(cx, ack);
-        } else {
+        // While the rate hint shrinks the window, marks would only say the same again (6.3.4).
+        if self.total <= self.max || !self.follow_rate(cx, ack) {
             self.marked(cx, ack.flow, ack.marks);
             let clean = ack.packets.saturating_sub(ack.marks);
             match self.parameters.delay_limit {
@@ -168,7 +166,12 @@ impl<P: Platform> Windows<P> {
 
         self.round.delivered = self.round.delivered.saturating_add(ack.packets);
         (self.round.srtt, self.round.min_rtt) = (ack.srtt, ack.min_rtt);
-        (self.end_round(cx) && ack.limited && self.parameters.balance)
+        self.round.best_rtt = Some(
+            self.round
+                .best_rtt
+                .map_or(ack.rtt, |best| best.min(ack.rtt)),
+        );
+        (self.end_round(cx) && self.parameters.balance)
             .then(|| self.balance(cx))
             .flatten()
     }
@@ -235,10 +238,13 @@ impl<P: Platform> Windows<P> {
         taken
     }
 
-    /// Converges on `QWND_max` (6.3.3).
-    fn follow_rate(&mut self, cx: &mut Cx<'_, impl Host<P>>, ack: &Feedback) {
+    /// Converges on `QWND_max` (6.3.3), unless the flow is protected. Returns whether it did.
+    fn follow_rate(&mut self, cx: &mut Cx<'_, impl Host<P>>, ack: &Feedback) -> bool {
         let floor = cx.config.settings.fwnd_floor;
         let protected = self.total > floor.saturating_mul(ack.flow.into());
+        if protected && self.of(ack.flow) <= floor {
+            return false;
+        }
         let waiting = self.total > self.max.saturating_mul(2);
         let amount = times(ack.packets, if waiting { 1000 } else { 500 })
             .min(times(self.total.saturating_sub(self.max), 1000));
@@ -248,6 +254,7 @@ impl<P: Platform> Windows<P> {
                 cx.host.count(Counter::RcnFlowsClosed, 1);
             }
         }
+        true
     }
 
     /// Sheds, over a round trip, four fifths of the part of the window that the excess delay
@@ -329,27 +336,34 @@ impl<P: Platform> Windows<P> {
             self.round.window = self.total;
             self.parameters = self.algorithm.evaluate(&self.round, &cx.config.settings);
             (self.round.delivered, self.round.marked, self.round.lost) = (0, 0, 0);
+            self.round.best_rtt = None;
             self.rounds = self.rounds.wrapping_add(1);
         }
         over
     }
 
-    /// Moves a packet of window from the slowest flow to the fastest. Now and then, if there is a
-    /// queue, names the smallest flow: it has least to lose by trying another path.
+    /// Moves window from the slowest flow to the fastest. Now and then it names the slowest for
+    /// another path, or else, if there is a queue, the smallest: that has least to lose.
     fn balance(&mut self, cx: &mut Cx<'_, impl Host<P>>) -> Option<u16> {
         let fwnd_max = cx.config.settings.fwnd_max;
         let measured = self.active().filter(|(_, share)| share.srtt != 0);
         let smallest = measured.clone().min_by_key(|(_, share)| share.window)?.0;
-        let givers = measured.clone().filter(|(_, share)| share.window > 1);
+        let (slow, &from) = measured.clone().max_by_key(|(_, share)| share.srtt)?;
         let takers = measured.filter(|(_, share)| share.window < fwnd_max);
-        let (slow, &from) = givers.max_by_key(|(_, share)| share.srtt)?;
         let (fast, &to) = takers.min_by_key(|(_, share)| share.srtt)?;
-        if from.srtt > to.srtt.saturating_add(to.srtt / 4) {
-            self.set(slow, from.window.saturating_sub(1));
-            self.open(fast, 1);
+        let uneven = from.srtt > to.srtt.saturating_add(to.srtt / 4);
+        if uneven && from.window > 1 {
+            let packets = (from.window / 8)
+                .min(fwnd_max.saturating_sub(to.window))
+                .max(1);
+            self.set(slow, from.window.saturating_sub(packets));
+            self.open(fast, packets);
             cx.host.count(Counter::CcWindowMoves, 1);
         }
-        let queued = self.round.srtt > self.round.min_rtt.saturating_mul(2);
+        if from.srtt > to.srtt.saturating_add(to.srtt / 2) && self.rounds % 4 == 0 {
+            return Some(slow);
+        }
+        let queued = self.round.queueing() > self.round.min_rtt;
         (queued && self.rounds % ROUNDS_PER_SEARCH == 0).then_some(smallest)
     }
 }

@@ -213,9 +213,10 @@ impl<P: Platform> SendFlow<P> {
         }
         self.rtt.update(sample, settings.rtt_gain_flow);
         let rto = self.rtt.timeout(settings, 0);
-        self.stalled = self.tracker.oldest().is_some_and(|sent| {
-            Nanos::from(cx.timestamp().wrapping_sub(sent)) > sample.saturating_add(rto)
-        });
+        self.stalled = self
+            .tracker
+            .oldest()
+            .is_some_and(|sent| cx.age(sent) > sample.saturating_add(rto));
         self.hasten(cx, rto);
     }
 

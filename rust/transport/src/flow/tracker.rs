@@ -207,10 +207,10 @@ impl<P: Platform> Tracker<P> {
     /// Marks as missing what an ack shows to be lost, and returns the number of packets.
     ///
     /// A packet sent once is lost if it lies more than `tolerance` behind the max FSN. Further acks
-    /// with that gap say nothing new, so the states do the work of `snd.cur`. But where packets keep
-    /// their order, a retransmission is lost too once the ack echoes a later timestamp (4.6.1).
+    /// with that gap say nothing new, so the states do the work of `snd.cur`. But if `timed`, a
+    /// retransmission is lost too once the ack echoes a later timestamp (4.6.1).
     #[inline]
-    pub(crate) fn find_losses(&mut self, ack: &Ack, tolerance: u32) -> u32 {
+    pub(crate) fn find_losses(&mut self, ack: &Ack, tolerance: u32, timed: bool) -> u32 {
         if ack.max.before(self.una()) {
             return 0;
         }
@@ -220,9 +220,7 @@ impl<P: Platform> Tracker<P> {
         for offset in gaps.members().take_while(|offset| *offset < end) {
             let lost = self.at(offset).is_some_and(|binding| match binding.state {
                 State::Sent => true,
-                State::Resent => {
-                    tolerance == 0 && (ack.timestamp.wrapping_sub(binding.sent) as i32) > 0
-                }
+                State::Resent => timed && (ack.timestamp.wrapping_sub(binding.sent) as i32) > 0,
                 State::Missing(_) => false,
             });
             if lost {

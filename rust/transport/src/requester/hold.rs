@@ -55,9 +55,10 @@ impl Hold {
         if self.is_open() || self.is_probing(index) {
             self.state = State::Waiting(cx.wake_after(backoff.nanos()));
             self.waits = self.waits.saturating_add(1);
-        } else if let State::Waiting(until) = &mut self.state {
-            // The latest backoff counts, be it longer or shorter (8.5.6).
-            *until = cx.wake_after(backoff.nanos());
+        } else if self.state != State::ProbeDue {
+            // The latest backoff counts, be it longer or shorter (8.5.6). A probe is given up too:
+            // the peer may be unable to take it without this packet.
+            self.state = State::Waiting(cx.wake_after(backoff.nanos()));
         }
         self.waits
     }

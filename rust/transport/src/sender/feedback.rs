@@ -7,7 +7,7 @@ use crate::{
     congestion::Feedback,
     context::{nanos, Cx, MS},
     flow::{Cause, Fate},
-    tags::Tags,
+    tags::{Tag, Tags},
     wire::{Ack, AckStatus, Backoff, Cancel, Control, Nak},
     Counter, Event, Host, Nanos, Platform, Serial, Trace,
 };
@@ -31,6 +31,10 @@ impl<P: Platform> Sender<P> {
         ack: &Ack,
     ) -> Verdict {
         let mut verdict = Verdict::Alive;
+        if let Some(counter) = self.objection(cx, tags, id, ack) {
+            cx.host.count(counter, 1);
+            return verdict;
+        }
         let outcome = match ack.status {
             AckStatus::InOrder | AckStatus::Selective | AckStatus::Brnr(_) => {
                 self.progress(cx, tags, id, ack)
@@ -103,11 +107,33 @@ impl<P: Platform> Sender<P> {
 
     /// Ends the backoff of an HRNR.
     pub(super) fn end_hold(&mut self) {
-        self.held_until = None;
+        (self.held_until, self.overdraft) = (None, true);
         self.repair_all();
     }
 
-    /// Takes in an ack whose fields are cumulative, or gives the reason to discard it (4.2.3).
+    /// The reason to discard an ack, if there is one (4.2.3).
+    #[inline]
+    fn objection<H>(&self, cx: &Cx<'_, H>, tags: &Tags<P>, id: u16, ack: &Ack) -> Option<Counter> {
+        let Some(flow) = self.flows.get(usize::from(id)) else {
+            return Some(Counter::AckBadCumulative);
+        };
+        // A NAK may name a packet that was acknowledged, for its message can fail later. One for an
+        // unknown opcode has no timestamp to echo.
+        let is_nak = matches!(ack.status, AckStatus::Nak(_));
+        let objection = flow.tracker.objection(ack);
+        if objection.is_some_and(|why| !is_nak || why != Counter::AckStale) {
+            return objection;
+        }
+        let is_unsent = |tag: &Tag<P>| tag.requester.is_unsent(ack.msn);
+        if ack.status.is_cumulative() && tags.find(ack.tag).is_some_and(is_unsent) {
+            return Some(Counter::AckBadCdmsn);
+        }
+        let is_dated = !is_nak || ack.timestamp != 0;
+        (is_dated && flow.is_too_old(cx, &self.shared_rtt(), cx.age(ack.timestamp)))
+            .then_some(Counter::AckTooOld)
+    }
+
+    /// Takes in an ack whose fields are cumulative.
     #[inline]
     fn progress(
         &mut self,
@@ -116,23 +142,11 @@ impl<P: Platform> Sender<P> {
         id: u16,
         ack: &Ack,
     ) -> Result<(), Counter> {
-        let (settings, shared) = (&cx.config.settings, self.shared_rtt());
+        let (settings, sample) = (&cx.config.settings, cx.age(ack.timestamp));
         let flow = self
             .flows
             .get_mut(usize::from(id))
-            .ok_or(Counter::AckBadCumulative)?;
-        flow.tracker.objection(ack).map_or(Ok(()), Err)?;
-        if tags
-            .find(ack.tag)
-            .is_some_and(|tag| tag.requester.is_unsent(ack.msn))
-        {
-            return Err(Counter::AckBadCdmsn);
-        }
-        let sample = Nanos::from(cx.timestamp().wrapping_sub(ack.timestamp)).max(1);
-        if flow.is_too_old(cx, &shared, sample) {
-            return Err(Counter::AckTooOld);
-        }
-
+            .ok_or(Counter::AckStale)?;
         let totals = &mut flow.totals;
         let packets = flow.tracker.apply(ack, |piece, length, fate| {
             let taken = tags.settle(cx, piece, fate);
@@ -147,7 +161,10 @@ impl<P: Platform> Sender<P> {
         totals.marked = totals.marked.saturating_add(ack.marks.into());
         flow.acked(cx, sample);
         if let Some(tolerance) = settings.reordering(self.windows.of(id)) {
-            if let packets @ 1.. = flow.tracker.find_losses(ack, tolerance) {
+            if let packets @ 1.. =
+                flow.tracker
+                    .find_losses(ack, tolerance, settings.sack_is_timed())
+            {
                 let fsn = flow.tracker.una().0;
                 cx.host.trace(Trace::Loss {
                     flow: id,
@@ -164,7 +181,8 @@ impl<P: Platform> Sender<P> {
         }
 
         let (path, flow_srtt) = (flow.path, flow.rtt.smoothed);
-        self.min_rtt.update(cx.now, sample);
+        let min_rtt = self.min_rtt.map_or(sample, |least| least.min(sample));
+        self.min_rtt = Some(min_rtt);
         self.control(
             cx,
             &Feedback {
@@ -174,7 +192,7 @@ impl<P: Platform> Sender<P> {
                 rtt: sample,
                 flow_srtt,
                 srtt: self.rtt.known().map_or(sample, |rtt| rtt.smoothed),
-                min_rtt: self.min_rtt.get(),
+                min_rtt,
                 limited: self.limited,
             },
         );
@@ -250,10 +268,15 @@ impl<P: Platform> Sender<P> {
             .piece(ack.cumulative)
             .ok_or(Counter::AckStale)?;
         cx.host.count(Counter::HrnrReceived, 1);
-        if piece.queue.responses || self.held_until.is_some() {
+        // The latest backoff counts, be it longer or shorter.
+        if piece.queue.responses
+            || self
+                .held_until
+                .replace(cx.wake_after(backoff.nanos()))
+                .is_some()
+        {
             return Ok(Verdict::Alive);
         }
-        self.held_until = Some(cx.wake_after(backoff.nanos()));
         for flow in self.flows.iter_mut() {
             flow.tracker.expire(Cause::Hrnr, |queue| !queue.responses);
             flow.forgive();

@@ -15,7 +15,7 @@ use crate::{
     context::{nanos, Cx, US},
     flow::SendFlow,
     ring::lengthen,
-    rtt::{MinRtt, Rtt},
+    rtt::Rtt,
     tags::Tags,
     wire::Header,
     Bitmap, Class, Config, ConnectionStatus, Counter, Envelope, FlowStatus, Host, Limits, Nanos,
@@ -38,7 +38,9 @@ pub(crate) struct Sender<P: Platform> {
     /// `RateWeightedRTT` (4.5.1).
     rtt: Rtt,
     assumed_rtt: Rtt,
-    min_rtt: MinRtt,
+    /// The least round trip since it was last idle. A filter that forgot old samples would come to
+    /// take a standing queue for the path.
+    min_rtt: Option<Nanos>,
     /// In fast start, the time since when data has been waiting.
     fast_start: Option<Nanos>,
     /// The flows that may have a packet to send again.
@@ -72,7 +74,7 @@ impl<P: Platform> Sender<P> {
             accepted_flows: MAX_FLOWS,
             rtt: Rtt::default(),
             assumed_rtt: Rtt::first(nanos(cx.config.settings.default_rtt_us, US)),
-            min_rtt: MinRtt::default(),
+            min_rtt: None,
             fast_start: Some(cx.now),
             repairs: Bitmap::EMPTY,
             turn: 0,
@@ -143,7 +145,9 @@ impl<P: Platform> Sender<P> {
         }
     }
 
+    /// Forgets what an idle connection does not need.
     pub(crate) fn shrink(&mut self) {
+        self.min_rtt = None;
         for flow in self.flows.iter_mut() {
             flow.tracker.shrink();
         }
@@ -155,7 +159,7 @@ impl<P: Platform> Sender<P> {
             window_max: self.windows.max(),
             in_flight: self.unsettled(),
             srtt: self.rtt.smoothed,
-            min_rtt: self.min_rtt.get(),
+            min_rtt: self.min_rtt.unwrap_or(0),
             held,
             fast_start: self.fast_start.is_some(),
         }

@@ -120,11 +120,8 @@ impl Paths {
 
     /// A usable path for a flow whose own is not (7.5.4).
     pub(super) fn substitute(&mut self) -> Option<u8> {
-        (0..MAX_PATHS).find_map(|_| {
-            self.failovers = self.failovers.wrapping_add(1);
-            let path = self.known.at(self.base.wrapping_sub(self.failovers));
-            path.filter(|path| self.usable.contains(*path))
-        })
+        self.failovers = self.failovers.wrapping_add(1);
+        self.usable.at(self.base.wrapping_sub(self.failovers))
     }
 
     /// Notes an ack on a flow that uses `path`. Returns whether the usable paths have changed.

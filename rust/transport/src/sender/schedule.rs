@@ -53,7 +53,7 @@ impl<P: Platform> Sender<P> {
             }
         }
 
-        let (mut sent, mut cramped) = (false, false);
+        let (mut sent, mut cramped, most) = (false, false, (*budget).max(1));
         let stop = loop {
             let Some((piece, backlog)) = tags.next(cx, self.held_until.is_none()) else {
                 break Stop::Idle;
@@ -62,9 +62,11 @@ impl<P: Platform> Sender<P> {
                 self.resume(cx);
             }
             let full = self.burst_size(cx.config);
-            let wanted = full.min(backlog);
-            let Some((flow, room)) = self.pick(cx, wanted).or_else(|| self.overdraw(tags, piece))
-            else {
+            let wanted = full.min(backlog).min(most);
+            let picked = self
+                .pick(cx, wanted)
+                .map(|(flow, room)| (flow, room, piece));
+            let Some((flow, room, piece)) = picked.or_else(|| self.overdraw(cx, tags)) else {
                 break Stop::Window;
             };
             // The rest of a budget is better left than spent on a short burst.
@@ -119,6 +121,19 @@ impl<P: Platform> Sender<P> {
         (timely.min(most.into()) as u32).max(1)
     }
 
+    /// The rate to ask of the peer while there is more to send, in Gb/s (8.2.1).
+    #[inline]
+    fn desired_rate(&self, cx: &Cx<'_, impl Host<P>>) -> u32 {
+        let link = u64::from(cx.host.link().gbps.max(1));
+        let bits = u64::from(self.windows.total())
+            .saturating_mul(cx.config.mtu.into())
+            .saturating_mul(8);
+        let rate = bits
+            .checked_div(self.rtt.smoothed)
+            .filter(|_| self.fast_start.is_none());
+        rate.map_or(link, |rate| rate.min(link).max(1)) as u32
+    }
+
     /// The next flow in turn that has room worth a burst, and that room.
     #[inline]
     fn pick<H>(&mut self, cx: &mut Cx<'_, H>, wanted: u32) -> Option<(u16, u32)> {
@@ -171,14 +186,19 @@ impl<P: Platform> Sender<P> {
         }
     }
 
-    fn overdraw(&mut self, tags: &mut Tags<P>, piece: Piece) -> Option<(u16, u32)> {
-        if !self.overdraft || !tags.has_refused(piece.queue) {
+    /// A flow, room for one packet, and the refused packet that may go beyond the window.
+    fn overdraw(
+        &mut self,
+        cx: &mut Cx<'_, impl Host<P>>,
+        tags: &mut Tags<P>,
+    ) -> Option<(u16, u32, Piece)> {
+        if !self.overdraft || self.held_until.is_some() {
             return None;
         }
+        let piece = tags.next_refused(cx)?;
         let mut flows = (0..self.windows.flows()).zip(self.flows.iter());
-        flows
-            .find(|(_, flow)| flow.tracker.space() != 0)
-            .map(|(id, _)| (id, 1))
+        let (id, _) = flows.find(|(_, flow)| flow.tracker.space() != 0)?;
+        Some((id, 1, piece))
     }
 
     /// Sends up to `packets` of one queue, with no more payload than `full` full ones. Returns
@@ -197,7 +217,7 @@ impl<P: Platform> Sender<P> {
         let (shared, window) = (self.shared_rtt(), self.windows.of(id));
         let (deep, desired) = (
             self.windows.total().min(LOOKAHEAD / 2),
-            cx.host.link().gbps.max(1),
+            self.desired_rate(cx),
         );
         let wary = self.is_wary(cx.now);
         let flow = self.flows.get_mut(usize::from(id))?;
@@ -225,11 +245,7 @@ impl<P: Platform> Sender<P> {
                 una: flow.tracker.una(),
                 ack_request: next.is_none() || length < cx.config.mtu || eager,
                 cause: None,
-                rate: if backlog > deep.max(1) {
-                    desired.into()
-                } else {
-                    0
-                },
+                rate: if backlog > deep.max(1) { desired } else { 0 },
             };
             if send(cx, envelope, packet, stamp).is_err() {
                 tags.fault(cx, piece);
@@ -252,7 +268,7 @@ impl<P: Platform> Sender<P> {
     fn repair(&mut self, cx: &mut Cx<'_, impl Host<P>>, tags: &mut Tags<P>, id: u16) -> Option<()> {
         let (shared, held) = (self.shared_rtt(), self.held_until.is_some());
         let rate = if self.pending {
-            cx.host.link().gbps.max(1).into()
+            self.desired_rate(cx)
         } else {
             0
         };

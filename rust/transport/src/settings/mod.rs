@@ -128,8 +128,8 @@ settings! {
         "The same for a flow's.";
     MaxAckAge max_ack_age: Profile, Integer(2, 32767), 64,
         "The round trips after which an ack is discarded.";
-    Sack sack: Profile, Choice(&["immediate", "delayed", "off"]), 0,
-        "When a gap in a selective ack causes retransmission. The last two suit switches that spray.";
+    Sack sack: Profile, Choice(&["timed", "immediate", "delayed", "off"]), 0,
+        "When a gap causes retransmission. Only `timed` repeats one; the last two suit switches that spray.";
     SackTolerance sack_tolerance: Profile, Decimal(0, 1000), 500,
         "With `sack=delayed`, the part of a flow's window by which packets may be reordered.";
     EagerTail eager_tail: Profile, Switch, 1,
@@ -282,12 +282,18 @@ impl Settings {
         }
     }
 
+    /// Whether an ack's timestamp can show that a retransmission was lost.
+    #[inline]
+    pub(crate) fn sack_is_timed(&self) -> bool {
+        self.sack == 0
+    }
+
     /// How far behind the max FSN a gap must lie to count as a loss, if one ever does (4.6.1).
     #[inline]
     pub(crate) fn reordering(&self, window: u32) -> Option<u32> {
         match self.sack {
-            0 => Some(0),
-            1 => Some(window.saturating_mul(self.sack_tolerance) / UNIT),
+            0 | 1 => Some(0),
+            2 => Some(window.saturating_mul(self.sack_tolerance) / UNIT),
             _ => None,
         }
     }
