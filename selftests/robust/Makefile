@@ -9,6 +9,7 @@ COMMON_SRCS := stress.c harness.c end.c work.c
 
 vpath %.c ../verbs
 CPPFLAGS += -D_GNU_SOURCE -I../verbs
+LDLIBS += -lmetaroce
 
 include ../lib.mk
 

@@ -164,9 +164,10 @@ impl Handle {
 
     /// Returns the present name of the device.
     pub fn name(&self) -> Result<CString> {
-        // SAFETY: The device is alive. The core may be renaming it, hence the volatile read.
-        let name =
-            self.registered(|raw| Ok(unsafe { (&raw const (*raw).name).read_volatile() }))?;
+        let name = self.registered(|raw| {
+            // SAFETY: The device is alive. The core may be renaming it, hence the volatile read.
+            Ok(unsafe { (&raw const (*raw).name).read_volatile() })
+        })?;
         Ok(CString::try_from(
             CStr::from_bytes_until_nul(&name).map_err(|_| EINVAL)?,
         )?)

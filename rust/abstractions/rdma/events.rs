@@ -93,9 +93,10 @@ impl CqEvents {
     /// Tells the client that the queue has overflowed.
     pub fn error(&self) {
         let kind = bindings::ib_event_type_IB_EVENT_CQ_ERR;
-        // SAFETY: The queue is alive.
-        self.0
-            .with(|cq| unsafe { raise!(cq, cq, cq_context, kind) });
+        self.0.with(|cq| {
+            // SAFETY: The queue is alive.
+            unsafe { raise!(cq, cq, cq_context, kind) }
+        });
     }
 }
 
@@ -115,9 +116,10 @@ impl SrqEvents {
     }
 
     fn raise(&self, kind: bindings::ib_event_type) {
-        // SAFETY: The queue is alive.
-        self.0
-            .with(|srq| unsafe { raise!(srq, srq, srq_context, kind) });
+        self.0.with(|srq| {
+            // SAFETY: The queue is alive.
+            unsafe { raise!(srq, srq, srq_context, kind) }
+        });
     }
 }
 
@@ -155,9 +157,10 @@ impl QpEvents {
 
     /// Tells the client of `event`.
     pub fn raise(&self, event: QpEvent) {
-        // SAFETY: The queue pair is alive.
-        self.channel
-            .with(|qp| unsafe { raise!(qp, qp, qp_context, event as u32) });
+        self.channel.with(|qp| {
+            // SAFETY: The queue pair is alive.
+            unsafe { raise!(qp, qp, qp_context, event as u32) }
+        });
     }
 
     /// Returns the name of the queue pair in a kernel client's completions.
