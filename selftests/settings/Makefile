@@ -1,0 +1,5 @@
+# SPDX-License-Identifier: GPL-2.0
+
+TEST_PROGS := test_settings.py
+
+include ../lib.mk
