@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 /* Windows, invalidation, and the life of pinned pages. */
+#include <fcntl.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -178,6 +179,11 @@ static long figure(const char *path, const char *label)
 
 static long pinned_pages(void)
 {
+	/* Each CPU keeps a part of the counts to itself until it is asked. */
+	int refresh = open("/proc/sys/vm/stat_refresh", O_WRONLY);
+
+	CHECK_EQ(write(refresh, "1", 1), 1);
+	close(refresh);
 	return figure("/proc/vmstat", "nr_foll_pin_acquired") -
 	       figure("/proc/vmstat", "nr_foll_pin_released");
 }
@@ -204,8 +210,6 @@ TEST(memlock_limit_holds_and_a_kill_unpins)
 	pid_t child;
 	int status;
 
-	/* The kernel folds its per-CPU counts in batches far smaller than this. */
-	setup.size = 4 * MIB;
 	child = fork();
 	if (!child)
 		exceed_the_limit_and_stop();

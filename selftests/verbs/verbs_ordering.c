@@ -175,11 +175,15 @@ TEST(packet_lands_in_ascending_whole_words)
 	}
 }
 
-/* Either the bytes are right or the request fails; none goes to a wrong place. */
+/*
+ * The request fails, and no byte goes to a wrong place. A receive that does
+ * not succeed may hold anything, as verbs say, but only inside its buffer.
+ */
 static void mismatch(enum ibv_wr_opcode opcode, enum ibv_mtu ours, enum ibv_mtu theirs)
 {
 	struct end *source = opcode == IBV_WR_RDMA_READ ? &b : &a;
 	struct end *sink = opcode == IBV_WR_RDMA_READ ? &a : &b;
+	size_t undefined = opcode == IBV_WR_SEND ? 8 * LENGTH : 0;
 	uint8_t *before;
 
 	fill(source->memory, LENGTH);
@@ -190,15 +194,16 @@ static void mismatch(enum ibv_wr_opcode opcode, enum ibv_mtu ours, enum ibv_mtu 
 	connect_end(&a, &b);
 	setup.mtu = theirs;
 	connect_end(&b, &a);
-	RECEIVE(&b, 0, 0, 8 * LENGTH);
+	RECEIVE(&b, 0, 0, undefined);
 	POST(&a, opcode, .length = LENGTH);
 	CHECK(NEXT(a.send_cq).status != IBV_WC_SUCCESS);
+	move_to(&b, IBV_QPS_ERR);
+	CHECK(NEXT(b.recv_cq).status != IBV_WC_SUCCESS);
 	OK(ibv_destroy_qp(a.qp));
 	OK(ibv_destroy_qp(b.qp));
-	for (size_t i = 0; i < LENGTH; i++)
+	for (size_t i = undefined; i < setup.size; i++)
 		if (sink->memory[i] != before[i])
-			CHECK_EQ(sink->memory[i], source->memory[i]);
-	CHECK_SAME(sink->memory + LENGTH, before + LENGTH, setup.size - LENGTH);
+			CHECK(i < LENGTH && sink->memory[i] == source->memory[i]);
 }
 
 static void mismatch_both_ways(enum ibv_wr_opcode opcode)
