@@ -2,9 +2,10 @@
 
 //! The simulator's command line.
 
+use std::io::{self, Write};
 use std::num::NonZeroUsize;
-use std::process::ExitCode;
-use std::{panic, thread};
+use std::process::{self, ExitCode};
+use std::{fmt, panic, thread};
 
 use clap::builder::PossibleValuesParser;
 use clap::Parser;
@@ -61,29 +62,39 @@ fn main() -> ExitCode {
             print_report(&report)
         }
         Command::Replay { seed } => {
-            println!("passed: {:?}", trial::run(seed, true));
+            print(format_args!("passed: {:?}", trial::run(seed, Some(print))));
             ExitCode::SUCCESS
         }
         Command::Measure { names, set } => measure(&names, &set),
     }
 }
 
+/// Prints a line, or ends quietly if the reader has gone.
+fn print(line: fmt::Arguments<'_>) {
+    if writeln!(io::stdout(), "{line}").is_err() {
+        process::exit(1);
+    }
+}
+
 fn print_report(report: &trial::Report) -> ExitCode {
     for failure in &report.failures {
-        println!("seed {}: {}", failure.seed, failure.message);
+        print(format_args!("seed {}: {}", failure.seed, failure.message));
     }
     let (passed, failed) = (report.passed, report.failures.len());
-    println!(
+    print(format_args!(
         "{passed} passed, {failed} failed, {} packets",
         report.packets
-    );
+    ));
     if failed > 0 {
-        println!("To see why: metaroce-sim replay SEED");
+        print(format_args!("To see why: metaroce-sim replay SEED"));
         return ExitCode::FAILURE;
     }
     let names = Counter::ALL.iter().map(|counter| counter.name());
     let missed = (names.chain(trial::WRAPS)).filter(|name| !report.reached.contains_key(name));
-    println!("never reached: {}", Vec::from_iter(missed).join(" "));
+    print(format_args!(
+        "never reached: {}",
+        Vec::from_iter(missed).join(" ")
+    ));
     ExitCode::SUCCESS
 }
 
@@ -97,7 +108,7 @@ fn measure(names: &[String], assignments: &[String]) -> ExitCode {
     }
     for (name, experiment) in experiments::ALL {
         if names.is_empty() || names.iter().any(|wanted| wanted == name) {
-            println!("{name}\n\n{}", experiment(&settings));
+            print(format_args!("{name}\n\n{}", experiment(&settings)));
         }
     }
     ExitCode::SUCCESS

@@ -5,12 +5,15 @@
 use metaroce_sim::endpoint::{request, write, Event, Local, Outgoing, Setup, TagSetup};
 use metaroce_sim::experiments::with;
 use metaroce_sim::script::{ack_of, acks_in, data_in, Script};
-use metaroce_sim::time::US;
+use metaroce_sim::time::{MS, US};
 use metaroce_transport::wire::{Ack, AckStatus, Data, Trailer};
 use metaroce_transport::{Operation, Settings, Status};
 
 fn setup(assignments: &str) -> Setup {
-    Setup::new(with(&with(&Settings::DEFAULT, "cc=baseline sack=immediate"), assignments))
+    Setup::new(with(
+        &with(&Settings::DEFAULT, "cc=baseline sack=immediate"),
+        assignments,
+    ))
 }
 
 /// The FSNs that were sent again, and those that were sent for the first time.
@@ -28,22 +31,26 @@ fn figure_4_8() {
     let mut sent = script.post(0, write(100 * 4096));
     assert_eq!(fsns(&sent), [vec![], Vec::from_iter(0..10)]);
 
-    // The ack's cumulative FSN and vector, then what is sent again, what is new, and its UNA.
-    let rows: [(u16, u64, &[u16], &[u16], u16); 6] = [
-        (1, 0, &[], &[10, 11], 2),
-        (1, 0b10, &[2], &[], 2),
-        (1, 0b110, &[], &[12], 2),
-        (1, 0b100110, &[5], &[13], 2),
-        (1, 0b1100110, &[6], &[], 2),
-        (4, 0b11100, &[], &[14, 15], 5),
+    // Each ack's cumulative FSN and vector, then what is sent again and what is new. The figure
+    // sends 13 before it repairs 6. Here repairs come first, and 5 and 6 each cost a packet of window.
+    let rows: [(u16, u64, &[u16], &[u16]); 6] = [
+        (1, 0, &[], &[10, 11]),
+        (1, 0b10, &[2], &[]),
+        (1, 0b110, &[], &[12]),
+        (1, 0b100110, &[5, 6], &[]),
+        (1, 0b1100110, &[], &[]),
+        (4, 0b11100, &[], &[13, 14]),
     ];
-    for (cumulative, vector, again, new, una) in rows {
-        script.now += 10 * US;
+    // On so slow a path, packets leave one by one instead of waiting to form a burst.
+    script.now += 10 * MS;
+    for (cumulative, vector, again, new) in rows {
         let max = cumulative + (u64::BITS - vector.leading_zeros()) as u16;
         let latest = data_in(&sent).into_iter().find(|data| data.fsn.0 == max);
         let answer = script.ack(0, &ack_of(&latest.unwrap(), cumulative, vector));
-        println!("{:?} {again:?} {new:?}", fsns(&answer));
-        assert!(data_in(&answer).iter().all(|data| data.una.0 == una));
+        assert_eq!(fsns(&answer), [again, new]);
+        assert!(data_in(&answer)
+            .iter()
+            .all(|data| data.una.0 == cumulative + 1));
         sent.extend(answer);
     }
 }
@@ -172,7 +179,8 @@ fn figure_4_13() {
 /// The packets of a 42-packet write in fast start, as rows of POSNs by FSN and flow, and the path
 /// of each flow.
 fn fast_start(ports: u16) -> (Vec<Vec<u16>>, [u8; 8]) {
-    let mut setup = setup("tx_flows=8 fast_start_burst=4 initial_window=64");
+    let mut setup = setup("fast_start_burst=4 initial_window=64");
+    setup.config.settings.tx_flows = 8 / ports.count_ones();
     setup.link.ports = ports;
     let mut sent = Script::new(&setup).post(0, write(42 * 4096));
     sent.sort_by_key(|sent| sent.envelope.flow);

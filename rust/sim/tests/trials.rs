@@ -38,8 +38,8 @@ fn seeds_pass_and_cross_every_wrap() {
 #[test]
 fn a_seed_replays_exactly() {
     for seed in 0..10 {
-        assert_eq!(run(seed, false), run(seed, false));
-        assert_ne!(run(seed, false), run(seed + 1, false));
+        assert_eq!(run(seed, None), run(seed, None));
+        assert_ne!(run(seed, None), run(seed + 1, None));
     }
 }
 

@@ -46,10 +46,10 @@ struct Run {
 }
 
 impl Run {
-    fn connect(&mut self, from: usize, to: usize, setup: &Setup) {
+    fn connect(&mut self, from: usize, to: usize, setup: &Setup, slices: u32) {
         let end = self.world.connect(from, to, setup);
         self.counts.push(0);
-        (0..SLICES).for_each(|_| self.send(end));
+        (0..slices).for_each(|_| self.send(end));
     }
 
     fn send(&mut self, end: End) {
@@ -78,8 +78,8 @@ impl Collective {
         }
     }
 
-    /// Runs the first `steps` of the 126 of an all-reduce, or else the whole of an all-to-all.
-    pub fn run(self, topology: Topology, loss: f64, settings: &Settings, steps: u32) -> Timing {
+    /// Runs it, but has no queue pair send more than `limit` slices.
+    pub fn run(self, topology: Topology, loss: f64, settings: &Settings, limit: u32) -> Timing {
         let mut run = Run {
             world: World::new(topology, Nic::default(), 0, 1),
             posted: Vec::new(),
@@ -92,12 +92,18 @@ impl Collective {
         // Neighbours in the ring are on different leaves, so every packet crosses a spine.
         let host = |rank: usize| rank % 8 * 8 + rank / 8 % 8;
         let (peers, per_pair) = match self {
-            Self::AllReduce => (1, steps * SLICES),
+            Self::AllReduce => (1, 2 * (HOSTS as u32 - 1) * SLICES),
             Self::AllToAll => (HOSTS - 1, SLICES),
         };
+        let per_pair = per_pair.min(limit);
         for distance in 1..=peers {
             for rank in 0..HOSTS {
-                run.connect(host(rank), host(rank + distance), &Setup::new(*settings));
+                run.connect(
+                    host(rank),
+                    host(rank + distance),
+                    &Setup::new(*settings),
+                    per_pair.min(SLICES),
+                );
             }
         }
 
@@ -148,12 +154,7 @@ fn compare(
     for collective in [Collective::AllReduce, Collective::AllToAll] {
         let mut first = None;
         for (name, planes, gbps, loss) in fabrics {
-            let timing = collective.run(
-                topology(planes, gbps),
-                loss,
-                settings,
-                2 * (HOSTS as u32 - 1),
-            );
+            let timing = collective.run(topology(planes, gbps), loss, settings, u32::MAX);
             let used = timing.gbps / (planes as f64 * gbps as f64 * EFFICIENCY);
             table.row(&[
                 &collective.name(),

@@ -42,7 +42,7 @@ pub fn campaign(seeds: Range<u64>, threads: usize, most_failures: usize) -> Repo
     };
     let work = || {
         while let Some(seed) = next_seed() {
-            let result = catch_unwind(|| super::run(seed, false));
+            let result = catch_unwind(|| super::run(seed, None));
             lock().1.add(seed, result);
         }
     };

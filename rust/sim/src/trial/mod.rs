@@ -11,6 +11,7 @@ mod program;
 mod workload;
 
 use std::collections::BTreeSet;
+use std::fmt;
 
 use fastrand::Rng;
 use metaroce_transport::wire::{Body, DataKind};
@@ -47,6 +48,9 @@ pub const WRAPS: [&str; 5] = [
     "last_posn",
 ];
 
+/// Prints a line.
+pub type Printer = fn(fmt::Arguments<'_>);
+
 /// What a trial that passed went through.
 #[derive(Debug, Default, Eq, PartialEq)]
 pub struct Outcome {
@@ -81,15 +85,15 @@ struct Trial<'a> {
     progress: Nanos,
     events_since_progress: u64,
     outcome: Outcome,
-    trace: bool,
+    trace: Option<Printer>,
 }
 
-/// Runs the trial of `seed`, and panics if it fails. With `trace`, prints its plan and events.
-pub fn run(seed: u64, trace: bool) -> Outcome {
+/// Runs the trial of `seed`, and panics if it fails. `trace` gets its plan and events.
+pub fn run(seed: u64, trace: Option<Printer>) -> Outcome {
     let mut rng = Rng::with_seed(seed);
     let plan = Plan::new(&mut rng, seed % MARATHON_EVERY == MARATHON_EVERY - 1);
-    if trace {
-        println!("{plan:#?}");
+    if let Some(print) = trace {
+        print(format_args!("{plan:#?}"));
     }
     let mut trial = Trial::new(&plan, rng, trace);
     while !trial.programs.iter().all(|p| p.stream.is_finished()) {
@@ -107,7 +111,7 @@ pub fn run(seed: u64, trace: bool) -> Outcome {
 }
 
 impl<'a> Trial<'a> {
-    fn new(plan: &'a Plan, mut rng: Rng, trace: bool) -> Self {
+    fn new(plan: &'a Plan, mut rng: Rng, trace: Option<Printer>) -> Self {
         let mut world = World::new(plan.topology, plan.nic, plan.start, rng.u64(..));
         world.add_pair([0, 1].map(|end| (end, &plan.setups[end])));
         let doomed = plan
@@ -156,6 +160,15 @@ impl<'a> Trial<'a> {
         true
     }
 
+    fn log(&self, what: fmt::Arguments<'_>) {
+        if let Some(print) = self.trace {
+            print(format_args!(
+                "{:>12} {what}",
+                self.world.now() - self.plan.start
+            ));
+        }
+    }
+
     fn take_action(&mut self) -> bool {
         let Some((_, action)) = self.agenda.pop() else {
             return false;
@@ -176,9 +189,7 @@ impl<'a> Trial<'a> {
     }
 
     fn suffer(&mut self, mishap: Mishap) {
-        if self.trace {
-            println!("{:>12}   {mishap:?}", self.world.now() - self.plan.start);
-        }
+        self.log(format_args!("  {mishap:?}"));
         let fabric = &mut self.world.fabric;
         match mishap {
             Mishap::Impair(faults) => fabric.impair(faults),
@@ -197,9 +208,7 @@ impl<'a> Trial<'a> {
     /// Shows an event to the checkers. If it sent new data, returns the flow.
     fn observe(&mut self, end: End, event: &Event) -> Option<u16> {
         let now = self.world.now();
-        if self.trace {
-            println!("{:>12} {end} {event}", now - self.plan.start);
-        }
+        self.log(format_args!("{end} {event}"));
         self.wires[end].observe(now, event);
         self.events_since_progress += 1;
 

@@ -38,7 +38,7 @@ fn first_port_differs_between_queue_pairs() {
 
 /// A connection on four paths, whose path 1 fails with a flight outstanding on each.
 fn without_path_1(qp: u32) -> (Bench, Vec<Sent>) {
-    let mut bench = with_paths("tx_flows=4", 4, qp);
+    let mut bench = with_paths("tx_flows=1", 4, qp);
     let sent = bench.start();
     let now = bench.now;
     bench.endpoint.set_ports(now, 0b1101);
@@ -82,7 +82,7 @@ fn failover_spreads_over_the_other_ports() {
 
 #[test]
 fn remote_port_goes_down_at_once_and_up_after_the_debounce() {
-    let mut bench = with_paths("tx_flows=2 port_debounce_us=1000", 2, 1);
+    let mut bench = with_paths("tx_flows=1 port_debounce_us=1000", 2, 1);
     let mut sent = bench.start();
     // The pause before each round, the ports that its acks report, and whether port 1 is then used.
     let steps = [

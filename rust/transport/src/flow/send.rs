@@ -148,18 +148,24 @@ impl<P: Platform> SendFlow<P> {
                 .is_none_or(|silence| age > cx.now.saturating_sub(silence.since).max(1))
     }
 
-    /// Restarts its timers after new packets. A `wary` connection expects losses.
+    /// Restarts its timers after new packets.
     #[inline]
-    pub(crate) fn sent<H>(&mut self, cx: &mut Cx<'_, H>, shared: &Rtt, wary: bool) {
+    pub(crate) fn sent<H>(&mut self, cx: &mut Cx<'_, H>, shared: &Rtt, impatient: bool) {
         self.expiry = cx.wake_after(self.rto(shared, &cx.config.settings));
         self.tail = None;
-        self.watch_tail(cx, shared, wary);
+        self.watch_tail(cx, shared, impatient);
     }
 
     /// The same after a retransmission.
-    pub(crate) fn resent<H>(&mut self, cx: &mut Cx<'_, H>, shared: &Rtt, wary: bool, cause: Cause) {
+    pub(crate) fn resent<H>(
+        &mut self,
+        cx: &mut Cx<'_, H>,
+        shared: &Rtt,
+        impatient: bool,
+        cause: Cause,
+    ) {
         let tail = self.tail;
-        self.sent(cx, shared, wary);
+        self.sent(cx, shared, impatient);
         self.totals.retransmitted = self.totals.retransmitted.saturating_add(1);
         if cause == Cause::Tail {
             self.tail = tail.and_then(|tail| tail.again(cx));
@@ -169,10 +175,10 @@ impl<P: Platform> SendFlow<P> {
         }
     }
 
-    /// Plans eager retransmissions: of a `wary` connection as soon as an ack is overdue, and
+    /// Plans eager retransmissions: of an `impatient` connection as soon as an ack is overdue, and
     /// otherwise one, halfway to the timeout. A host that is merely slow thus causes few.
     #[inline]
-    pub(crate) fn watch_tail<H>(&mut self, cx: &mut Cx<'_, H>, shared: &Rtt, wary: bool) {
+    pub(crate) fn watch_tail<H>(&mut self, cx: &mut Cx<'_, H>, shared: &Rtt, impatient: bool) {
         let rtt = self.estimate(shared);
         let halfway = rtt
             .smoothed
@@ -180,7 +186,7 @@ impl<P: Platform> SendFlow<P> {
             / 2;
         self.plan_tail(
             cx,
-            if wary {
+            if impatient {
                 rtt.overdue().min(halfway)
             } else {
                 halfway

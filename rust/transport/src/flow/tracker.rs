@@ -255,10 +255,16 @@ impl<P: Platform> Tracker<P> {
         }
     }
 
-    /// Marks the newest unsettled packet as missing.
+    /// Picks a packet to send regardless of the window: the first that is missing, or else the
+    /// newest that is unsettled.
     pub(crate) fn repeat_tail(&mut self) {
+        let missing = self
+            .next_missing(|_| true)
+            .map(|(fsn, ..)| fsn.since(self.una()));
         let mut offsets = 0..self.bindings.len();
-        if let Some(offset) = offsets.rfind(|offset| !self.settled.contains(*offset)) {
+        if let Some(offset) =
+            missing.or_else(|| offsets.rfind(|offset| !self.settled.contains(*offset)))
+        {
             self.change(offset, State::Missing(Cause::Tail));
         }
     }

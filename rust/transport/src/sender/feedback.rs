@@ -237,6 +237,9 @@ impl<P: Platform> Sender<P> {
             for flow in self.flows.iter_mut() {
                 flow.hasten(cx, flow.rto(&self.rtt, &cx.config.settings));
             }
+            if self.is_impatient(cx.now) {
+                self.hasten_tails(cx);
+            }
         }
     }
 

@@ -29,7 +29,11 @@ pub(crate) use feedback::Verdict;
 /// The most flows that a connection sends on.
 const MAX_FLOWS: u32 = Bitmap::BITS;
 
+/// Below this window, a flow may have only one burst in flight.
+const THIN_WINDOW: u32 = 32;
+
 pub(crate) struct Sender<P: Platform> {
+    /// As far as they have been used.
     flows: P::Array<SendFlow<P>>,
     windows: Windows<P>,
     paths: Paths,
@@ -88,6 +92,7 @@ impl<P: Platform> Sender<P> {
             active: cx.now,
         };
         sender.set_paths(cx, paths);
+        sender.provide(cx, 0)?;
         (sender.windows.flows() != 0).then_some(sender)
     }
 
@@ -100,15 +105,13 @@ impl<P: Platform> Sender<P> {
 
     pub(crate) fn set_paths(&mut self, cx: &mut Cx<'_, impl Host<P>>, paths: &[Option<Path>]) {
         self.paths.set(paths);
-        let wanted = cx.config.settings.tx_flows.max(1);
-        let flows = wanted
-            .checked_next_multiple_of(self.paths.known().len())
-            .unwrap_or(wanted);
-        let flows = flows.min(self.accepted_flows);
+        let (each, paths) = (
+            cx.config.settings.tx_flows.max(1),
+            self.paths.known().len().max(1),
+        );
+        let flows = each.saturating_mul(paths).min(self.accepted_flows);
         // Without memory for more flows, those that exist share the new paths.
-        if lengthen(cx.host, &mut self.flows, flows as usize).is_some() {
-            self.windows.set_flows(cx, flows as u16);
-        }
+        self.windows.set_flows(cx, flows as u16);
         self.steer(cx);
     }
 
@@ -170,25 +173,25 @@ impl<P: Platform> Sender<P> {
         &'a self,
         settings: &'a Settings,
     ) -> impl Iterator<Item = FlowStatus> + 'a {
-        (0..=u16::MAX)
-            .zip(self.flows.iter())
-            .filter_map(move |(id, flow)| {
-                Some(FlowStatus {
-                    flow: id,
-                    path: flow.path,
-                    port: flow.port.or((self.windows.of(id) != 0).then_some(0))?,
-                    window: self.windows.of(id),
-                    in_flight: flow.tracker.unsettled(),
-                    srtt: flow.rtt.smoothed,
-                    rto: flow.rto(&self.shared_rtt(), settings),
-                    delivered: flow.totals.delivered,
-                    delivered_bytes: flow.totals.delivered_bytes,
-                    marked: flow.totals.marked,
-                    retransmitted: flow.totals.retransmitted,
-                    timeouts: flow.totals.timeouts,
-                    path_up: self.paths.usable().contains(flow.path) && flow.timeouts() == 0,
-                })
+        let unused = SendFlow::default();
+        (0..self.windows.flows().max(self.flows.len() as u16)).filter_map(move |id| {
+            let flow = self.flows.get(usize::from(id)).unwrap_or(&unused);
+            Some(FlowStatus {
+                flow: id,
+                path: flow.path,
+                port: flow.port.or((self.windows.of(id) != 0).then_some(0))?,
+                window: self.windows.of(id),
+                in_flight: flow.tracker.unsettled(),
+                srtt: flow.rtt.smoothed,
+                rto: flow.rto(&self.shared_rtt(), settings),
+                delivered: flow.totals.delivered,
+                delivered_bytes: flow.totals.delivered_bytes,
+                marked: flow.totals.marked,
+                retransmitted: flow.totals.retransmitted,
+                timeouts: flow.totals.timeouts,
+                path_up: self.paths.usable().contains(flow.path) && flow.timeouts() == 0,
             })
+        })
     }
 
     #[inline]
@@ -196,20 +199,45 @@ impl<P: Platform> Sender<P> {
         now < self.wary_until
     }
 
+    /// Whether to probe as soon as an ack is overdue. With a window this small, no later packet may
+    /// come to show a loss.
+    #[inline]
+    fn is_impatient(&self, now: Nanos) -> bool {
+        self.is_wary(now) || self.fast_start.is_none() && self.windows.total() < THIN_WINDOW
+    }
+
     /// Notes that a packet was lost, which also ends fast start.
     fn become_wary<H>(&mut self, cx: &mut Cx<'_, H>) {
         if !self.is_wary(cx.now) {
-            let shared = self.shared_rtt();
-            for flow in self
-                .flows
-                .iter_mut()
-                .filter(|flow| flow.tracker.in_flight() != 0)
-            {
-                flow.watch_tail(cx, &shared, true);
-            }
+            self.hasten_tails(cx);
         }
         self.wary_until = cx.now.saturating_add(cx.rto_max());
         self.fast_start = None;
+    }
+
+    /// Has every flow probe as soon as an ack is overdue.
+    fn hasten_tails<H>(&mut self, cx: &mut Cx<'_, H>) {
+        let shared = self.shared_rtt();
+        for flow in self
+            .flows
+            .iter_mut()
+            .filter(|flow| flow.tracker.in_flight() != 0)
+        {
+            flow.watch_tail(cx, &shared, true);
+        }
+    }
+
+    /// Makes sure that a flow exists, if memory allows.
+    #[inline]
+    fn provide(&mut self, cx: &mut Cx<'_, impl Host<P>>, id: u16) -> Option<()> {
+        if usize::from(id) >= self.flows.len() {
+            lengthen(
+                cx.host,
+                &mut self.flows,
+                usize::from(id | 7).saturating_add(1),
+            )?;
+        }
+        Some(())
     }
 
     /// Has every flow look for missing packets.

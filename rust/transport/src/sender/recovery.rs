@@ -87,7 +87,7 @@ impl<P: Platform> Sender<P> {
         id: u16,
     ) -> Option<Nanos> {
         let (settings, shared) = (&cx.config.settings, self.shared_rtt());
-        let eager = !self.pending || self.is_wary(cx.now) || self.rtt.known().is_none();
+        let eager = !self.pending || self.is_impatient(cx.now) || self.rtt.known().is_none();
         let flow = self.flows.get_mut(usize::from(id))?;
         let alarm = flow.alarm(cx)?;
         self.repairs.insert(id.into());

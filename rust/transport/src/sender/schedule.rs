@@ -147,7 +147,10 @@ impl<P: Platform> Sender<P> {
         let turn = self.turn.min(flows);
         (turn..flows).chain(0..turn).find_map(|id| {
             let window = self.windows.of(id);
-            let room = self.flows.get(usize::from(id))?.room(window);
+            let room = self
+                .flows
+                .get(usize::from(id))
+                .map_or(window, |flow| flow.room(window));
             // A flow that sent whenever it had room would end up sending single packets for ever.
             (room != 0 && room >= wanted.min(window.div_ceil(2))).then_some((id, room))
         })
@@ -172,7 +175,11 @@ impl<P: Platform> Sender<P> {
         let room = packets
             .min(end.max(1).saturating_sub(sent))
             .min(settings.fwnd_max.max(1).saturating_sub(self.windows.of(id)))
-            .min(self.flows.get(usize::from(id))?.tracker.space());
+            .min(
+                self.flows
+                    .get(usize::from(id))
+                    .map_or(u32::MAX, |flow| flow.tracker.space()),
+            );
         (room != 0).then_some((id, room))
     }
 
@@ -213,13 +220,14 @@ impl<P: Platform> Sender<P> {
         packets: u32,
         full: u32,
     ) -> Option<u32> {
+        self.provide(cx, id)?;
         let envelope = self.envelope(cx, id)?;
         let (shared, window) = (self.shared_rtt(), self.windows.of(id));
         let (deep, desired) = (
             self.windows.total().min(LOOKAHEAD / 2),
             self.desired_rate(cx),
         );
-        let wary = self.is_wary(cx.now);
+        let (wary, impatient) = (self.is_wary(cx.now), self.is_impatient(cx.now));
         let flow = self.flows.get_mut(usize::from(id))?;
         if !flow.tracker.reserve(cx.host, packets) {
             return None;
@@ -255,7 +263,7 @@ impl<P: Platform> Sender<P> {
             sent = sent.saturating_add(1);
         }
 
-        flow.sent(cx, &shared, wary);
+        flow.sent(cx, &shared, impatient);
         cx.host.count(Counter::DataSent, sent);
         if self.fast_start.is_some() {
             self.windows.open(id, sent);
@@ -299,10 +307,10 @@ impl<P: Platform> Sender<P> {
             if let Cause::Gap | Cause::Timeout = cause {
                 self.become_wary(cx);
             }
-            let wary = self.is_wary(cx.now);
+            let impatient = self.is_impatient(cx.now);
             let flow = self.flows.get_mut(usize::from(id))?;
             flow.tracker.resent(fsn, cx.timestamp());
-            flow.resent(cx, &shared, wary, cause);
+            flow.resent(cx, &shared, impatient, cause);
             self.active = cx.now;
 
             cx.host.count(Counter::Retransmits, 1);

@@ -98,7 +98,7 @@ settings! {
         "The traffic class of acks.";
 
     TxFlows tx_flows: Profile, Integer(1, 256), 8,
-        "The flows to send on. It is rounded up to a multiple of the number of paths.";
+        "The flows to send on each path, up to 256 in all. Their state is allocated as they are used.";
     RxFlows rx_flows: Profile, Integer(1, 256), 256,
         "The flows to accept. Their state is allocated as they appear.";
     AverageWindow average_window: Profile, Integer(1, 256), 8,

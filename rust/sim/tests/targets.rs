@@ -1,0 +1,86 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The targets for throughput and fairness. Time is simulated, so the figures are exact.
+
+use metaroce_sim::experiments::algorithms::{against_baseline, Bottleneck};
+use metaroce_sim::experiments::collectives::Collective;
+use metaroce_sim::experiments::datacentre::{burst, incast, topology};
+use metaroce_sim::experiments::lab::{lossy_link, outage, planes, unequal_paths};
+use metaroce_sim::experiments::with;
+use metaroce_sim::time::MS;
+use metaroce_transport::{Counter, Settings};
+
+const DEFAULT: &Settings = &Settings::DEFAULT;
+
+#[test]
+fn an_incast_is_busy_and_fair() {
+    for hints in ["rate_hints=on", "rate_hints=off"] {
+        let result = incast(&with(DEFAULT, hints));
+        let is_good = result.busy >= 0.95 && result.fairness >= 0.95 && result.dropped < 0.01;
+        assert!(is_good, "{hints}: {result:?}");
+    }
+}
+
+#[test]
+fn trimming_spares_an_incast_its_timeouts() {
+    let slowest = |change| burst(&with(DEFAULT, change), 64 << 10).into_iter().max();
+    assert!(slowest("trimming=on") < Some(MS / 5));
+    assert!(slowest("trimming=off") > Some(2 * MS));
+}
+
+#[test]
+fn random_loss_costs_little() {
+    for (rtt, loss, least) in [(MS, 0.01, 0.97), (MS, 0.1, 0.9), (20 * MS, 0.01, 0.9)] {
+        let (share, _) = lossy_link(DEFAULT, rtt, loss);
+        assert!(share >= least, "{share} at {loss} and {rtt} ns");
+    }
+}
+
+#[test]
+fn a_fast_fabric_repairs_heavy_loss_without_timeouts() {
+    let timing = Collective::AllReduce.run(topology(1, 400), 0.1, DEFAULT, 24);
+    assert!(timing.world.total(Counter::Retransmits) > 10_000);
+    assert_eq!(timing.world.total(Counter::Timeouts), 0);
+}
+
+#[test]
+fn planes_add_up() {
+    for count in [4, 8] {
+        assert!(planes(DEFAULT, count) >= 0.92, "{count} planes");
+    }
+}
+
+#[test]
+fn a_dead_plane_is_left_and_used_again() {
+    let result = outage(DEFAULT);
+    let is_good = result.during >= 0.9 && result.gap <= 50 * MS && result.after >= 0.95;
+    assert!(is_good, "{result:?}");
+}
+
+#[test]
+fn unequal_paths_are_filled() {
+    for seed in 0..5 {
+        assert!(unequal_paths(DEFAULT, seed) >= 0.85, "seed {seed}");
+    }
+}
+
+#[test]
+fn swift_keeps_a_deep_queue_short() {
+    let (share, rtt) = lossy_link(&with(DEFAULT, "cc=swift"), MS, 0.0);
+    assert!(share >= 0.9 && rtt <= 5 * MS, "{share} at {rtt} ns");
+}
+
+#[test]
+fn the_default_takes_no_more_than_its_share_from_the_baseline() {
+    use Bottleneck::*;
+
+    for (bottleneck, least) in [
+        (Datacentre, 0.45),
+        (Marking, 0.45),
+        (Shallow, 0.3),
+        (Deep, 0.1),
+    ] {
+        let share = against_baseline(DEFAULT, bottleneck);
+        assert!((least..0.55).contains(&share), "{bottleneck:?}: {share}");
+    }
+}
