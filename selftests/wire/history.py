@@ -6,7 +6,18 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from wire.frame import CE, Frame
-from wire.packet import RESPONSES, SEND_ENDS, SENDS, WRITES, Ack, Data, Echo, Packet, Status
+from wire.packet import (
+    RESERVED_ATOMICS,
+    RESPONSES,
+    SEND_ENDS,
+    SENDS,
+    WRITES,
+    Ack,
+    Data,
+    Echo,
+    Packet,
+    Status,
+)
 from wire.serial import Unwrapper
 
 
@@ -161,6 +172,7 @@ class History:
         if isinstance(packet, Data):
             self.received.add(packet)
             self.flows[packet.flow].add(packet, frame.ecn == CE)
+            self.flows[packet.flow].undefined_opcode |= packet.opcode in RESERVED_ATOMICS
         elif isinstance(packet, Ack):
             self.hrnr_received |= packet.kind == Status.HRNR
         elif isinstance(packet, Echo) and not packet.is_response:

@@ -5,6 +5,7 @@ import select
 import socket
 import sys
 from contextlib import suppress
+from ipaddress import ip_address
 from typing import NamedTuple, Self
 
 from wire.frame import Encapsulation, Frame
@@ -48,8 +49,8 @@ class Link:
     """Exchanges frames between `local` and `remote`, which both listen on `port`."""
 
     def __init__(self, local: str, remote: str, port: int) -> None:
-        self.local = local
-        self.remote = remote
+        # In the form in which sockets report them.
+        self.local, self.remote = (str(ip_address(address)) for address in (local, remote))
         self._port = port
         self._family = socket.AF_INET6 if ":" in local else socket.AF_INET
         self._options = _FAMILIES[self._family]

@@ -41,7 +41,7 @@ def write_from_a_strange_address(net, peer):
     with Link(near, far, UDP_PORT) as link:
         link.send(replace(frame, source_port=FIRST_PORT))
         answer = link.receive(PATIENCE)
-    assert answer and answer.source == far and decode(answer.body).covers(0)
+    assert answer and answer.source == link.remote and decode(answer.body).covers(0)
     peer.holds(0, b"data")
 
 

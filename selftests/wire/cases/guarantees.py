@@ -9,12 +9,13 @@ from wire.verbs import QpType
 
 def test_last_packet_lands_last(peer: Peer) -> None:
     peer.connect(kind=QpType.RC)
-    first, middle, last = peer.make.split(peer.make.write(pattern(3 * MTU)))
+    data = pattern(2 * MTU + 8)
+    first, middle, last = peer.make.split(peer.make.write(data))
     with peer.counts(held=1):
         peer.deliver(last, middle)
-    peer.holds(0, bytes(MTU) + middle.payload + bytes(MTU))
+    peer.holds(0, bytes(MTU) + middle.payload + bytes(8))
     assert peer.deliver(first).cdmsn == 0
-    peer.holds(0, pattern(3 * MTU))
+    peer.holds(0, data)
 
 
 def test_flag_waits_for_earlier_data(peer: Peer) -> None:

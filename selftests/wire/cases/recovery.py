@@ -5,6 +5,7 @@ import itertools
 from dataclasses import replace
 
 from wire.packet import Ack, Data, Status, vector
+from wire.responder import LAG
 from wire.serial import distance, wrap
 from wire.session import MTU, Peer
 
@@ -57,6 +58,24 @@ def test_first_sack_resends_only_the_gap(peer: Peer) -> None:
     assert (again.fsn, again.identity, again.payload) == (0, sent[0].identity, sent[0].payload)
     assert peer.envelope(again).source_port == peer.envelope(sent[0]).source_port
     assert _resent(peer, peer.responder.ack(sent[2], lost=sent[:1])) == []
+
+
+def _after_a_lost_retransmission(peer: Peer) -> list[int]:
+    """What an ack causes that shows a gap, and a packet sent after the gap was filled."""
+    sent = _in_flight(peer, 2)
+    assert _resent(peer, peer.responder.ack(sent[1], lost=sent[:1])) == [0]
+    peer.post()
+    ack = peer.responder.ack(*peer.data(1), lost=sent[:1])
+    return _resent(peer, replace(ack, timestamp=wrap(ack.timestamp + LAG, 32)))
+
+
+def test_gap_is_filled_once(peer: Peer) -> None:
+    assert _after_a_lost_retransmission(peer) == []
+
+
+def test_timed_mode_fills_a_gap_again(peer: Peer) -> None:
+    peer.configure(sack="timed")
+    assert _after_a_lost_retransmission(peer) == [0]
 
 
 def test_sack_can_be_ignored(peer: Peer) -> None:
@@ -196,7 +215,7 @@ def test_partial_timeout_continues_from_its_end(peer: Peer) -> None:
     sent = _in_flight(peer, 6)
     burst = [_timeout(peer), _timeout(peer)]
     assert [packet.fsn for packet in burst] == [0, 1]
-    peer.acknowledge(burst[0])
+    peer.acknowledge(burst[0], timestamp=burst[0].timestamp)
     assert peer.expect(Data).fsn == sent[2].fsn
 
 
