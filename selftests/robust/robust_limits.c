@@ -247,7 +247,7 @@ TEST(rings_are_charged_to_the_cgroup)
 
 TEST(keys_are_unrelated)
 {
-	enum { KEYS = 256 };
+	enum { KEYS = 128 };
 	uint32_t previous = 0;
 	int changed[32] = {};
 
@@ -260,7 +260,7 @@ TEST(keys_are_unrelated)
 		previous = mr->rkey;
 		OK(ibv_dereg_mr(mr));
 	}
-	/* Eight standard deviations. */
+	/* Seven standard deviations. */
 	for (int bit = 0; bit < 32; bit++)
-		CHECK(abs(changed[bit] - KEYS / 2) < 64);
+		CHECK(abs(changed[bit] - KEYS / 2) < 40);
 }

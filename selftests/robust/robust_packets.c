@@ -18,12 +18,13 @@
 #define PORT 2766
 #define MAX_PACKET 512
 #define MAX_RECORDED 512
-#define BATCH 16
+#define BATCH 64
 #define CRC_SIZE 4
+#define LEAST_ROUNDS 24
 
 /* Offsets in a packet. */
 enum { OPCODE = 0, FLOW = 2, DESTINATION_QP = 4, SOURCE_QP = 8, BASE_SIZE = 12, FSN = 12,
-       FLAGS = 17, POSN = 18, TIMESTAMP = 28, HEADERS = 64 };
+       FLAGS = 17, POSN = 18, MSN = 22, TIMESTAMP = 28, RETH = 32, RETH_SIZE = 16, HEADERS = 64 };
 enum { WRITE = 0xc6, RNR_CANCEL = 0xd0, ACK = 0xd1, CONTROL = 0xdf };
 
 /* b's memory is made of parts. Every second one is closed to everything, and holds SECRET. */
@@ -228,7 +229,9 @@ static void record(void)
 	read_tap(true);
 	CHECK(recorded);
 	open_tap(ETH_P_IP);
+	/* Connected to itself, a ignores b. */
 	move_to(&a, IBV_QPS_RESET);
+	connect_end(&a, &a);
 }
 
 /* Put b where it was when the recording began, so that the packets are valid once more. */
@@ -244,20 +247,35 @@ static void rewind_b(void)
 	post_requests(&b);
 }
 
-static struct packet mutant(const struct packet *original)
+/* Most changes soon fail a connection, so each round keeps to one way of making them. */
+enum style {
+	/* Now and then a packet is replaced. These get deepest. */
+	SPARSE,
+	/* Mutants take new sequence numbers, and contradict the originals. */
+	MOVED,
+	/* Many mutants follow each original under its sequence number. */
+	REPEATED,
+};
+
+static struct packet mutant(const struct packet *original, enum style style)
 {
 	struct packet packet = *original;
 	size_t body = packet.length - CRC_SIZE;
 
-	if (packet.bytes[OPCODE] == ACK && packet.length > TIMESTAMP + 4)
-		put32(&packet, TIMESTAMP, timestamp);
-	/* Past the first, a packet would be a mere duplicate unless it moves. */
-	if (below(2))
+	if (style == MOVED && below(2))
 		put16(&packet, below(2) ? FSN : FLOW, below(32));
-	if (!below(16))
+	if (style != REPEATED && !below(8))
 		packet.bytes[OPCODE] = 0xc0 + below(32);
-	for (int changes = below(3); changes; changes--)
-		mutate(packet.bytes, body < HEADERS ? body : HEADERS, true);
+	else if (style == SPARSE && body >= RETH + RETH_SIZE && below(2))
+		mutate(packet.bytes + RETH, RETH_SIZE, true);
+	else
+		for (int changes = 1 + below(2); changes; changes--)
+			mutate(packet.bytes, MIN(body, HEADERS), true);
+	if (style == REPEATED) {
+		memcpy(packet.bytes, original->bytes, DESTINATION_QP);
+		if (is_data(original))
+			memcpy(packet.bytes + FSN, original->bytes + FSN, 4);
+	}
 	/* Whoever knows both numbers of a connection is its peer. Never claim another's. */
 	if (get32(&packet, DESTINATION_QP) != b.qp->qp_num)
 		put32(&packet, SOURCE_QP, a.qp->qp_num);
@@ -266,22 +284,28 @@ static struct packet mutant(const struct packet *original)
 	return packet;
 }
 
-/* Replay the recording, with a few of its packets lost and others followed by mutants. */
-static void replay(void)
+/* Replay the recording, somewhat out of order, until b fails. */
+static void replay(enum style style)
 {
 	for (size_t i = 0; i < recorded; i++) {
 		struct packet batch[BATCH], seed = recording[below(8) ? i : below(recorded)];
-		size_t count = 1 + below(BATCH);
+		size_t count = style == SPARSE ? 1 : style == MOVED ? 1 + below(8) : BATCH;
+		bool replaced = style == SPARSE && !below(6);
 
-		if (below(4))
-			inject(&recording[i], 1);
+		if (seed.bytes[OPCODE] == ACK) {
+			put32(&seed, TIMESTAMP, timestamp);
+			seal(&seed);
+		}
+		if (!replaced)
+			inject(&seed, 1);
+		if (style == SPARSE && !replaced)
+			continue;
 		if (!below(8))
 			seed.length = CRC_SIZE + below(below(2) ? HEADERS : MAX_PACKET - CRC_SIZE);
 		for (size_t j = 0; j < count; j++)
-			batch[j] = mutant(&seed);
-		if (below(4))
-			inject(batch, count);
-		if (i % 4 == 3 && state_of(&b) == IBV_QPS_ERR)
+			batch[j] = mutant(&seed, style);
+		inject(batch, count);
+		if (state_of(&b) == IBV_QPS_ERR)
 			break;
 	}
 }
@@ -295,14 +319,14 @@ static void mutate_packets(enum ibv_qp_type type, long count)
 	set_up(type);
 	record();
 	wanted = snapshot(&b);
-	for (; injected < count; rounds++) {
+	for (; injected < count || rounds < LEAST_ROUNDS; rounds++) {
 		rewind_b();
 		read_tap(false);
 		do {
-			replay();
+			replay(rounds % 8 < 5 ? SPARSE : rounds % 8 < 7 ? MOVED : REPEATED);
 			read_tap(false);
 			completions += drain(b.recv_cq) + drain(b.send_cq);
-		} while (state_of(&b) != IBV_QPS_ERR && below(4));
+		} while (state_of(&b) != IBV_QPS_ERR && below(2));
 	}
 	printf("# %ld packets, %ld connections, %ld completions\n", injected, rounds, completions);
 	CHECK(completions);
@@ -350,17 +374,19 @@ static void flood(struct packet packet, long count)
 /* Data for a queue pair that does not exist, and echo requests, both call for an answer. */
 TEST(strangers_get_few_answers)
 {
-	const double rate = 1000, burst = 128, start = now();
+	const double rate = 1000, burst = 128;
 	struct packet echo = { .length = 32, .bytes = { CONTROL, [23] = 1 } }, data;
 	uint64_t before, answers;
+	double start;
 
 	set_up(IBV_QPT_RC);
 	record();
 	data = recorded_write();
 	put32(&data, DESTINATION_QP, 0xabcdef);
 	before = counter(&b, "tx_packets");
-	flood(data, scaled(4000));
-	flood(echo, scaled(4000));
+	start = now();
+	flood(data, scaled(2000));
+	flood(echo, scaled(2000));
 	WAIT_FOR(counter(&b, "replies_suppressed"));
 	answers = counter(&b, "tx_packets") - before;
 	CHECK(answers > 0 && answers <= burst + rate * (now() - start));
@@ -369,27 +395,26 @@ TEST(strangers_get_few_answers)
 /* Each write is whole, but must wait for the first one, which never comes. */
 TEST(peer_cannot_make_us_hold_more_than_the_limit)
 {
-	const int limit = 1024, flows = 16;
+	const unsigned int limit = 1024, excess = 200, flows = 16;
 	struct packet write;
+	uint64_t before;
 
 	set_up(IBV_QPT_RC);
 	record();
 	write = recorded_write();
 	move_to(&b, IBV_QPS_RESET);
 	connect_end(&b, &a);
+	before = counter(&b, "drop_hold_limit");
 	put16(&write, POSN, 0);
-	for (int i = 0; i < 4 * limit; i++) {
-		/* Four packets for each message, from the second message on. */
+	put32(&write, RETH + 4, (uintptr_t)b.memory + WRITABLE);
+	put32(&write, RETH + 12, mtu_bytes());
+	for (unsigned int i = 0; i < limit + excess; i++) {
 		put16(&write, FLOW, i % flows);
 		put16(&write, FSN, i / flows);
-		put16(&write, POSN, i % 4);
-		put16(&write, POSN + 4, setup.psn + 1 + i / 4);
-		put32(&write, 40, writable->rkey);
-		put32(&write, 44, 4 * mtu_bytes());
-		put32(&write, 36, (uintptr_t)b.memory + WRITABLE);
+		put16(&write, MSN, setup.psn + 1 + i);
 		seal(&write);
 		inject(&write, 1);
 	}
-	WAIT_FOR(counter(&b, "drop_hold_limit"));
+	WAIT_FOR(counter(&b, "drop_hold_limit") - before >= excess);
 	CHECK_EQ(state_of(&b), IBV_QPS_RTS);
 }

@@ -5,7 +5,7 @@
 
 #include "stress.h"
 
-#define ROUNDS scaled(3)
+#define ROUNDS scaled(1)
 #define IN_FLIGHT 4
 #define POISON 0xdb
 

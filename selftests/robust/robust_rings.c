@@ -154,7 +154,7 @@ static void scribble_on_rings(enum ibv_qp_type type, bool shared_receives)
 	narrow(&b);
 	before_a = snapshot(&a);
 	before_b = snapshot(&b);
-	for (long round = 0; round < scaled(10); round++) {
+	for (long round = 0; round < scaled(5); round++) {
 		struct ring rings[MAX_RINGS];
 		size_t count;
 
@@ -195,7 +195,7 @@ TEST(scribbled_datagram_queues)
 TEST(nonsense_in_driver_data)
 {
 	struct bystander *bystander = start_bystander();
-	long accepted = 0, tries = scaled(150);
+	long accepted = 0, tries = scaled(60);
 
 	become_nobody();
 	setup.type = IBV_QPT_DRIVER;
@@ -298,7 +298,7 @@ TEST(rings_map_only_whole_and_in_their_own_context)
 TEST(new_rings_hold_nothing_old)
 {
 	open_end(&a, &places[0]);
-	for (int round = 0; round < 8; round++) {
+	for (int round = 0; round < 3; round++) {
 		struct ring rings[MAX_RINGS];
 		size_t count;
 

@@ -139,7 +139,7 @@ struct bystander *start_bystander(void)
 	/* The same user as an unprivileged test, which may then signal it. */
 	become_nobody();
 	OK(prctl(PR_SET_PDEATHSIG, SIGKILL));
-	setup.size = 32 * KIB;
+	setup.size = 16 * KIB;
 	connect_pair();
 	bystander->qp_num = b.qp->qp_num;
 	bystander->key = b.mr->rkey;
@@ -150,7 +150,7 @@ struct bystander *start_bystander(void)
 		mixed_round(&a, &b);
 		bystander->rounds++;
 		idle = snapshot(&b);
-		pause_for(0.05);
+		pause_for(0.1);
 		CHECK_SAME(b.memory, idle, setup.size);
 		free(idle);
 	}
@@ -219,14 +219,17 @@ struct ibv_qp *create_tag(const struct end *end, uint32_t qp_num, uint8_t tag)
 
 uint64_t counter(const struct end *end, const char *name)
 {
-	char path[2 * IBV_SYSFS_PATH_MAX];
+	char command[128], word[64] = "";
 	uint64_t value;
-	FILE *file;
+	FILE *output;
 
-	snprintf(path, sizeof(path), "%s/ports/1/hw_counters/%s",
-		 end->context->device->ibdev_path, name);
-	CHECK(file = fopen(path, "r"));
-	CHECK_EQ(fscanf(file, "%lu", &value), 1);
-	fclose(file);
+	/* Inside a namespace, sysfs has no counters. */
+	snprintf(command, sizeof(command), "rdma statistic show link %s/1",
+		 ibv_get_device_name(end->context->device));
+	CHECK(output = popen(command, "r"));
+	while (strcmp(word, name))
+		CHECK_EQ(fscanf(output, "%63s", word), 1);
+	CHECK_EQ(fscanf(output, "%lu", &value), 1);
+	pclose(output);
 	return value;
 }

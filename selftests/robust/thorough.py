@@ -23,7 +23,7 @@ ktap.run(
     [
         *removal.cases(seconds=5),
         ("reloading", partial(removal.reloading, 200)),
-        with_effort(10, misuse.races),
+        with_effort(20, misuse.races),
         with_effort(10, misuse.races_with_late_packets),
         with_effort(30, misuse.rings),
         with_effort(100, misuse.packets),
