@@ -173,7 +173,9 @@ impl rdma::Operations for Device {
             .union(Capabilities::SRQ_RESIZE)
             .union(Capabilities::WINDOWS)
             .union(Capabilities::WINDOWS_TYPE_2B)
-            .union(Capabilities::MEMORY_EXTENSIONS),
+            .union(Capabilities::MEMORY_EXTENSIONS)
+            .union(Capabilities::FLUSH_GLOBAL)
+            .union(Capabilities::ATOMIC_WRITE),
         max_qp: limits::MAX_QP,
         max_wr: limits::MAX_WR,
         max_sge: limits::MAX_SGE,

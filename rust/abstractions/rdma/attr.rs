@@ -49,7 +49,7 @@ impl Mtu {
 
 c_flags! {
     /// What may be done to memory, or through a queue pair.
-    pub struct Access {
+    pub struct Access(u32) {
         /// The device may write on behalf of local work requests.
         LOCAL_WRITE = bindings::ib_access_flags_IB_ACCESS_LOCAL_WRITE,
         /// A peer may write.
@@ -62,6 +62,10 @@ c_flags! {
         WINDOW_BIND = bindings::ib_access_flags_IB_ACCESS_MW_BIND,
         /// Addresses count from the first byte.
         ZERO_BASED = bindings::ib_access_flags_IB_ZERO_BASED,
+        /// A peer may ask that its writes be made visible.
+        FLUSH_GLOBAL = bindings::ib_access_flags_IB_ACCESS_FLUSH_GLOBAL,
+        /// A peer may ask that they be made durable. The core refuses this for a region.
+        FLUSH_PERSISTENT = bindings::ib_access_flags_IB_ACCESS_FLUSH_PERSISTENT,
     }
 }
 
@@ -202,7 +206,7 @@ impl SrqAttr {
 
 c_flags! {
     /// Optional features of a device.
-    pub struct Capabilities {
+    pub struct Capabilities(u64) {
         /// `modify_qp` accepts the current state.
         CURRENT_QP_STATE = bindings::ib_device_cap_flags_IB_DEVICE_CURR_QP_STATE_MOD,
         /// The port reports becoming active.
@@ -219,6 +223,10 @@ c_flags! {
         WINDOWS_TYPE_2B = bindings::ib_device_cap_flags_IB_DEVICE_MEM_WINDOW_TYPE_2B,
         /// Fast registration, and local and remote invalidation.
         MEMORY_EXTENSIONS = bindings::ib_device_cap_flags_IB_DEVICE_MEM_MGT_EXTENSIONS,
+        /// Flushes that make earlier writes visible.
+        FLUSH_GLOBAL = bindings::ib_device_cap_flags_IB_DEVICE_FLUSH_GLOBAL,
+        /// Writes of one word that land whole.
+        ATOMIC_WRITE = bindings::ib_device_cap_flags_IB_DEVICE_ATOMIC_WRITE,
     }
 }
 
@@ -255,7 +263,7 @@ impl DeviceAttr {
 
         raw.vendor_id = self.vendor_id;
         raw.vendor_part_id = self.vendor_part_id;
-        raw.device_cap_flags = self.capabilities.bits().into();
+        raw.device_cap_flags = self.capabilities.bits();
         raw.kernel_cap_flags = bindings::ib_kernel_cap_flags_IBK_ALLOW_USER_UNREG.into();
         raw.max_mr_size = u64::MAX;
         raw.page_size_cap = 0xffff_f000;

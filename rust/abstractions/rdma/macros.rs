@@ -36,21 +36,21 @@ macro_rules! c_enum {
 macro_rules! c_flags {
     (
         $(#[$meta:meta])*
-        pub struct $name:ident { $($(#[$flag_meta:meta])* $flag:ident = $value:expr,)+ }
+        pub struct $name:ident($bits:ty) { $($(#[$flag_meta:meta])* $flag:ident = $value:expr,)+ }
     ) => {
         $(#[$meta])*
         #[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
-        pub struct $name(u32);
+        pub struct $name($bits);
 
         impl $name {
-            $($(#[$flag_meta])* pub const $flag: Self = Self($value as u32);)+
+            $($(#[$flag_meta])* pub const $flag: Self = Self($value as $bits);)+
 
             /// The empty set.
             pub const NONE: Self = Self(0);
 
             /// Returns the set with these C bits, if all of them are known.
             #[inline]
-            pub const fn from_bits(bits: u32) -> Option<Self> {
+            pub const fn from_bits(bits: $bits) -> Option<Self> {
                 if bits & !(0 $(| Self::$flag.0)+) == 0 {
                     Some(Self(bits))
                 } else {
@@ -60,7 +60,7 @@ macro_rules! c_flags {
 
             /// Returns the C bits.
             #[inline]
-            pub const fn bits(self) -> u32 {
+            pub const fn bits(self) -> $bits {
                 self.0
             }
 

@@ -127,7 +127,7 @@ impl QpInit {
 
 c_flags! {
     /// The attributes that one `modify_qp` call sets.
-    pub struct QpMask {
+    pub struct QpMask(u32) {
         /// [`QpAttr::state`].
         STATE = bindings::ib_qp_attr_mask_IB_QP_STATE,
         /// [`QpAttr::current_state`].

@@ -47,7 +47,7 @@ unsafe fn sge_list<'a>(list: *const bindings::ib_sge, count: c_int) -> Result<&'
 
 c_flags! {
     /// Options of a send request.
-    pub struct SendFlags {
+    pub struct SendFlags(u32) {
         /// Wait for earlier reads and atomics.
         FENCE = bindings::ib_send_flags_IB_SEND_FENCE,
         /// Post a completion.
@@ -359,7 +359,7 @@ c_enum! {
 
 c_flags! {
     /// What a completion carries.
-    pub struct WcFlags {
+    pub struct WcFlags(u32) {
         /// The buffer starts with 40 bytes of network header.
         GRH = bindings::ib_wc_flags_IB_WC_GRH,
         /// [`Completion::extra`] is immediate data.
