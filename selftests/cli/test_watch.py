@@ -47,10 +47,12 @@ def test_ping_shows_which_paths_are_dead():
 
 @contextmanager
 def busy_planes():
-    with topology.planes(2, Faults(rate_mbit=10)) as net:
-        with net.pair("ib_write_bw -d {dev} -x {gid} -t 16 -n 1000000"):
-            wait_for(lambda: all(p["bits_per_second"] for p in planes(net.a)), "traffic", 60)
-            yield net
+    with (
+        topology.planes(2, Faults(rate_mbit=10)) as net,
+        net.pair("ib_write_bw -d {dev} -x {gid} -t 16 -n 1000000"),
+    ):
+        wait_for(lambda: all(p["bits_per_second"] for p in planes(net.a)), "traffic", 60)
+        yield net
 
 
 def device(host):

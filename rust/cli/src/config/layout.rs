@@ -84,7 +84,8 @@ impl Layout {
         };
         for &key in Key::ALL {
             let text = configfs.read(&format!("{device}/{}", key.name()))?;
-            *layout.settings.value_mut(key) = parse_value(key, &text)?;
+            *layout.settings.value_mut(key) = parse_value(key, &text)
+                .context("the loaded module is of another version than this command")?;
         }
         for name in configfs.profiles(device)? {
             let profile = Profile::read(configfs, &format!("{device}/profiles/{name}"))?;

@@ -204,9 +204,15 @@ pub fn examine(findings: &mut Findings, link: &Link, peers: &[IpAddr]) -> Result
         return Ok(());
     }
     let configfs = Configfs::open()?;
-    let (planes, settings) = (
-        configfs.planes(device)?,
-        Layout::read(&configfs, device)?.settings,
+    let planes = configfs.planes(device)?;
+    let settings = Layout::read(&configfs, device).map_or_else(
+        |cause| {
+            let cure =
+                "install the module and the command from one version, then reload the module";
+            findings.add(device, "settings", Ok(error(format!("{cause:#}"), cure)));
+            Settings::DEFAULT
+        },
+        |layout| layout.settings,
     );
     if let Some(first) = planes.first() {
         findings.add(
