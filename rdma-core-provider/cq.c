@@ -21,6 +21,8 @@ static enum ibv_wc_opcode wc_opcode(const struct metaroce_cqe *cqe)
 		[METAROCE_CQE_RECV] = IBV_WC_RECV,
 		[METAROCE_CQE_RECV_WRITE_WITH_IMM] = IBV_WC_RECV_RDMA_WITH_IMM,
 		[METAROCE_CQE_RECV_READ_WITH_IMM] = METAROCEDV_WC_RECV_RDMA_READ_WITH_IMM,
+		[METAROCE_CQE_ATOMIC_WRITE] = IBV_WC_ATOMIC_WRITE,
+		[METAROCE_CQE_FLUSH] = IBV_WC_FLUSH,
 	};
 
 	/* Only a peer can cause a completion that is newer than this provider: a receive. */

@@ -19,7 +19,8 @@ enum {
 	LOCAL_OPCODES = OP(LOCAL_INV) | OP(BIND_MW),
 	UC_OPCODES = OUTBOUND_OPCODES | LOCAL_OPCODES,
 	RC_OPCODES = UC_OPCODES | OP(READ) | OP(READ_WITH_IMM) | OP(COMPARE_SWAP) | OP(FETCH_ADD) |
-		     OP(FETCH_MIN) | OP(FETCH_MAX) | OP(FETCH_AND) | OP(FETCH_OR),
+		     OP(FETCH_MIN) | OP(FETCH_MAX) | OP(FETCH_AND) | OP(FETCH_OR) |
+		     OP(ATOMIC_WRITE) | OP(FLUSH),
 	/* In no queue pair's set. */
 	NO_OPCODE = 31,
 };
@@ -67,6 +68,8 @@ bool metaroce_supports_send_ops(enum ibv_qp_type type, uint64_t send_ops_flags)
 	for (int opcode = 0; opcode <= IBV_WR_SEND_WITH_INV; opcode++)
 		if (metaroce_opcodes(type) & 1u << ring_opcode(opcode))
 			supported |= 1u << opcode;
+	if (metaroce_opcodes(type) & OP(FLUSH))
+		supported |= IBV_QP_EX_WITH_FLUSH | IBV_QP_EX_WITH_ATOMIC_WRITE;
 	return check_comp_mask(send_ops_flags, supported);
 }
 
@@ -128,7 +131,7 @@ static void append_inline(struct metaroce_qp *qp, const void *data, size_t lengt
 {
 	struct metaroce_send_wqe *wqe = qp->wqe;
 
-	if (!require_request(qp, OUTBOUND_OPCODES) ||
+	if (!require_request(qp, OUTBOUND_OPCODES | OP(ATOMIC_WRITE)) ||
 	    !require(qp, length <= qp->max_inline_data - wqe->inline_length, EINVAL) || !length)
 		return;
 
@@ -388,6 +391,28 @@ void metarocedv_wr_atomic_reduce(struct ibv_qp_ex *qp, enum metarocedv_reduce_op
 	      .rkey = rkey, .remote_addr = remote_addr, .operand = operand);
 }
 
+static void wr_atomic_write(struct ibv_qp_ex *qp, uint32_t rkey, uint64_t addr, const void *value)
+{
+	require(from_ex(qp), addr % sizeof(uint64_t) == 0, EINVAL);
+	BUILD(qp, .opcode = METAROCE_OP_ATOMIC_WRITE, .rkey = rkey, .remote_addr = addr);
+	append_inline(from_ex(qp), value, sizeof(uint64_t));
+}
+
+/* Every earlier write is flushed, whatever the range. */
+static void wr_flush(struct ibv_qp_ex *qp, uint32_t rkey, uint64_t addr, size_t length,
+		     uint8_t type, uint8_t level)
+{
+	require(from_ex(qp),
+		type && check_comp_mask(type, IBV_FLUSH_GLOBAL | IBV_FLUSH_PERSISTENT) &&
+			level <= IBV_FLUSH_MR,
+		EINVAL);
+	BUILD(qp, .opcode = METAROCE_OP_FLUSH, .rkey = rkey, .remote_addr = addr,
+	      .operand = type == IBV_FLUSH_GLOBAL ? METAROCE_FLUSH_GLOBAL :
+						    METAROCE_FLUSH_PERSISTENT);
+	if (!from_ex(qp)->error)
+		from_ex(qp)->wqe->flags |= METAROCE_WQE_COMPLETION_FENCE;
+}
+
 static void wr_local_inv(struct ibv_qp_ex *qp, uint32_t rkey)
 {
 	BUILD(qp, .opcode = METAROCE_OP_LOCAL_INV, .rkey = rkey);
@@ -440,6 +465,8 @@ void metaroce_set_builders(struct ibv_qp_ex *qp)
 	qp->wr_rdma_read = wr_rdma_read;
 	qp->wr_atomic_cmp_swp = wr_atomic_cmp_swp;
 	qp->wr_atomic_fetch_add = wr_atomic_fetch_add;
+	qp->wr_atomic_write = wr_atomic_write;
+	qp->wr_flush = wr_flush;
 	qp->wr_local_inv = wr_local_inv;
 	qp->wr_bind_mw = wr_bind_mw;
 	qp->wr_set_sge = wr_set_sge;

@@ -100,6 +100,14 @@ enum metaroce_opcode {
 	METAROCE_OP_FETCH_OR = 12,
 	METAROCE_OP_LOCAL_INV = 13,
 	METAROCE_OP_BIND_MW = 14,
+	METAROCE_OP_ATOMIC_WRITE = 15,	/* eight inline bytes, to an aligned address */
+	METAROCE_OP_FLUSH = 16,		/* no data; operand is an enum metaroce_flush_type */
+};
+
+enum metaroce_flush_type {
+	METAROCE_FLUSH_GLOBAL = 1 << 0,
+	/* No region grants this, so it fails with a remote access error. */
+	METAROCE_FLUSH_PERSISTENT = 1 << 1,
 };
 
 enum metaroce_wqe_flags {
@@ -162,6 +170,8 @@ enum metaroce_cqe_opcode {
 	METAROCE_CQE_RECV = 7,
 	METAROCE_CQE_RECV_WRITE_WITH_IMM = 8,
 	METAROCE_CQE_RECV_READ_WITH_IMM = 9,
+	METAROCE_CQE_ATOMIC_WRITE = 10,
+	METAROCE_CQE_FLUSH = 11,
 };
 
 enum metaroce_cqe_flags {

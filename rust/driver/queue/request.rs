@@ -58,6 +58,11 @@ impl Operation {
             abi::OP_FETCH_MAX => Self::FetchMax(remote, wqe.operand),
             abi::OP_FETCH_AND => Self::FetchAnd(remote, wqe.operand),
             abi::OP_FETCH_OR => Self::FetchOr(remote, wqe.operand),
+            // A packet is placed in whole words.
+            abi::OP_ATOMIC_WRITE if remote.addr % 8 == 0 => Self::Write(remote),
+            // An empty write completes once the peer has placed all that came before it.
+            abi::OP_FLUSH if wqe.operand == abi::FLUSH_GLOBAL => Self::Write(remote),
+            abi::OP_FLUSH => Self::Invalid(WcStatus::RemoteAccess),
             abi::OP_LOCAL_INV => Self::LocalInvalidate(wqe.rkey),
             _ => Self::Invalid(WcStatus::LocalQpOperation),
         }
@@ -93,6 +98,8 @@ impl Ticket {
             abi::OP_FETCH_ADD..=abi::OP_FETCH_OR => abi::CQE_FETCH,
             abi::OP_LOCAL_INV => abi::CQE_LOCAL_INV,
             abi::OP_BIND_MW => abi::CQE_BIND_MW,
+            abi::OP_ATOMIC_WRITE => abi::CQE_ATOMIC_WRITE,
+            abi::OP_FLUSH => abi::CQE_FLUSH,
             REGISTER => REGISTER,
             _ => abi::CQE_SEND,
         }

@@ -48,7 +48,7 @@ impl Limits {
             QpType::Rc | QpType::Driver => true,
         };
         let fits = if wqe.flags & abi::WQE_INLINE != 0 {
-            outbound && wqe.inline_length <= self.max_inline
+            (outbound || wqe.opcode == abi::OP_ATOMIC_WRITE) && wqe.inline_length <= self.max_inline
         } else {
             u32::from(wqe.num_sge) <= self.max_sge
         };
@@ -188,7 +188,7 @@ impl SendQueue {
         let ring: &Ring = self.consumer.ring();
         let rest = (ring, index, size_of::<SendWqe>());
         match wqe.opcode {
-            abi::OP_LOCAL_INV => {}
+            abi::OP_LOCAL_INV | abi::OP_FLUSH => {}
             abi::OP_BIND_MW => {
                 return Ok(match ring.read::<Bind>(index, size_of::<SendWqe>()) {
                     Ok(bind) if bind.reserved == 0 => Operation::BindWindow(wqe.rkey, bind),
@@ -202,7 +202,9 @@ impl SendQueue {
             _ => data.read_list(rest, wqe.num_sge.into(), &self.account)?,
         }
         let fits = match wqe.opcode {
-            abi::OP_COMPARE_SWAP..=abi::OP_FETCH_OR => data.length() == size_of::<u64>() as u64,
+            abi::OP_COMPARE_SWAP..=abi::OP_FETCH_OR | abi::OP_ATOMIC_WRITE => {
+                data.length() == size_of::<u64>() as u64
+            }
             _ => data.length() <= MAX_MESSAGE.into(),
         };
         Ok(if fits {
