@@ -27,10 +27,10 @@ def mutated(source: str, mutant: dict[str, str]) -> str:
 
 def first_failure(workspace: Path) -> str | None:
     """Builds the simulator and runs the trials. Returns the report of the first that fails."""
-    build = ["cargo", "build", "--quiet", "--locked", "--release", "--package", "metaroce-sim"]
+    build = ["cargo", "build", "--quiet", "--locked", "--package", "metaroce-sim"]
     options = ["--target-dir", "target", "--config", "build.rustflags=['--cap-lints=allow']"]
     subprocess.run(build + options, cwd=workspace, check=True)
-    trials = [str(workspace / "target/release/metaroce-sim"), "trials", str(SEEDS), "--failures=1"]
+    trials = [str(workspace / "target/debug/metaroce-sim"), "trials", str(SEEDS), "--failures=1"]
     result = subprocess.run(trials, stdout=subprocess.PIPE, text=True, check=False)
     if result.returncode not in (0, 1):
         sys.exit(f"the simulator ended with status {result.returncode}")

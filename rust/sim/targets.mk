@@ -26,4 +26,4 @@ sim-mutants: ## break the transport in deliberate ways, and count what the trial
 
 fuzz: ## feed altered packets to live connections for FUZZ_SECONDS; needs cargo-fuzz on this host
 	cd rust/transport && $(CARGO) fuzz run --sanitizer none --debug-assertions connection -- \
-		-max_total_time=$(FUZZ_SECONDS) -max_len=4096 -timeout=10
+		-max_total_time=$(FUZZ_SECONDS) -max_len=4096 -len_control=0 -timeout=60

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The rules that every packet of a conforming sender satisfies (9.2), and when it must ack (4.2).
+//! The rules that every packet of a conforming sender satisfies (9.2).
 
 use std::collections::{BTreeMap, BTreeSet};
 

@@ -36,8 +36,10 @@ const PATIENCE: Nanos = 5 * SECOND;
 /// As many events without progress show a livelock.
 const MOST_EVENTS: u64 = 20_000_000;
 
-/// The most that an idle connection may occupy, beside the state of its flows and tags.
-const IDLE_BYTES: usize = 128 << 10;
+/// The most that an idle connection may occupy, and what each tag and each used flow may add.
+const IDLE_BYTES: usize = 9 << 10;
+const IDLE_TAG_BYTES: usize = 768;
+const IDLE_FLOW_BYTES: usize = 384;
 
 /// The wraps that a trial can cross, as they are named in its [`Outcome`].
 pub const WRAPS: [&str; 5] = [
@@ -114,11 +116,6 @@ impl<'a> Trial<'a> {
     fn new(plan: &'a Plan, mut rng: Rng, trace: Option<Printer>) -> Self {
         let mut world = World::new(plan.topology, plan.nic, plan.start, rng.u64(..));
         world.add_pair([0, 1].map(|end| (end, &plan.setups[end])));
-        let doomed = plan
-            .jobs
-            .iter()
-            .find(|job| job.rules.may_fail)
-            .map(|job| job.tag);
         let mut agenda = Agenda::default();
         for (after, mishap) in &plan.mishaps {
             agenda.push(plan.start + after, Action::Suffer(*mishap));
@@ -136,7 +133,7 @@ impl<'a> Trial<'a> {
             world,
             agenda,
             programs: plan.jobs.iter().map(Program::new).collect(),
-            wires: (plan.setups.each_ref()).map(|setup| WireChecker::new(setup, doomed)),
+            wires: (plan.setups.each_ref()).map(|setup| WireChecker::new(setup, plan.doomed())),
             progress: plan.start + plan.heal_after,
             events_since_progress: 0,
             outcome: Outcome::default(),
@@ -275,15 +272,22 @@ impl<'a> Trial<'a> {
         while self.step(deadline) {
             assert!(self.events_since_progress < MOST_EVENTS, "never idle");
         }
-        for endpoint in [0, 1].map(|end| self.world.endpoint(end)) {
+        let ends = [0, 1].map(|end| self.world.endpoint(end));
+        let flows = ends.iter().flat_map(|end| end.connection().flows());
+        let flows = flows.map(|flow| usize::from(flow.flow)).max().unwrap_or(0);
+        for endpoint in ends {
             let connection = endpoint.connection();
-            let left = (
-                connection.in_flight(),
-                connection.deadline(),
-                endpoint.held(),
+            let left = (connection.in_flight(), connection.deadline());
+            assert_eq!(left, (0, None), "not idle: {:?}", connection.status());
+            // The rest of a write whose requester has failed never comes.
+            let is_doomed = self.plan.doomed().is_some();
+            assert!(is_doomed || endpoint.held() == 0, "packets are held");
+            let allowed = IDLE_BYTES + IDLE_TAG_BYTES * endpoint.tags() + IDLE_FLOW_BYTES * flows;
+            let kept = endpoint.footprint();
+            assert!(
+                is_doomed || kept <= allowed,
+                "{kept} bytes are kept, not {allowed}"
             );
-            assert_eq!(left, (0, None, 0), "not idle: {:?}", connection.status());
-            assert!(endpoint.footprint() <= IDLE_BYTES, "memory is kept");
         }
     }
 }

@@ -125,6 +125,14 @@ impl Plan {
             setups,
         }
     }
+
+    /// The tag on which a request is to fail, if one is.
+    pub(super) fn doomed(&self) -> Option<u8> {
+        self.jobs
+            .iter()
+            .find(|job| job.rules.may_fail)
+            .map(|job| job.tag)
+    }
 }
 
 fn topology(rng: &mut Rng, marathon: bool) -> Topology {
@@ -206,10 +214,16 @@ fn setups(rng: &mut Rng, topology: &Topology, marathon: bool) -> [Setup; 2] {
     for key in AGREED {
         *second.config.settings.value_mut(key) = first.config.settings.value(key);
     }
+    // Verbs forbid a requester more reads than its responder serves.
+    let served = first
+        .config
+        .settings
+        .responder_reads
+        .min(second.config.settings.responder_reads);
     [first, second].map(|mut setup| {
         setup.limits = Limits {
             timeout: 22,
-            max_reads: pick(rng, &[1, 4, 16, 128]),
+            max_reads: pick(rng, &[1, 4, 16, 128]).min(served) as u8,
             ..Limits::default()
         };
         if marathon {

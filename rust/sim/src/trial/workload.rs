@@ -71,7 +71,8 @@ pub(super) fn messages(rng: &mut Rng, bounds: Bounds, first_id: u32, count: u32)
         good(Request {
             fence: rng.f64() < fences / 2.0,
             completion_fence: rng.f64() < fences,
-            solicited: rng.bool(),
+            // Nothing else tells one empty send from another.
+            solicited: rng.bool() && length != 0,
             ..request(operation, length)
         })
     };

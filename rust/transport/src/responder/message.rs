@@ -108,14 +108,20 @@ impl<P: Platform> Responder<P> {
 
     /// Whether a whole message need not wait for those before it.
     #[inline]
-    pub(super) fn may_overtake<H>(&self, cx: &Cx<'_, H>, message: &Message<P>) -> bool {
+    pub(super) fn may_overtake<H>(&self, cx: &Cx<'_, H>, index: u32, message: &Message<P>) -> bool {
         let unordered = message
             .receive
             .is_some_and(|index| self.receives.is_unordered(index));
         match &message.kind {
             // An empty read asks whether all before it has arrived.
             Kind::Read(remote, None) => !cx.config.ordered_placement && remote.length != 0,
-            Kind::Write(write) => unordered && !write.is_holding(),
+            // A write after one of the greatest length may be the rest of the same request.
+            Kind::Write(write) => {
+                let previous = self.messages.get(index.wrapping_sub(1)).map(|it| &it.kind);
+                let continues =
+                    matches!(previous, Some(Kind::Write(it)) if it.packets == MAX_PACKETS);
+                unordered && !write.is_holding() && !continues
+            }
             Kind::Send(send) => {
                 unordered && !matches!(send.arrival(false).trailer, Trailer::Invalidate(_))
             }

@@ -128,6 +128,8 @@ pub(crate) struct Responder<P: Platform> {
     responses: Responses<P>,
     failure: Option<Failure>,
     closed: bool,
+    /// The index of the latest message of which a packet was answered with a BRNR.
+    last_refused: Option<u32>,
     style: Style,
     /// When the oldest message, a send with an uncertain end, will be taken to be whole.
     grace: Option<Nanos>,
@@ -147,6 +149,7 @@ impl<P: Platform> Responder<P> {
             responses: Responses::new(),
             failure: None,
             closed: false,
+            last_refused: None,
             style: if settings.send_last == 0 {
                 Style::Omits
             } else {
@@ -194,7 +197,7 @@ impl<P: Platform> Responder<P> {
                     self.fail(cx, packet.origin(), nak, receive.zip(status))
                 }
                 Refusal::Forbidden => self.fail(cx, packet.origin(), Nak::InvalidRequest, None),
-                _ => return taken,
+                _ => return Err(self.put_off(index, refusal)),
             }
             self.verdict(msn);
             return taken;
@@ -202,11 +205,9 @@ impl<P: Platform> Responder<P> {
 
         if offset == 0 {
             self.advance(cx, usage);
-        } else if self
-            .messages
-            .get(index)
-            .is_some_and(|message| message.is_whole(self.style) && self.may_overtake(cx, message))
-        {
+        } else if self.messages.get(index).is_some_and(|message| {
+            message.is_whole(self.style) && self.may_overtake(cx, index, message)
+        }) {
             self.execute(cx, index)?;
         }
         match self.precedes_failure(msn) {
@@ -350,6 +351,28 @@ impl<P: Platform> Responder<P> {
     fn precedes_failure(&self, msn: Serial) -> bool {
         self.failure
             .is_none_or(|failure| msn.before(failure.origin.msn))
+    }
+
+    /// The answer to a packet that cannot be taken yet.
+    ///
+    /// One that is only dropped keeps its FSN, and may fill the window or the span of a flow. If
+    /// it waits for a refused message, that could then never be sent anew, so it is refused too.
+    #[cold]
+    fn put_off(&mut self, index: u32, refusal: Refusal) -> Refusal {
+        let offset = self.messages.offset(index);
+        let pending = self
+            .last_refused
+            .map(|last| self.messages.offset(last))
+            .filter(|last| *last < CAPACITY);
+        let waits = matches!(
+            refusal,
+            Refusal::NotReady | Refusal::Dropped(Counter::DropHoldLimit)
+        );
+        if refusal != Refusal::NoReceive && !(waits && pending.is_some()) {
+            return refusal;
+        }
+        self.last_refused = Some(self.messages.index(offset.max(pending.unwrap_or(0))));
+        Refusal::NoReceive
     }
 
     /// The answer to a packet that a failure shuts out.
