@@ -69,6 +69,7 @@ fn operation(operation: &queue::Operation) -> Operation {
         }
         Posted::Invalid(WcStatus::LocalLength) => Operation::Invalid(Status::LocalLength),
         Posted::Invalid(WcStatus::LocalProtection) => Operation::Invalid(Status::LocalProtection),
+        Posted::Invalid(WcStatus::RemoteAccess) => Operation::Invalid(Status::RemoteAccess),
         Posted::Invalid(_) => Operation::Invalid(Status::LocalOperation),
     }
 }
