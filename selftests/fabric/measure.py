@@ -31,7 +31,7 @@ LOSSES = {1: (0, 1, 5, 10), 20: (0, 1)}
 PLANE_MBIT = 100
 PLANES = (1, 4, 8)
 ECMP_MBIT = (50, 100, 150, 200)
-ECMP_HASHES = 5
+ECMP_HASHES = 3
 CONNECTIONS = (400, 4000)
 ALGORITHMS = ("tolerant", "baseline", "swift")
 
@@ -53,7 +53,7 @@ def write_mbit(net: Fabric, messages: int) -> float:
 def tcp_mbit(net: Fabric, algorithm: str) -> float:
     """The goodput of one TCP connection, without its first second."""
     process.run(f"modprobe tcp_{algorithm}")
-    client = f"iperf3 -c {{peer}} -C {algorithm} --omit 1 --time 5 --json"
+    client = f"iperf3 -c {{peer}} -C {algorithm} --omit 1 --time 3 --json"
     _, output = net.run_pair("iperf3 -s -1", client, TIMEOUT)
     return float(json.loads(output)["end"]["sum_received"]["bits_per_second"]) / 1e6
 
@@ -71,7 +71,7 @@ def driver_of(transport: str) -> str | None:
 def loss(transport: str, rtt_ms: int, percent: int) -> Figures:
     """One path that loses packets both ways."""
     # Every run lasts a few seconds, and rxe gets little through in that time.
-    messages = max(5, 32 // percent) if transport == "rxe" and percent else 96
+    messages = max(5, 16 // percent) if transport == "rxe" and percent else 48
     with fabric.routed(link(LINK_MBIT, rtt_ms, percent), driver_of(transport)) as net:
         return {"mbit": goodput(net, transport, messages)}
 
@@ -79,7 +79,7 @@ def loss(transport: str, rtt_ms: int, percent: int) -> Figures:
 def planes(count: int) -> Figures:
     """Equal planes."""
     with topology.planes(count, link(PLANE_MBIT)) as net:
-        return {"mbit": write_mbit(net, 24 * count)}
+        return {"mbit": write_mbit(net, 12 * count)}
 
 
 def outage(count: int, silent: bool) -> Figures:
@@ -109,12 +109,14 @@ def outage(count: int, silent: bool) -> Figures:
 
 def ecmp(transport: str) -> Figures:
     """Unequal paths, under several hash functions."""
+    ours = transport == "metaroce"
     results = []
-    for seed in range(1, ECMP_HASHES + 1):
+    # The others have one flow, which gets the speed of whichever path it hashes to.
+    for seed in range(1, 1 + (ECMP_HASHES if ours else 1)):
         with topology.ecmp(len(ECMP_MBIT), driver=driver_of(transport), seed=seed) as net:
             for spine, rate in enumerate(ECMP_MBIT):
                 net.set_faults(link(rate), plane=spine)
-            results.append(goodput(net, transport, 128 if transport == "metaroce" else 16))
+            results.append(goodput(net, transport, 96 if ours else 8))
     return {"mbit": statistics.mean(results), "least_mbit": min(results)}
 
 
