@@ -65,7 +65,7 @@ def _after_a_lost_retransmission(peer: Peer) -> list[int]:
     sent = _in_flight(peer, 2)
     assert _resent(peer, peer.responder.ack(sent[1], lost=sent[:1])) == [0]
     peer.post()
-    ack = peer.responder.ack(*peer.data(1), lost=sent[:1])
+    ack = peer.responder.ack(peer.data(1)[0], lost=sent[:1])
     return _resent(peer, replace(ack, timestamp=wrap(ack.timestamp + LAG, 32)))
 
 
