@@ -73,7 +73,7 @@ CASES = {
             "many",
             "64 KiB write, 256 QPs",
             Run("ib_write_bw", 64 * KIB),
-            8,
+            16,
             goal=0.85,
             queue_pairs=256,
             versus="write",
