@@ -40,6 +40,7 @@ def test_ping_shows_which_paths_are_dead():
         dead = [(p["netdev"], p["source_port"]) for p in report["paths"] if p["verdict"] != "ok"]
         assert dead == [("eth1", 50001)], report
 
+        expect(text(a, f"ping -c 1 -s 8000 {ipv4}", 1), "DEAD: Message too long")
         expect(text(a, "ping 203.0.113.1", 1), "no plane has a route to 203.0.113.1")
         net.b.delete_device()
         expect(text(a, f"ping -c 1 -W 0.1 {net.b.ipv4}", 1), "DEAD", "NO ROUTE", "0 of 5")
@@ -112,4 +113,4 @@ def test_status_top_and_drain_follow_the_traffic():
         wait_for(lambda: planes(a)[1]["bits_per_second"], "traffic to return")
 
         net.set_faults(Faults(loss=20, rate_mbit=10), plane=1)
-        watch_on_a_terminal(a, rb"\x1b\[[\d;]+m +1  eth1 [^\x1b]*(LOSSY|STALLED|DOWN)")
+        watch_on_a_terminal(a, rb"\x1b\[[\d;]+m +1  eth1 [^\x1b]*(LOSSY|AVOIDED|STALLED|DOWN)")

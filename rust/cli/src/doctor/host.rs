@@ -83,6 +83,7 @@ fn provider() -> Result<Outcome> {
             "sudo apt install libibverbs1",
         ));
     };
+    let library = library.canonicalize()?;
     let abi = private_abi(&fs::read(&library)?).unwrap_or_default();
     let plugin = library.with_file_name(format!("libibverbs/libmetaroce-rdmav{abi}.so"));
     let registered = file_has(DRIVER_FILE, "driver metaroce");

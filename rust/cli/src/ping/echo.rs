@@ -6,6 +6,9 @@
 
 use libc::{BPF_B, BPF_IND, BPF_JEQ, BPF_JMP, BPF_K, BPF_LD, BPF_LDX, BPF_MSH, BPF_RET};
 use metaroce_transport::wire::{Base, Body, Control, ControlKind, Echo, Framing, Packet, CRC_LEN};
+use rustix::net::sockopt::{
+    set_ip_mtu_discover, set_ipv6_mtu_discover, Ipv4PathMtuDiscovery, Ipv6PathMtuDiscovery,
+};
 use socket2::{Domain, Protocol, SockFilter, Socket, Type};
 use std::{
     io::{self, Read},
@@ -51,7 +54,7 @@ pub fn reply_id(run: u32, packet: &[u8]) -> Option<u16> {
     (ours && crc32fast::hash(packet).to_le_bytes() == *crc).then_some(control.id)
 }
 
-/// Sends from one source port, by one netdev.
+/// Sends from one source port, by one netdev. Like a device, it never makes fragments.
 pub struct Sender {
     socket: Socket,
     pub port: u16,
@@ -69,9 +72,11 @@ impl Sender {
         socket.bind_device(Some(netdev.as_bytes()))?;
         let any: IpAddr = if destination.is_ipv4() {
             socket.set_tos_v4(traffic_class)?;
+            set_ip_mtu_discover(&socket, Ipv4PathMtuDiscovery::DO)?;
             Ipv4Addr::UNSPECIFIED.into()
         } else {
             socket.set_tclass_v6(traffic_class)?;
+            set_ipv6_mtu_discover(&socket, Ipv6PathMtuDiscovery::DO)?;
             Ipv6Addr::UNSPECIFIED.into()
         };
         // A netdev that is down, or a neighbour that is silent, must not hold up the other paths.

@@ -17,6 +17,8 @@ pub enum Health {
     #[default]
     Idle,
     Ok,
+    /// Congestion control has moved all its window to other planes.
+    Avoided,
     Slow,
     Lossy,
     Stalled,

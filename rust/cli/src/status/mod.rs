@@ -20,6 +20,7 @@ use std::{io::Write, thread::sleep, time::Duration};
 /// Rates and shares are measured over a short interval. A flow is "down" if its path has failed,
 /// "stalled" if it times out and delivers nothing, "lossy" if it resends over 2% of its packets,
 /// and "slow" if its round trip is over four times, and 1 ms more than, that of its best sibling.
+/// A plane is "avoided" if a busy queue pair has moved all its traffic to other planes.
 #[derive(clap::Args)]
 pub struct Status {
     /// The device to show [default: all]

@@ -171,8 +171,12 @@ impl Qp {
                 .since(before.map(|old| old.totals).unwrap_or_default());
             flow.activity = Activity::new(flow.recent, seconds);
         }
-        let busy = self.flows.iter().filter(|flow| flow.recent.delivered != 0);
-        let best = busy
+        // A lossy path carries little, and so has no queue: it is no measure for the others.
+        let sound = self
+            .flows
+            .iter()
+            .filter(|flow| flow.activity.health == Health::Ok);
+        let best = sound
             .map(|flow| flow.window.srtt_us)
             .min()
             .unwrap_or(u64::MAX);
@@ -187,6 +191,16 @@ impl Qp {
 }
 
 impl Plane {
+    /// Whether a busy queue pair has flows on it, and gives none of them a window.
+    fn is_avoided(&self, qps: &[Qp]) -> bool {
+        let avoids = |qp: &Qp| {
+            let here = qp.flows.iter().filter(|flow| flow.plane == self.link.index);
+            here.map(|flow| flow.window.window).max() == Some(0)
+        };
+        let mut busy = qps.iter().filter(|qp| qp.activity.bits_per_second > 0.0);
+        self.link.is_ready() && busy.any(avoids)
+    }
+
     fn measure(&mut self, qps: &[Qp], seconds: f64) {
         let all = qps.iter().flat_map(|qp| &qp.flows);
         let flows: Vec<_> = all.filter(|flow| flow.plane == self.link.index).collect();
@@ -209,6 +223,8 @@ impl Plane {
             self.activity.health = Health::Down;
         } else if mostly(Health::Slow) {
             self.activity.health = self.activity.health.max(Health::Slow);
+        } else if self.activity.health == Health::Idle && self.is_avoided(qps) {
+            self.activity.health = Health::Avoided;
         }
     }
 }

@@ -19,6 +19,7 @@ fn verdict(health: Health) -> (Tone, &'static str) {
     match health {
         Health::Idle => (Tone::Faint, "idle"),
         Health::Ok => (Tone::Plain, "ok"),
+        Health::Avoided => (Tone::Warning, "AVOIDED"),
         Health::Slow => (Tone::Warning, "SLOW"),
         Health::Lossy => (Tone::Warning, "LOSSY"),
         Health::Stalled => (Tone::Alarm, "STALLED"),
