@@ -124,6 +124,10 @@ impl Paths {
             self.usable[home.unwrap_or(0)] = Some(Path::default());
             self.count = self.count.max(1);
         }
+        if self.count == 1 {
+            // The only path is used whatever the routes are.
+            self.surveyed.1 = Nanos::MAX;
+        }
         self.usable != before
     }
 

@@ -143,9 +143,14 @@ impl State {
             let progress = Progress {
                 wants_more: connection.transmit(&mut host, now, budget) == Stop::Budget,
                 sent: host.visit.sent.wrapping_sub(before),
-                in_flight: connection.in_flight(),
             };
-            turn.settle(qps, (pair.number, &pair.place), progress, now) == Next::Continue
+            turn.settle(
+                qps,
+                (pair.number, &pair.place),
+                progress,
+                || connection.in_flight(),
+                now,
+            ) == Next::Continue
         })
     }
 }

@@ -25,10 +25,10 @@ use metaroce_abstractions::{
 };
 use metaroce_transport::Nanos;
 
-const SEATS: u32 = 64;
+const SEATS: u32 = 48;
 
-/// The new packets of a turn.
-const QUANTUM: u32 = 12;
+/// The new packets of a turn: one full batch at the largest common MTU.
+const QUANTUM: u32 = 15;
 
 /// After this time a connection gives up its seat even if its packets are still unanswered.
 const LONGEST_TURN: Nanos = 250_000_000;
@@ -130,7 +130,6 @@ pub(super) struct Progress {
     pub(super) sent: u32,
     /// Whether it would have sent more.
     pub(super) wants_more: bool,
-    pub(super) in_flight: u32,
 }
 
 /// What a connection does next.
@@ -200,6 +199,7 @@ impl Turn {
         qps: &QueuePairs,
         (number, place): (u32, &Place),
         progress: Progress,
+        in_flight: impl FnOnce() -> u32,
         now: Nanos,
     ) -> Next {
         let turns = &qps.turns;
@@ -210,7 +210,7 @@ impl Turn {
             if progress.wants_more && self.credit != 0 {
                 return Next::Continue;
             }
-            if progress.in_flight != 0 && now < end {
+            if now < end && in_flight() != 0 {
                 return Next::Rest;
             }
             self.end = None;
