@@ -34,7 +34,7 @@ def unpack(directory: Path) -> None:
 
 
 def impair_loopback(host: Host) -> None:
-    """The tests keep both ends on one device. Datagrams (opcode df) cannot recover, so pass them."""
+    """The tests keep both ends on one device. Datagrams (opcode df) cannot recover, and pass."""
     host.run("ethtool -K lo tso off gso off tx-udp-segmentation off")
     host.batch(
         "tc",

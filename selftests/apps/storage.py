@@ -100,9 +100,9 @@ def nvme(net: Fabric) -> None:
             disk = wait_for(lambda: next(Path("/dev").glob("nvme*n1"), None), "the NVMe disk")
             with crossing(hosts, 2 * SIZE):
                 report = run(
-                    f"fio --name=verify --filename={disk} --direct=1 --ioengine=libaio --iodepth=16 "
-                    "--rw=randwrite --bsrange=4k-256k --verify=crc32c --verify_fatal=1 "
-                    "--verify_state_save=0 --output-format=json"
+                    f"fio --name=verify --filename={disk} --direct=1 --ioengine=libaio "
+                    "--iodepth=16 --rw=randwrite --bsrange=4k-256k --verify=crc32c "
+                    "--verify_fatal=1 --verify_state_save=0 --output-format=json"
                 )
             (job,) = json.loads(report)["jobs"]
             assert job["error"] == 0 and job["read"]["io_bytes"] == SIZE, report

@@ -1,6 +1,6 @@
 #!/usr/bin/env python3
 # SPDX-License-Identifier: GPL-2.0
-"""Programs between two VMs over virtio-net: selftests/lab/run --pair -- selftests/apps/two_vms.py"""
+"""Programs between two VMs over virtio-net. Run this with the lab's --pair."""
 
 import os
 import re

@@ -129,6 +129,37 @@ TEST(empty_write_needs_no_key_and_flushes)
 	}
 }
 
+TEST(atomic_write_follows_data_and_flush_follows_both)
+{
+	const uint64_t flag = 0x0102030405060708;
+	struct ibv_qp_ex *qp;
+
+	setup.send_ops = IBV_QP_EX_WITH_ATOMIC_WRITE | IBV_QP_EX_WITH_FLUSH;
+	connect_pair();
+	for (int round = 0; round < ROUNDS; round++) {
+		renew(LENGTH);
+		*word(&b, LENGTH) = 0;
+		POST(&a, IBV_WR_RDMA_WRITE, .length = LENGTH, .unsignalled = true);
+		qp = start_batch(&a);
+		ibv_wr_atomic_write(qp, a.peer_rkey, a.peer_memory + LENGTH, &flag);
+		ibv_wr_flush(qp, a.peer_rkey, a.peer_memory, LENGTH, IBV_FLUSH_GLOBAL,
+			     IBV_FLUSH_RANGE);
+		OK(ibv_wr_complete(qp));
+		await_flag();
+		CHECK_EQ(*word(&b, LENGTH), flag);
+		CHECK_SAME(b.memory, a.memory, LENGTH);
+		CHECK_EQ(SENT(&a, 0).opcode, IBV_WC_ATOMIC_WRITE);
+		CHECK_EQ(SENT(&a, 0).opcode, IBV_WC_FLUSH);
+	}
+	qp = start_batch(&a);
+	ibv_wr_atomic_write(qp, a.peer_rkey, a.peer_memory + 4, &flag);
+	CHECK_EQ(ibv_wr_complete(qp), EINVAL);
+	qp = start_batch(&a);
+	ibv_wr_flush(qp, a.peer_rkey, a.peer_memory, 8, IBV_FLUSH_PERSISTENT, IBV_FLUSH_RANGE);
+	OK(ibv_wr_complete(qp));
+	COMPLETES(a.send_cq, 0, IBV_WC_REM_ACCESS_ERR);
+}
+
 /* NCCL clears a record as soon as it has seen it, and trusts it to stay clear. */
 TEST(no_packet_is_placed_twice)
 {
