@@ -52,9 +52,20 @@ fn planes_add_up() {
 
 #[test]
 fn a_dead_plane_is_left_and_used_again() {
-    let result = outage(DEFAULT);
+    let result = outage(DEFAULT, 100, 1);
     let is_good = result.during >= 0.9 && result.gap <= 50 * MS && result.after >= 0.95;
     assert!(is_good, "{result:?}");
+}
+
+#[test]
+fn a_healed_plane_gets_a_share_of_a_small_window() {
+    for (mbps, plane) in (0..16).map(|case| (8 + 4 * (case / 4), case as usize % 4)) {
+        let result = outage(DEFAULT, mbps, plane);
+        assert!(
+            result.after >= 0.9,
+            "{mbps} Mb/s, plane {plane}: {result:?}"
+        );
+    }
 }
 
 #[test]

@@ -86,15 +86,16 @@ pub struct Outage {
     pub after: f64,
 }
 
-/// Measures an [`Outage`].
-pub fn outage(settings: &Settings) -> Outage {
-    let mut streams = one_stream(routed(2, 4, 100, MS), settings);
+/// Measures an [`Outage`] of one of the planes, which all have this speed.
+pub fn outage(settings: &Settings, mbps: u64, plane: usize) -> Outage {
+    let mut streams = one_stream(routed(2, 4, mbps, MS), settings);
+    let each = mbps as f64 * EFFICIENCY;
     streams.run(SECOND);
-    lose(&mut streams, 1, 1.0);
-    let during = streams.total(2 * SECOND) / (300.0 * EFFICIENCY);
-    lose(&mut streams, 1, 0.0);
+    lose(&mut streams, plane, 1.0);
+    let during = streams.total(2 * SECOND) / (3.0 * each);
+    lose(&mut streams, plane, 0.0);
     streams.run(SECOND);
-    let after = streams.total(SECOND / 2) / (400.0 * EFFICIENCY);
+    let after = streams.total(SECOND / 2) / (4.0 * each);
     let gaps = streams.completions.windows(2).map(|two| two[1] - two[0]);
     Outage {
         during,
@@ -137,7 +138,7 @@ pub(super) fn table(settings: &Settings) -> Table {
         let name = format!("{count} planes of 100 Mb/s");
         table.row(&[&name, &percent(planes(settings, count)), &""]);
     }
-    let Outage { during, gap, after } = outage(settings);
+    let Outage { during, gap, after } = outage(settings, 100, 1);
     let gap = format!("longest gap {}", duration(gap));
     table.row(&[&"1 of 4 planes dead", &percent(during), &gap]);
     table.row(&[&"1 s after it heals", &percent(after), &""]);

@@ -47,6 +47,8 @@ struct Share {
 pub(crate) struct Windows<P: Platform> {
     shares: P::Array<Share>,
     flows: u16,
+    /// Flows that lie this far apart belong on the same path (7.5.3).
+    paths: u16,
     total: u32,
     fraction: i64,
     /// `QWND_max`.
@@ -65,6 +67,7 @@ impl<P: Platform> Windows<P> {
         Self {
             shares: Default::default(),
             flows: 0,
+            paths: 1,
             total: 0,
             fraction: 0,
             max: u32::MAX,
@@ -94,6 +97,11 @@ impl<P: Platform> Windows<P> {
         self.flows = flows;
         self.chosen = None;
         Some(())
+    }
+
+    /// Changes the number of paths that the flows are dealt over.
+    pub(crate) fn set_paths(&mut self, paths: u16) {
+        self.paths = paths.max(1);
     }
 
     /// `QWND`.
@@ -126,6 +134,7 @@ impl<P: Platform> Windows<P> {
         *self = Self {
             shares: core::mem::take(&mut self.shares),
             flows: self.flows,
+            paths: self.paths,
             max: self.max,
             ..Self::new(settings)
         };
@@ -342,9 +351,30 @@ impl<P: Platform> Windows<P> {
         over
     }
 
+    /// Gives a packet of the largest window to a path whose flows have all been closed. A small
+    /// window would never activate one of them again.
+    fn reopen_path(&mut self, cx: &mut Cx<'_, impl Host<P>>) -> Option<()> {
+        let is_unused = |first: &u16| {
+            let mut flows = (*first..self.flows).step_by(self.paths.max(1).into());
+            flows.all(|flow| self.of(flow) == 0)
+        };
+        let unused = (0..self.paths.min(self.flows)).find(is_unused)?;
+        let (largest, share) = self.active().max_by_key(|(_, share)| share.window)?;
+        let left = share
+            .window
+            .checked_sub(1)
+            .filter(|left| *left >= cx.config.settings.fast_start_burst)?;
+        self.set(largest, left);
+        self.shares.get_mut(usize::from(unused))?.srtt = 0;
+        self.open(unused, 1);
+        cx.host.count(Counter::FlowsActivated, 1);
+        Some(())
+    }
+
     /// Moves window from the slowest flow to the fastest. Now and then it names the slowest for
     /// another path, or else, if there is a queue, the smallest: that has least to lose.
     fn balance(&mut self, cx: &mut Cx<'_, impl Host<P>>) -> Option<u16> {
+        self.reopen_path(cx);
         let fwnd_max = cx.config.settings.fwnd_max;
         let measured = self.active().filter(|(_, share)| share.srtt != 0);
         let smallest = measured.clone().min_by_key(|(_, share)| share.window)?.0;

@@ -112,6 +112,7 @@ impl<P: Platform> Sender<P> {
         let flows = each.saturating_mul(paths).min(self.accepted_flows);
         // Without memory for more flows, those that exist share the new paths.
         self.windows.set_flows(cx, flows as u16);
+        self.windows.set_paths(paths as u16);
         self.steer(cx);
     }
 
