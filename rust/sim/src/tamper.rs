@@ -64,7 +64,7 @@ pub fn run(input: &[u8]) {
     while !pair.input.0.is_empty() {
         let command = pair.input.u8();
         let end = usize::from(command & 1);
-        pair.obey(end, command >> 1 & 0xf, command >> 5);
+        pair.obey(end, (command >> 1) & 0xf, command >> 5);
         pair.transmit(end);
     }
 }

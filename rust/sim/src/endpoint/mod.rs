@@ -110,7 +110,7 @@ fn paths(ports: u16) -> Vec<Option<Path>> {
         remote_port: Some(port),
     };
     (0..(u16::BITS - ports.leading_zeros()) as u8)
-        .map(|port| (ports >> port & 1 != 0).then(|| path(port)))
+        .map(|port| ((ports >> port) & 1 != 0).then(|| path(port)))
         .collect()
 }
 

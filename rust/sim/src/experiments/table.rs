@@ -28,7 +28,7 @@ impl fmt::Display for Table {
         let heading = [&rule, &self.0[0], &rule];
         for row in heading.into_iter().chain(&self.0[1..]).chain([&rule]) {
             let cells = row.iter().zip(&widths);
-            let line: String = cells.map(|(cell, &n)| format!("{cell:n$}  ")).collect();
+            let line = Vec::from_iter(cells.map(|(cell, &n)| format!("{cell:n$}"))).join("  ");
             writeln!(f, "{}", line.trim_end())?;
         }
         Ok(())

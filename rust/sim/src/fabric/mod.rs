@@ -210,7 +210,7 @@ impl<T: Clone> Fabric<T> {
         let [leaf, far_leaf] = [frame.from, frame.to].map(|h| h / self.topology.hosts_per_leaf);
         match hop {
             Hop::FromHost(_) if leaf != far_leaf => {
-                let tuple = (frame.from as u64) << 40 | (frame.to as u64) << 16;
+                let tuple = ((frame.from as u64) << 40) | ((frame.to as u64) << 16);
                 let mut hash = Rng::with_seed(self.salt ^ tuple ^ u64::from(frame.entropy));
                 let spine = hash.u32(..self.topology.spines as u32) as usize;
                 Some(Hop::ToSpine { leaf, spine })

@@ -193,7 +193,8 @@ impl<'a> Trial<'a> {
             Mishap::Cut(plane, hop) => fabric.link_mut(plane, hop).faults.loss = 1.0,
             Mishap::Mend => fabric.heal(),
             Mishap::Ports(end, ports) => {
-                for plane in (0..fabric.topology().planes).filter(|plane| ports >> plane & 1 == 0) {
+                for plane in (0..fabric.topology().planes).filter(|plane| (ports >> plane) & 1 == 0)
+                {
                     fabric.link_mut(plane, Hop::ToHost(end)).faults.loss = 1.0;
                 }
                 self.world.act(end, |it, now| it.set_ports(now, ports));

@@ -184,7 +184,7 @@ fn settings(rng: &mut Rng) -> Settings {
 fn psn(rng: &mut Rng) -> u32 {
     let [csn, msn] = [(); 2].map(|()| u32::from(rng.u16(..32).wrapping_neg()));
     let any = rng.u32(..);
-    pick(rng, &[csn << 16 | msn, any])
+    pick(rng, &[(csn << 16) | msn, any])
 }
 
 fn setups(rng: &mut Rng, topology: &Topology, marathon: bool) -> [Setup; 2] {

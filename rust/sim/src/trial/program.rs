@@ -77,7 +77,7 @@ impl<'a> Program<'a> {
     fn next_receive(&mut self, rng: &mut Rng) -> Option<Local> {
         if !self.job.rules.private_receives {
             // A bounded pool, refilled only as receives complete (3.4.1).
-            let id = self.job.first_id << 16 | self.receives_posted;
+            let id = (self.job.first_id << 16) | self.receives_posted;
             return Some(Local::new(id, SHARED_LENGTH));
         }
         let message = self.expected.pop()?;

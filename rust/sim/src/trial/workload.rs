@@ -104,7 +104,7 @@ fn atomic(rng: &mut Rng, bounds: Bounds, id: u32) -> Atomic {
         address: (1 << 38) + 8 * rng.u64(..4),
         key: 0,
         op: pick(rng, &ops[..if bounds.reducing_atomics { 6 } else { 2 }]),
-        operand: u64::from(rng.u32(..)) << 32 | u64::from(id),
+        operand: (u64::from(rng.u32(..)) << 32) | u64::from(id),
     }
 }
 
