@@ -13,7 +13,7 @@ use crate::settings::ProfileName;
 use core::mem::MaybeUninit;
 use kernel::prelude::*;
 use metaroce_abstractions::rdma::{QpAttr, QpType};
-use metaroce_transport::{Config, Connection, Stop};
+use metaroce_transport::{Config, Connection, Settings, Stop};
 
 /// The connection of a queue pair.
 pub(super) struct Reliable {
@@ -24,6 +24,20 @@ pub(super) struct Reliable {
     /// Whether any data has come from the peer.
     pub(super) established: bool,
     turn: Turn,
+}
+
+/// With this many connections, a device's traffic spreads over the network's paths by itself.
+const CROWD: u32 = 8;
+
+/// The packets that fast start then puts on a flow: enough to fill a batch.
+const CROWD_BURST: u32 = 16;
+
+/// Starts a connection among many on few flows. It may never send enough for its windows to grow,
+/// and each flow's window bounds its batches.
+fn favour_batches(settings: &mut Settings, connections: u32) {
+    if connections >= CROWD && settings.fast_start_burst == Settings::DEFAULT.fast_start_burst {
+        settings.fast_start_burst = CROWD_BURST;
+    }
 }
 
 impl State {
@@ -37,7 +51,7 @@ impl State {
         let (pair, device, now) = (visit.pair, visit.device, visit.now);
         let peer = self.addresses.pairs().first().ok_or(EINVAL)?.dgid;
         let (settings, profile) = device.settings.choose(pair.profile, peer.0.into())?;
-        let config = Config {
+        let mut config = Config {
             local_qp: pair.number,
             remote_qp: attr.dest_qp_num,
             mtu: attr.path_mtu.bytes(),
@@ -47,6 +61,9 @@ impl State {
             settings,
         };
         let paths = Paths::new(&self.addresses, &config, &device.ports, now)?;
+        if profile.is_none() && paths.usable().len() == 1 {
+            favour_batches(&mut config.settings, device.qps.turns.connections());
+        }
 
         let count = self.lanes.iter().count();
         let mut tags = pair

@@ -85,6 +85,10 @@ impl Turns {
         })
     }
 
+    pub(super) fn connections(&self) -> u32 {
+        self.connections.load(Relaxed)
+    }
+
     /// Takes a seat, or else a place in the line. Tells whether it was a seat.
     fn join(&self, number: u32, place: &Place) -> bool {
         let mut line = self.line.lock();
