@@ -96,6 +96,11 @@ impl WireChecker {
                 flow.marks += u32::from(incoming.marked);
                 self.batch.push((number, data));
             }
+            Body::Ack(ack) if ack.status == AckStatus::FlowUnsupported => {
+                for (_, flow) in self.outbound.range_mut(ack.rate..) {
+                    flow.open.clear();
+                }
+            }
             Body::Ack(ack) => {
                 let flow = self.outbound.entry(number).or_default();
                 let next = unwrap(ack.cumulative, flow.una) + 1;

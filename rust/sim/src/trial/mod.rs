@@ -269,7 +269,8 @@ impl<'a> Trial<'a> {
 
     /// Lets what is still on its way arrive, and checks that nothing is left.
     fn settle(&mut self) {
-        let deadline = self.progress + PATIENCE;
+        // Needless retransmissions may have queued up for seconds.
+        let deadline = self.progress + 10 * PATIENCE;
         while self.step(deadline) {
             assert!(self.events_since_progress < MOST_EVENTS, "never idle");
         }

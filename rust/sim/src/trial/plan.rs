@@ -259,8 +259,10 @@ fn jobs(rng: &mut Rng, setups: &[Setup; 2], rtt: Nanos, marathon: bool) -> Vec<J
         let replaced = &mut messages[special as usize];
         if doomed == Some((requester, index)) {
             let mistake = workload::mistake(rng, config.mtu, first_id + special);
-            // No receive of a shared queue can be made too short for one message alone.
-            if !(theirs.shared_receives && mistake.arrival().is_some()) {
+            // No receive of a shared queue can be made too short for one message alone. Without
+            // Send Last, a send that fills its receive is taken to end there.
+            let omits = setups.iter().any(|it| it.config.settings.send_last == 0);
+            if mistake.arrival().is_none() || !(theirs.shared_receives || omits) {
                 *replaced = mistake;
             }
         } else if marathon && jobs.is_empty() {

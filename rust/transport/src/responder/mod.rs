@@ -330,8 +330,11 @@ impl<P: Platform> Responder<P> {
     }
 
     pub(crate) fn timer(&mut self, cx: &mut Cx<'_, impl Host<P>>, usage: &mut Usage) {
-        if self.grace.take_if(|grace| cx.is_due(*grace)).is_some() && self.style == Style::Unknown {
-            self.style = Style::Omits;
+        if self.grace.take_if(|grace| cx.is_due(*grace)).is_some() {
+            // A later message may have shown the style meanwhile.
+            if self.style == Style::Unknown {
+                self.style = Style::Omits;
+            }
             self.advance(cx, usage);
         }
     }

@@ -7,6 +7,7 @@ use crate::{
     congestion::Feedback,
     context::{nanos, Cx, MS},
     flow::{Cause, Fate},
+    rtt::Rtt,
     tags::{Tag, Tags},
     wire::{Ack, AckStatus, Backoff, Cancel, Control, Nak},
     Counter, Event, Host, Nanos, Platform, Serial, Trace,
@@ -128,8 +129,10 @@ impl<P: Platform> Sender<P> {
         if ack.status.is_cumulative() && tags.find(ack.tag).is_some_and(is_unsent) {
             return Some(Counter::AckBadCdmsn);
         }
+        // Before any round trip is measured, only the bound of twice the longest timeout applies.
+        let shared = self.rtt.known().unwrap_or(Rtt::first(cx.rto_max()));
         let is_dated = !is_nak || ack.timestamp != 0;
-        (is_dated && flow.is_too_old(cx, &self.shared_rtt(), cx.age(ack.timestamp)))
+        (is_dated && flow.is_too_old(cx, &shared, cx.age(ack.timestamp)))
             .then_some(Counter::AckTooOld)
     }
 
@@ -323,6 +326,8 @@ impl<P: Platform> Sender<P> {
             flow.tracker
                 .abandon(|piece| tags.settle(cx, piece, Fate::Refused(None)));
         }
+        // Those that found no memory must bring another NAK.
+        self.repair_all();
         Ok(())
     }
 

@@ -185,10 +185,12 @@ impl<P: Platform> Sender<P> {
 
     /// Ends a fast start that has used up its window or its time.
     ///
-    /// In an incast all of it may be lost, and the assumed round trip is far too long to wait for.
+    /// In an incast a whole window may be lost, and the assumed round trip is far too long to wait for.
     fn leave_fast_start<H>(&mut self, cx: &mut Cx<'_, H>) {
         self.fast_start = None;
-        if let (None, Some(first)) = (self.rtt.known(), self.flows.first_mut()) {
+        let is_blind =
+            self.rtt.known().is_none() && self.windows.total() >= cx.config.settings.initial_window;
+        if let (true, Some(first)) = (is_blind, self.flows.first_mut()) {
             first.plan_tail(cx, nanos(cx.config.settings.rto_min_us, US));
         }
     }
