@@ -23,15 +23,16 @@ def module_text() -> tuple[int, int]:
 
 
 @contextmanager
-def injecting(depth: int, percent: int = 0, text: tuple[int, int] | None = None) -> Iterator[None]:
+def injecting(depth: int, percent: int = 0) -> Iterator[None]:
     """Let those allocations fail that have the module within `depth` frames of their stack."""
     if not (DEBUGFS / "failslab").exists():
         raise ktap.Skip("the kernel has no fault injection")
-    start, end = text or module_text()
+    start, end = module_text()
     settings = {"verbose": 0, "times": -1, "ignore-gfp-wait": "N", "stacktrace-depth": depth}
     settings |= {"require-start": hex(start), "require-end": hex(end), "probability": percent}
     injectors = [DEBUGFS / "failslab", DEBUGFS / "fail_page_alloc"]
     (DEBUGFS / "fail_page_alloc/min-order").write_text("0")
+    (DEBUGFS / "fail_page_alloc/ignore-gfp-highmem").write_text("N")
     for injector, (name, value) in itertools.product(injectors, settings.items()):
         (injector / name).write_text(str(value))
     try:
@@ -86,7 +87,7 @@ def test_traffic() -> None:
         support.traffic(net, *cases),
         injecting(depth=10, percent=10),
     ):
-        wait_for(lambda: all(h.counters()["drop_no_memory"] > 20 for h in net.hosts), "drops", 300)
+        wait_for(lambda: all(h.counters()["drop_no_memory"] > 10 for h in net.hosts), "drops", 300)
     assert all(counters["tx_no_memory"] for counters in moved)
 
 

@@ -34,10 +34,11 @@ def _cgroup() -> Iterator[Path]:
         group.rmdir()
 
 
-def cgroup() -> None:
-    """A program's queues count against its memory limit."""
+def small_limits() -> None:
+    """Those that are quick to reach, and that queues count against a cgroup's."""
+    cases = "rings_are_charged_to_the_cgroup keys_are_unrelated reads_in_flight address_pairs"
     with fabric.direct() as net, _cgroup() as group:
-        support.run("limits", net, "rings_are_charged_to_the_cgroup", {"ROBUST_CGROUP": str(group)})
+        support.run("limits", net, cases, {"ROBUST_CGROUP": str(group)})
 
 
 def _settings(net: Fabric) -> Path:

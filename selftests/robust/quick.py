@@ -7,11 +7,10 @@ from robust import limits, misuse, removal
 
 ktap.run(
     [
-        *removal.cases(seconds=30),
+        *removal.cases(30, "rdma_link_delete", "netns_delete", "unloading", "sigkill"),
         misuse.races,
         misuse.rings,
         misuse.packets,
-        limits.cgroup,
-        *limits.program_cases("keys_are_unrelated", "reads_in_flight", "address_pairs"),
+        limits.small_limits,
     ]
 )

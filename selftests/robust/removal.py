@@ -110,8 +110,8 @@ def reloading(rounds: int) -> None:
     process.run("modprobe metaroce")
 
 
-def cases(seconds: float) -> list[ktap.Case]:
-    """Each removal, which must finish within `seconds`."""
+def cases(seconds: float, *names: str) -> list[ktap.Case]:
+    """The named removals, or all. Each must finish within `seconds`."""
     tests: dict[str, Callable[[float], None]] = {
         "rdma_link_delete": partial(_remove_device, "rdma link delete {a.device}"),
         "ip_link_delete": partial(_remove_device, "ip -n {a.netns} link delete eth0"),
@@ -119,4 +119,4 @@ def cases(seconds: float) -> list[ktap.Case]:
     }
     for test in (unloading, mtu_changes, address_changes, sigkill, under_perftest):
         tests[test.__name__] = test
-    return [(f"removal/{name}", partial(test, seconds)) for name, test in tests.items()]
+    return [(f"removal/{name}", partial(tests[name], seconds)) for name in names or tests]

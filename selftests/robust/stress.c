@@ -115,9 +115,12 @@ void mixed_round(struct end *from, struct end *to)
 	uint32_t lengths[BATCH];
 
 	for (size_t i = 0; i < ARRAY_SIZE(opcodes); i++) {
+		bool takes_receive = opcodes[i] != IBV_WR_RDMA_WRITE && opcodes[i] != IBV_WR_RDMA_READ;
+
 		for (int j = 0; j < BATCH; j++)
 			lengths[j] = below(setup.size / (BATCH + 1)) >> below(3) * 3;
-		transfer(from, to, opcodes[i], lengths, BATCH);
+		/* A shared queue gives its receives to messages in the order that they arrive. */
+		transfer(from, to, opcodes[i], lengths, to->srq && takes_receive ? 1 : BATCH);
 	}
 	checked_atomics(from, to);
 }
