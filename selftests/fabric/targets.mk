@@ -1,4 +1,6 @@
 # SPDX-License-Identifier: GPL-2.0
+#
+#   ARGS='loss/metaroce planes'   make only these measurements, and none in the simulator
 
 .PHONY: resilience
 
@@ -10,3 +12,6 @@ resilience: ## measure loss, planes, dead paths and 4,000 connections; plots in 
 		python3 -m fabric.measure $(resilience_out)/results.json $(ARGS)
 	@$(enter) --share $(resilience_out) env PYTHONPATH=selftests \
 		python3 -m fabric.report $(resilience_out) $(resilience_out)/results.json
+ifndef ARGS
+	@$(MAKE) --no-print-directory sim-measure
+endif
