@@ -41,6 +41,8 @@ def _move_home(host: Host, peer: Host, table: int, stack: ExitStack) -> Host:
         f"neighbour add {hop['dst']} lladdr {hop['lladdr']} dev {link}",
         f"route add default {via} dev {link} table {table}",
         f"rule add {rule}",
+        # rdma_cm checks the way back to a caller with a lookup that the rule does not match.
+        f"route add {peer.ipv4} {via} dev {link}",
     )
     stack.callback(moved.batch, "ip", f"rule delete {rule}")
     return moved
