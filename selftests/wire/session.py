@@ -155,9 +155,12 @@ class Peer:
         assert (found.wr_id, found.status) == (wr_id, status), f"{found}, not {wr_id} {status!r}"
         return found
 
-    def no_completion(self) -> None:
+    def completion_so_far(self) -> Completion | None:
         time.sleep(QUIET)
-        found = self.agent.poll(self._cq)
+        return self.agent.poll(self._cq)
+
+    def no_completion(self) -> None:
+        found = self.completion_so_far()
         assert found is None, f"unexpected {found}"
 
     def holds(self, offset: int, data: bytes) -> None:

@@ -72,9 +72,10 @@ def test_trim_notice_resends_one_packet(peer: Peer) -> None:
     peer.configure(trimming="on")
     peer.connect()
     peer.post(length=3 * MTU)
-    _, trimmed, _ = peer.data(3)
+    first, trimmed, _ = peer.data(3)
     with peer.counts(trim_notices_received=1, retransmits_trim=1, entropy_changes=0):
         peer.transmit(_notice(trimmed), _notice(trimmed))
+        peer.acknowledge(first)
         (again,) = peer.flight()
     assert (again.opcode, again.fsn, again.retransmitted) == (Op.WRITE, trimmed.fsn, True)
 

@@ -52,11 +52,14 @@ def test_reserved_status_is_a_nak(peer: Peer) -> None:
 
 
 def test_nak_does_not_acknowledge_earlier_packets(peer: Peer) -> None:
+    """The earlier request may be flushed, or wait for its own ack."""
     peer.connect()
     peer.post()
     peer.post()
-    peer.transmit(nak(peer.data(2)[1], Status.ACCESS_ERROR))
-    assert peer.completion().status != Outcome.SUCCESS
+    with peer.counts(nak_access_received=1):
+        peer.transmit(nak(peer.data(2)[1], Status.ACCESS_ERROR))
+    done = peer.completion_so_far()
+    assert done is None or done.status != Outcome.SUCCESS
 
 
 def test_request_has_a_bad_key(peer: Peer) -> None:

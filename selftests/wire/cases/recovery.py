@@ -62,6 +62,7 @@ def test_first_sack_resends_only_the_gap(peer: Peer) -> None:
 
 def _after_a_lost_retransmission(peer: Peer) -> list[int]:
     """What an ack causes that shows a gap, and a packet sent after the gap was filled."""
+    peer.configure(qwnd_min=2)
     sent = _in_flight(peer, 2)
     assert _resent(peer, peer.responder.ack(sent[1], lost=sent[:1])) == [0]
     peer.post()
@@ -229,9 +230,10 @@ def test_timeout_ignores_the_window(peer: Peer) -> None:
 
 def test_eager_tail(peer: Peer) -> None:
     peer.configure(eager_tail="on")
-    first, _, last = _in_flight(peer, 3)
+    peer.acknowledge(*_in_flight(peer, 1))
+    peer.completed(1)
     with peer.counts(retransmits_tail=1, timeouts=0):
-        peer.acknowledge(first)
-        probe = peer.expect(Data)
+        peer.post(length=2 * MTU)
+        _, last, probe = (peer.expect(Data) for _ in range(3))
         peer.acknowledge(probe)
     assert (probe.fsn, probe.retransmitted, probe.timed_out) == (last.fsn, True, False)

@@ -137,7 +137,10 @@ def test_fence(peer: Peer) -> None:
     peer.deliver(peer.make.response(read, b"data"))
     assert {packet.msn for packet in peer.gather(Data)} <= {write.msn}
     peer.acknowledge(read)
-    assert [packet.msn for packet in peer.data(2)] == [2, 3]
+    for msn in (2, 3):
+        (packet,) = peer.data(1)
+        assert packet.msn == msn
+        peer.acknowledge(packet)
 
 
 def test_completions_wait_for_earlier_requests(peer: Peer) -> None:
