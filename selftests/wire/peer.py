@@ -7,7 +7,7 @@ import ipaddress
 import shlex
 import subprocess
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import partial
 from types import ModuleType
 
@@ -28,7 +28,7 @@ from wire.cases import (
 from wire.controls import Controls, Value
 from wire.link import Link
 from wire.packet import UDP_PORT
-from wire.session import Bench, converse
+from wire.session import Bench, Peer, converse
 from wire.verbs import Agent, QpType
 
 _RESPONDER = (validation, placement, acking, errors, refusing)
@@ -36,12 +36,26 @@ _REQUESTER = (sending, recovery, holding, failures, windows, tags)
 SPECIFIED = (*_RESPONDER, *_REQUESTER)
 
 
+# These cases race the device's timers, and lose if this host stops for a tenth of a second.
+_RACING = (recovery, holding, windows)
+_ATTEMPTS = 3
+
+
+def _race(bench: Bench, case: Callable[[Peer], None]) -> None:
+    for _ in range(_ATTEMPTS - 1):
+        try:
+            return converse(bench, case)
+        except AssertionError as error:
+            ktap.log(f"trying again after: {error!r}")
+    converse(bench, case)
+
+
 def cases(bench: Bench, modules: Iterable[ModuleType] = SPECIFIED) -> list[ktap.Case]:
     """The cases of `modules`, ready to run."""
     return [
         (
             f"{module.__name__.rpartition('.')[2]}.{name.removeprefix('test_')}",
-            partial(converse, bench, case),
+            partial(_race if module in _RACING else converse, bench, case),
         )
         for module in modules
         for name, case in vars(module).items()

@@ -158,6 +158,17 @@ def test_atomic_waits_for_earlier_writes(peer: Peer) -> None:
     peer.holds(0, _word(11))
 
 
+def test_atomic_waits_for_a_read_with_immediate(peer: Peer) -> None:
+    peer.connect(kind=QpType.DRIVER)
+    buffer = peer.post_receive(0)
+    peer.deliver(peer.make.read(8, word=IMMEDIATE), peer.make.atomic(1))
+    (response,) = peer.flight()
+    peer.holds(0, _word(0))
+    peer.acknowledge(response)
+    assert peer.data(1)[0].opcode == Op.ATOMIC_RESPONSE
+    peer.completed(buffer)
+
+
 def test_reordered_sends_keep_their_buffers(peer: Peer) -> None:
     peer.connect()
     buffers = [peer.post_receive() for _ in range(3)]
