@@ -24,6 +24,7 @@ KVER ?= $(shell uname -r)
 RUSTC ?= $(firstword $(wildcard /usr/bin/rustc) rustc)
 endif
 MODULE_O ?= $(out)/$(KVER)/module
+override MODULE_O := $(abspath $(MODULE_O))
 
 # Downloads stay with the products, where `sudo make install` finds them again.
 cached := METAROCE_CACHE=$(or $(METAROCE_CACHE),$(out))
