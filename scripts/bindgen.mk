@@ -27,7 +27,7 @@ bindgen_parameters := $(srctree)/rust/bindgen_parameters \
 
 $(obj)/bindings_generated.rs: private bindgen_flags = \
 	$(shell grep -hEv '^$(pound)|^$$' $(bindgen_parameters))
-$(obj)/bindings_generated.rs: private bindgen_rename = s/pub const RUST_CONST_HELPER_/pub const /
+$(obj)/bindings_generated.rs: private bindgen_rename = s/pub const RUST_CONST_HELPER_/pub const /g
 $(obj)/bindings_generated.rs: $(src)/rust/abstractions/bindings/bindings_helper.h FORCE
 	$(call if_changed_dep,bindgen)
 
@@ -40,7 +40,7 @@ $(obj)/helpers_all.h: FORCE
 $(obj)/helpers_generated.rs: private bindgen_flags = \
 	--blocklist-type '.*' --allowlist-var '' --allowlist-function 'rust_helper_.*' --no-doc-comments
 $(obj)/helpers_generated.rs: private bindgen_rename = \
-	s/pub fn rust_helper_(\w*)/$(pound)[link_name = "rust_helper_\1"] pub fn \1/
+	s/pub fn rust_helper_(\w*)/$(pound)[link_name = "rust_helper_\1"] pub fn \1/g
 $(obj)/helpers_generated.rs: $(obj)/helpers_all.h FORCE
 	$(call if_changed_dep,bindgen)
 
