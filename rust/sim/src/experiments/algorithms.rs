@@ -87,8 +87,6 @@ pub(super) fn table(settings: &Settings) -> Table {
     );
     row("Incast: dropped", incasts.map(|it| percent(it.dropped)));
     row("Incast: queueing", incasts.map(|it| duration(it.queueing)));
-    let fitted = |it| percent(incast(&with(&it, "target_delay_us=8")).dropped);
-    row("Incast: dropped, with a target of 8 us", all.map(fitted));
     let alone = all.map(|it| lossy_link(&it, MS, 0.0));
     row("No loss: link busy", alone.map(|it| percent(it.0)));
     row("No loss: round trip", alone.map(|it| duration(it.1)));
