@@ -3,6 +3,7 @@
 
 from dataclasses import replace
 
+from lib import ktap
 from wire.packet import Ack, Data, Op, Packet, Reth, Status
 from wire.requester import pattern
 from wire.session import END, MTU, Peer
@@ -118,8 +119,12 @@ def test_write_changes_its_reth(peer: Peer) -> None:
     peer.connect()
     first, second = peer.make.split(peer.make.write(pattern(2 * MTU)))
     peer.deliver(first)
-    peer.ask(replace(second, reth=Reth(peer.region.address + 4096, peer.region.rkey, 2 * MTU)))
+    moved = Reth(peer.region.address + 4096, peer.region.rkey, 2 * MTU)
+    answer = peer.ask(replace(second, reth=moved))
     peer.holds(4096, bytes(2 * MTU))
+    if answer.covers(second.fsn):
+        raise ktap.Skip("the device goes by the first RETH")
+    assert answer.status == Status.INVALID_REQUEST
 
 
 def test_full_completion_queue(peer: Peer) -> None:
