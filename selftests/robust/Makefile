@@ -2,7 +2,7 @@
 
 TEST_PROGS := quick.py
 TEST_PROGS_LONG := full.py
-TEST_PROGS_DEBUG := thorough.py allocation.py
+TEST_PROGS_DEBUG := thorough.py million_packets.py reloads.py allocation.py
 TEST_PROGS_SOAK := soak.py
 TEST_GEN_FILES := $(basename $(wildcard robust_*.c))
 COMMON_SRCS := stress.c harness.c end.c work.c

@@ -4,6 +4,7 @@
 import os
 import re
 import signal
+import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -14,6 +15,8 @@ from lib.process import Environment, Process
 from verbs.suite import finish
 
 MIB = 1 << 20
+LONGEST_RUN = 4500
+CHOSEN_EFFORT = os.environ.get("ROBUST_EFFORT")
 
 
 def start(name: str, net: Fabric, cases: str = "", env: Environment = None) -> Process:
@@ -25,7 +28,19 @@ def start(name: str, net: Fabric, cases: str = "", env: Environment = None) -> P
 
 def run(name: str, net: Fabric, cases: str = "", env: Environment = None) -> None:
     """Run robust_NAME, or some of its cases."""
-    finish(start(name, net, cases, env))
+    program = start(name, net, cases, env)
+    program.wait(LONGEST_RUN, check=False)
+    finish(program)
+
+
+def with_effort(effort: int, test: ktap.Test) -> ktap.Case:
+    """A case whose programs do this many times their least work, or $ROBUST_EFFORT times."""
+
+    def scaled() -> None:
+        os.environ["ROBUST_EFFORT"] = CHOSEN_EFFORT or str(effort)
+        test()
+
+    return test.__name__, scaled
 
 
 @contextmanager
@@ -62,12 +77,12 @@ def flat_memory(tolerance: int) -> Iterator[None]:
     """Require that the block leaves the kernel with at most `tolerance` more bytes."""
     before = kernel_memory()
     yield
-    # Namespaces and much else are freed in the background.
-    growth = process.wait_for(
-        lambda: (grown := kernel_memory() - before) <= tolerance and [grown] or ktap.log(grown),
-        "the kernel's memory to shrink",
-    )
-    ktap.log(f"the kernel's memory grew by {growth[0] >> 10} KiB")
+    # Much is freed in the background.
+    deadline = time.monotonic() + 30
+    while (growth := kernel_memory() - before) > tolerance and time.monotonic() < deadline:
+        time.sleep(1)
+    ktap.log(f"the kernel's memory grew by {growth >> 10} KiB")
+    assert growth <= tolerance
 
 
 @contextmanager

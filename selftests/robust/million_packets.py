@@ -1,0 +1,8 @@
+#!/usr/bin/env python3
+# SPDX-License-Identifier: GPL-2.0
+"""A million mutated and replayed packets."""
+
+from lib import ktap
+from robust import misuse, support
+
+ktap.run([support.with_effort(100, misuse.packets)])
