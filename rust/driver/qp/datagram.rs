@@ -24,6 +24,9 @@ use metaroce_transport::wire::{Base, Control, ControlKind, Datagram, Framing, Pa
 /// The Q_Key of queue pair 1.
 const GSI_QKEY: u32 = 0x8001_0000;
 
+/// The length of a management datagram, which is all that queue pair 1 has room for.
+const MAD_SIZE: u32 = 256;
+
 /// In a request's Q_Key, this bit stands for the queue pair's own.
 const OWN_QKEY: u32 = 1 << 31;
 
@@ -172,6 +175,10 @@ impl State {
         };
         if datagram.qkey != qkey {
             return counters.inc(Counter::DropQkey);
+        }
+        // The core never posts again a receive of queue pair 1 that has failed.
+        if visit.pair.qp_type == QpType::Gsi && packet.length > MAD_SIZE {
+            return counters.inc(Counter::DropUnreadable);
         }
         let Ok(Some(receive)) = lane.receive.fetch() else {
             return counters.inc(Counter::DropNoReceive);
