@@ -3,6 +3,7 @@
 #include <linux/if_arp.h>
 #include <linux/if_vlan.h>
 #include <linux/netdevice.h>
+#include <net/dst.h>
 #include <net/ip6_fib.h>
 #include <net/ip_fib.h>
 #include <net/udp.h>
@@ -130,4 +131,10 @@ bool rust_helper_ipv6_is_enabled(void)
 bool rust_helper_netdev_is_ethernet(const struct net_device *dev)
 {
 	return dev->type == ARPHRD_ETHER;
+}
+
+struct dst_entry *rust_helper_xfrm_lookup_route6(struct net *net, struct dst_entry *dst,
+						 struct flowi6 *flow)
+{
+	return xfrm_lookup_route(net, dst, flowi6_to_flowi(flow), NULL, 0);
 }

@@ -187,7 +187,10 @@ fn lookup_ipv6(namespace: &Namespace, key: &RouteKey) -> Result<*mut dst_entry> 
         // SAFETY: The reference is ours.
         unsafe { bindings::dst_release(dst) }
     })?;
-    Ok(dst)
+    // Unlike IPv4's, the lookup above has not applied IPsec's policies.
+    // SAFETY: The namespace works and `flow` is valid. The call takes over our reference, and
+    // releases it if it fails.
+    from_err_ptr(unsafe { bindings::xfrm_lookup_route6(namespace.as_raw(), dst, &mut flow) })
 }
 
 /// Whether IPv6 is running. The kernel's command line can turn it off.
