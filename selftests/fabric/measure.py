@@ -71,7 +71,7 @@ def driver_of(transport: str) -> str | None:
 def loss(transport: str, rtt_ms: int, percent: int) -> Figures:
     """One path that loses packets both ways."""
     # Every run lasts a few seconds, and rxe gets little through in that time.
-    messages = max(5, 16 // percent) if transport == "rxe" and percent else 48
+    messages = max(5, 16 // (1 + percent)) if transport == "rxe" else 48
     with fabric.routed(link(LINK_MBIT, rtt_ms, percent), driver_of(transport)) as net:
         return {"mbit": goodput(net, transport, messages)}
 
@@ -197,23 +197,27 @@ def main() -> None:
     parser.add_argument("names", nargs="*", help="only the measurements whose names start so")
     arguments = parser.parse_args()
     prefixes = arguments.names or ["*"]
-    chosen = [
-        (name, measure)
+    chosen = {
+        name: measure
+        for prefix in prefixes
         for name, measure in measurements()
-        if any(fnmatchcase(f"{name}/", f"{prefix}/*") for prefix in prefixes)
-    ]
+        if fnmatchcase(f"{name}/", f"{prefix}/*")
+    }
     if not chosen:
         parser.error(f"the measurements are: {' '.join(name for name, _ in measurements())}")
 
     results: dict[str, Figures] = {}
-    for number, (name, measure) in enumerate(chosen, 1):
+    for number, (name, measure) in enumerate(chosen.items(), 1):
         print(f"[{number}/{len(chosen)}] {name}:", end=" ", flush=True)
         try:
             results[name] = measure()
-        except CommandError as error:
-            sys.exit("\n".join([f"\n{error}", *getattr(error, "__notes__", [])]))
-        print(", ".join(f"{key} {value:.4g}" for key, value in results[name].items()))
+        except (CommandError, TimeoutError) as error:
+            print("failed", error, *getattr(error, "__notes__", []), sep="\n")
+            continue
+        print(", ".join(f"{key} {value:.4g}" for key, value in results[name].items()), flush=True)
         arguments.results.write_text(json.dumps(results, indent=1) + "\n")
+    if failed := chosen.keys() - results.keys():
+        sys.exit(f"failed: {' '.join(sorted(failed))}")
 
 
 if __name__ == "__main__":

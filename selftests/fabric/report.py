@@ -66,8 +66,10 @@ def plot_loss(figure: Figure, results: Results) -> None:
     """Goodput against loss."""
     axes = figure.subplots()
     for (transport, label), marker in zip(LABELS.items(), "os^D", strict=True):
-        goodputs = [results[f"loss/{transport}/1ms/{percent}"]["mbit"] for percent in LOSSES[1]]
-        axes.plot(LOSSES[1], goodputs, marker=marker, label=label)
+        path = f"loss/{transport}/1ms"
+        percents = [0, *(percent for percent in LOSSES[1][1:] if f"{path}/{percent}" in results)]
+        goodputs = [results[f"{path}/{percent}"]["mbit"] for percent in percents]
+        axes.plot(percents, goodputs, marker=marker, label=label)
     axes.set(title=f"{LINK_MBIT} Mb/s, 1 ms round trip", xticks=LOSSES[1], ylim=(0, None))
     axes.set(xlabel="Packets lost each way (%)", ylabel="Goodput (Mb/s)")
     axes.legend()
