@@ -23,6 +23,9 @@ ccflags-y += -I$(src)/uapi -I$(src)/rust/abstractions/helpers
 # Rust is the helpers' only caller.
 ccflags-y += -Wno-missing-prototypes -Wno-missing-declarations
 rustflags-y += -L$(obj)
+# What is marked #[inline] is the data path. By default LLVM inlines only the smallest of it, and a
+# packet's headers are then copied from one function's frame to the next.
+rustflags-y += -Cllvm-args=-inlinehint-threshold=2500
 
 # Crates
 

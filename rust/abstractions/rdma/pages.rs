@@ -3,7 +3,7 @@
 //! The memory behind a region, and access to it.
 //!
 //! Its owner may read and write it at any time, as with a real device's DMA, so no reference to it
-//! is ever made: every access is volatile or atomic.
+//! is ever made: every access is volatile, atomic, or made by code outside Rust.
 //!
 //! A program's memory is pinned for as long as it can be reached. A kernel client names its memory
 //! by DMA address, and answers for those addresses as it would to hardware: they must be mapped
@@ -362,14 +362,14 @@ impl Span<'_> {
         (buffer.len() == self.length).then_some(())?;
         // SAFETY: The piece is readable by the invariant, and `buffer` has room for the whole span.
         self.for_each_piece(|offset, address, length| unsafe {
-            copy_ascending(buffer.as_mut_ptr().add(offset), address, length);
+            copy_unordered(buffer.as_mut_ptr().add(offset), address, length);
         })
     }
 
     /// Copies `data` to the span. Returns `None` unless that is writable and has the same length.
     ///
-    /// Programs poll memory for the arrival of data. So aligned words are stored whole and in
-    /// ascending order, and whoever sees the last byte also sees everything written before.
+    /// Programs poll memory for the arrival of data. So aligned words are stored whole, and whoever
+    /// sees the last word also sees everything written before. Below 1 KiB, that is so of each word.
     #[inline]
     #[must_use]
     pub fn write(&self, data: &[u8]) -> Option<()> {
@@ -400,48 +400,103 @@ impl Span<'_> {
 
 const WORD: usize = size_of::<u64>();
 
-/// Copies from the lowest address to the highest, which `memcpy` does not promise, storing aligned
-/// words whole. A write barrier comes before the last word, and before any bytes after that.
+/// The fewest bytes for which a string instruction makes up for its start.
+const LONG_RUN: usize = 1024;
+
+/// Copies whole words in any order, storing each aligned one in one piece.
+///
+/// # Safety
+///
+/// `from` must be readable and `to` writable for `words` words. Except on x86-64, `to` must be
+/// aligned.
+#[inline]
+unsafe fn copy_words(to: *mut u8, from: *const u8, words: usize) {
+    // `memcpy` may store single bytes.
+    #[cfg(CONFIG_X86_64)]
+    // SAFETY: The instruction accesses just those words, as the direction flag is always clear.
+    unsafe {
+        core::arch::asm!(
+            "rep movsq",
+            inout("rdi") to => _,
+            inout("rsi") from => _,
+            inout("rcx") words => _,
+            options(nostack, preserves_flags),
+        );
+    }
+    #[cfg(not(CONFIG_X86_64))]
+    for at in (0..words).map(|word| word.wrapping_mul(WORD)) {
+        // SAFETY: This is one of those words.
+        unsafe { copy_word(to.add(at), from.add(at)) };
+    }
+}
+
+/// # Safety
+///
+/// `from` must be readable and `to` writable for a word, and `to` must be aligned.
+#[inline]
+unsafe fn copy_word(to: *mut u8, from: *const u8) {
+    #[repr(C, packed)]
+    struct Unaligned(u64);
+
+    // SAFETY: By the function's contract.
+    unsafe {
+        let value = from.cast::<Unaligned>().read_volatile().0;
+        to.cast::<u64>().write_volatile(value);
+    }
+}
+
+/// # Safety
+///
+/// `from` must be readable and `to` writable for `length` bytes.
+#[inline]
+unsafe fn copy_unordered(to: *mut u8, from: *const u8, length: usize) {
+    // x86's `memcpy` uses a string instruction only on CPUs where even short ones are fast.
+    if cfg!(CONFIG_X86_64) && length >= LONG_RUN && length % WORD == 0 {
+        // SAFETY: By the function's contract.
+        unsafe { copy_words(to, from, length / WORD) };
+    } else {
+        // SAFETY: By the function's contract.
+        unsafe { bindings::memcpy(to.cast(), from.cast(), length) };
+    }
+}
+
+/// Copies with the order that [`Span::write`] promises, which `memcpy` does not.
 ///
 /// # Safety
 ///
 /// `from` must be readable and `to` writable for `length` bytes.
+#[inline]
 unsafe fn copy_ascending(to: *mut u8, from: *const u8, length: usize) {
-    /// Words copied between two tests of the length.
-    const UNROLL: usize = 32;
-
-    #[repr(C, packed)]
-    struct Unaligned(u64);
-
     // SAFETY: Every `at` below is less than `length`.
     let byte = |at: usize| unsafe { to.add(at).write_volatile(from.add(at).read_volatile()) };
     // SAFETY: Every `at` below is at least a word short of `length`, and aligns `to`.
-    let word = |at: usize| unsafe {
-        let value = from.add(at).cast::<Unaligned>().read_volatile().0;
-        to.add(at).cast::<u64>().write_volatile(value);
-    };
+    let word = |at: usize| unsafe { copy_word(to.add(at), from.add(at)) };
     let left = |at: usize| length.wrapping_sub(at);
+    // On x86, stores become visible in the order of their instructions.
+    let barrier = || {
+        if !cfg!(CONFIG_X86_64) {
+            smp_wmb();
+        }
+    };
 
     let mut at = 0;
-    while left(at) > 1 && (to as usize).wrapping_add(at) % WORD != 0 {
+    while (to as usize).wrapping_add(at) % WORD != 0 && left(at) > 1 {
         byte(at);
         at = at.wrapping_add(1);
     }
-    while left(at) > UNROLL * WORD {
-        (0..UNROLL).for_each(|index| word(at.wrapping_add(index.wrapping_mul(WORD))));
-        at = at.wrapping_add(UNROLL * WORD);
-    }
-    while left(at) > 4 * WORD {
-        (0..4usize).for_each(|index| word(at.wrapping_add(index.wrapping_mul(WORD))));
-        at = at.wrapping_add(4 * WORD);
+    if left(at) >= LONG_RUN {
+        let words = (left(at) / WORD).wrapping_sub(1);
+        // SAFETY: The words lie within `length`, and the loop above has aligned `to`.
+        unsafe { copy_words(to.add(at), from.add(at), words) };
+        at = at.wrapping_add(words.wrapping_mul(WORD));
     }
     while left(at) >= WORD {
-        smp_wmb();
+        barrier();
         word(at);
         at = at.wrapping_add(WORD);
     }
     while left(at) > 0 {
-        smp_wmb();
+        barrier();
         byte(at);
         at = at.wrapping_add(1);
     }

@@ -25,7 +25,9 @@ use kernel::{
         atomic::{
             Acquire,
             Atomic,
-            Full, //
+            Full,
+            Relaxed,
+            Release, //
         },
         rcu::Guard,
         Arc,
@@ -142,6 +144,42 @@ impl<T> Drop for RcuCell<T> {
     }
 }
 
+/// A copy of one of a table's entries, which spares readers the walk down a deep and sparse tree.
+struct Shortcut {
+    index: Atomic<u32>,
+    entry: Atomic<*mut c_void>,
+}
+
+impl Shortcut {
+    const fn new() -> Self {
+        Self {
+            index: Atomic::new(0),
+            entry: Atomic::new(ptr::null_mut()),
+        }
+    }
+
+    /// The entry if it is that of `index`, or else null.
+    #[inline]
+    fn get(&self, index: u32) -> *mut c_void {
+        let entry = self.entry.load(Acquire);
+        // Whoever changed the index in between has changed the entry first.
+        if self.index.load(Acquire) == index && self.entry.load(Relaxed) == entry {
+            entry
+        } else {
+            ptr::null_mut()
+        }
+    }
+
+    /// Callers exclude each other.
+    fn set(&self, index: u32, entry: *mut c_void) {
+        self.entry.store(ptr::null_mut(), Relaxed);
+        self.index.store(index, Release);
+        self.entry.store(entry, Release);
+    }
+}
+
+const SHORTCUTS: usize = 64;
+
 /// A sparse map from `u32` to `Arc<T>`.
 ///
 /// Lookups work in any context. Changes need process context, and may sleep. An index can be
@@ -150,11 +188,14 @@ impl<T> Drop for RcuCell<T> {
 /// # Invariants
 ///
 /// `array` is an allocating XArray. Each of its entries owns a reference from
-/// [`Arc::into_foreign`], which leaves only inside a [`Retired`] while the table is shared.
+/// [`Arc::into_foreign`], which leaves only inside a [`Retired`] while the table is shared. A
+/// shortcut is null or an entry of `array`; both change together, under the array's lock.
 #[pin_data(PinnedDrop)]
 pub struct RcuTable<T: 'static> {
     #[pin]
     array: Opaque<bindings::xarray>,
+    /// For each remainder of an index, the entry that was published last.
+    shortcuts: [Shortcut; SHORTCUTS],
     _owns: PhantomData<Arc<T>>,
 }
 
@@ -173,8 +214,14 @@ impl<T> RcuTable<T> {
                 // SAFETY: `array` is valid for writes.
                 unsafe { xa_init_flags(array.cast(), XA_FLAGS_ALLOC) }
             }),
+            shortcuts <- pin_init::init_array_from_fn(|_| Shortcut::new()),
             _owns: PhantomData,
         })
+    }
+
+    #[inline]
+    fn shortcut(&self, index: u32) -> &Shortcut {
+        &self.shortcuts[index as usize % SHORTCUTS]
     }
 
     /// Runs `change` under the array's lock, which the XArray drops while it allocates.
@@ -202,17 +249,20 @@ impl<T> RcuTable<T> {
             return Err(EBUSY);
         }
         let entry = value.into_foreign();
-        // SAFETY: The array is locked. `entry` is aligned to at least four bytes, for the sake of
-        // its reference count, so the XArray takes it for a plain pointer.
-        let old = self.locked(|array| unsafe {
-            bindings::__xa_store(array, index as c_ulong, entry, GFP_KERNEL_ACCOUNT)
+        let stored = self.locked(|array| {
+            // SAFETY: The array is locked. `entry` is aligned to at least four bytes, for the sake
+            // of its reference count, so the XArray takes it for a plain pointer.
+            let old =
+                unsafe { bindings::__xa_store(array, index as c_ulong, entry, GFP_KERNEL_ACCOUNT) };
+            // SAFETY: `old` is the result of an XArray operation.
+            to_result(unsafe { xa_err(old) })?;
+            self.shortcut(index).set(index, entry);
+            Ok(old)
         });
-        // SAFETY: `old` is the result of an XArray operation.
-        if let Err(error) = to_result(unsafe { xa_err(old) }) {
+        let old = stored.inspect_err(|_: &Error| {
             // SAFETY: The store failed, so the reference is still ours.
             drop(unsafe { Arc::<T>::from_foreign(entry) });
-            return Err(error);
-        }
+        })?;
         // SAFETY: If another caller published here since the check, the store took its entry out.
         drop(unsafe { Retired::<T>::from_entry(old) });
         Ok(())
@@ -220,8 +270,13 @@ impl<T> RcuTable<T> {
 
     /// Frees `index`, and returns its value if it had one.
     pub fn remove(&self, index: u32) -> Option<Retired<T>> {
-        // SAFETY: By the invariant the array is initialised.
-        let entry = unsafe { bindings::xa_erase(self.array.get(), index as c_ulong) };
+        let entry = self.locked(|array| {
+            if !self.shortcut(index).get(index).is_null() {
+                self.shortcut(index).set(index, ptr::null_mut());
+            }
+            // SAFETY: The array is locked.
+            unsafe { bindings::__xa_erase(array, index as c_ulong) }
+        });
         // SAFETY: Erasing moved the entry's reference out of the array.
         unsafe { Retired::from_entry(entry) }
     }
@@ -229,8 +284,11 @@ impl<T> RcuTable<T> {
     /// Borrows the value at `index`.
     #[inline]
     pub fn get<'a>(&'a self, index: u32, _rcu: &'a Guard) -> Option<ArcBorrow<'a, T>> {
-        // SAFETY: By the invariant the array is initialised.
-        let entry = unsafe { bindings::xa_load(self.array.get(), index as c_ulong) };
+        let mut entry = self.shortcut(index).get(index);
+        if entry.is_null() {
+            // SAFETY: By the invariant the array is initialised.
+            entry = unsafe { bindings::xa_load(self.array.get(), index as c_ulong) };
+        }
         // SAFETY: By the invariant the reference lasts until the table is dropped or a grace
         // period has passed, and `'a` ends before either.
         unsafe { borrow_entry(entry) }
