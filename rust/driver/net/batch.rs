@@ -64,7 +64,9 @@ pub(crate) struct Batch<'a> {
     scratch: &'a PerCpu<Scratch>,
     gathered: Option<BhGuard<'a, KVVec<u8>>>,
     reader: Reader<'a>,
+    size: usize,
     segment: usize,
+    has_crc: bool,
     offset: usize,
     current: Option<Checked>,
 }
@@ -99,7 +101,9 @@ impl<'a> Batch<'a> {
             scratch,
             gathered: None,
             reader: buffer.reader(),
+            size,
             segment,
+            has_crc: origin.flow.encapsulation.framing().has_crc(),
             offset: start,
             current: None,
         }
@@ -114,16 +118,8 @@ impl<'a> Batch<'a> {
     /// The first packet that remains. Damaged ones are counted and passed over.
     #[inline]
     pub(crate) fn peek(&mut self) -> Option<Frame<'_>> {
-        while self.current.is_none() {
-            let len = self
-                .buffer
-                .size()
-                .saturating_sub(self.offset)
-                .min(self.segment);
-            if len == 0 {
-                return None;
-            }
-            self.current = self.check(len);
+        while self.current.is_none() && self.offset < self.size {
+            self.current = self.check(self.segment.min(self.size - self.offset));
             if self.current.is_none() {
                 self.advance();
             }
@@ -172,16 +168,14 @@ impl<'a> Batch<'a> {
             gathered,
             trimmed,
         };
-        let flow = &self.origin.flow;
-        let framing = flow.encapsulation.framing();
-        if !framing.has_crc() {
+        if !self.has_crc {
             return Some(checked(len, false));
         }
         let reason = match self.bytes(gathered, len)?.split_last_chunk() {
             Some((bytes, crc)) if crc32(bytes) == u32::from_le_bytes(*crc) => {
                 return Some(checked(bytes.len(), false));
             }
-            Some(_) if framing == Framing::Udp && self.ports.means_trimmed(flow.dscp()) => {
+            Some(_) if self.is_trimmed() => {
                 return Some(checked(len, true));
             }
             Some(_) => transport::Counter::DropCrc,
@@ -189,6 +183,13 @@ impl<'a> Batch<'a> {
         };
         self.counters().inc(reason);
         None
+    }
+
+    /// Whether the outer headers say that a switch has trimmed the packets.
+    #[cold]
+    fn is_trimmed(&self) -> bool {
+        let flow = &self.origin.flow;
+        flow.encapsulation.framing() == Framing::Udp && self.ports.means_trimmed(flow.dscp())
     }
 
     /// Copies the `len` bytes at the offset to this CPU's scratch space.

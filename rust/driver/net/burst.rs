@@ -37,8 +37,9 @@ pub(super) struct Burst {
     flow: Flow,
     buffer: Buffer,
     segment: u16,
-    packets: usize,
     bytes: usize,
+    /// The most that `bytes` may become.
+    limit: usize,
 }
 
 impl Burst {
@@ -73,31 +74,37 @@ impl Burst {
                 Buffer::Ethernet(frame.map_err(reason)?, peer)
             }
         };
+        let most = match buffer {
+            Buffer::Udp(..) => Datagram::MAX_SEGMENTS,
+            Buffer::Ethernet(..) => 1,
+        };
         Ok(Self {
             flow: *flow,
             buffer,
             segment,
-            packets: 0,
             bytes: 0,
+            limit: Datagram::MAX_BYTES.min(most * usize::from(segment)),
         })
     }
 
-    /// Whether a packet of `len` bytes on `flow` can join.
     #[inline]
-    pub(super) fn takes(&self, flow: &Flow, len: u16) -> bool {
-        matches!(self.buffer, Buffer::Udp(..))
-            && len <= self.segment
-            && self.bytes == self.packets.wrapping_mul(self.segment.into())
-            && self.bytes.wrapping_add(len.into()) <= Datagram::MAX_BYTES
-            && self.packets < Datagram::MAX_SEGMENTS
-            && self.flow == *flow
+    pub(super) fn flow(&self) -> &Flow {
+        &self.flow
+    }
+
+    /// Whether a packet of `len` bytes can join.
+    #[inline]
+    pub(super) fn takes(&self, len: usize) -> bool {
+        len <= self.segment.into() && self.bytes.wrapping_add(len) <= self.limit
     }
 
     /// Records that a packet of `len` bytes was written to the chunk.
     #[inline]
-    pub(super) fn add(&mut self, len: u16) {
-        self.packets = self.packets.wrapping_add(1);
-        self.bytes = self.bytes.wrapping_add(len.into());
+    pub(super) fn add(&mut self, len: usize) {
+        self.bytes = self.bytes.wrapping_add(len);
+        if len < self.segment.into() {
+            self.limit = 0;
+        }
     }
 
     /// Takes in the packets that are in `chunk`, and says whether it could take another chunk's.
@@ -112,9 +119,10 @@ impl Burst {
     /// Adds the outer headers, once every packet is attached.
     #[inline]
     pub(super) fn close(self, counters: &Counters) -> Option<Outgoing> {
-        if self.packets == 0 {
+        if self.bytes == 0 {
             return None;
         }
+        let packets = self.bytes.div_ceil(self.segment.max(1).into()) as u64;
         let outgoing = match self.buffer {
             Buffer::Udp(datagram, port) => {
                 datagram.finish(&self.flow.udp_headers(port), self.segment)
@@ -125,10 +133,10 @@ impl Burst {
         };
         if outgoing.is_ok() {
             counters.inc(Counter::TxBatches);
-            counters.add(Counter::TxPackets, self.packets as u64);
+            counters.add(Counter::TxPackets, packets);
             counters.add(Counter::TxBytes, self.bytes as u64);
         } else {
-            counters.add(Counter::TxTooBig, self.packets as u64);
+            counters.add(Counter::TxTooBig, packets);
         }
         outgoing.ok()
     }

@@ -118,17 +118,12 @@ impl Receiver for Demux {
             }
         };
         let ports = &plane.ports;
-        let framing = flow.encapsulation.framing();
         let wanted = match envelope {
             Envelope::Udp(headers) => headers.destination_port == ports.udp_port(),
             Envelope::Ethernet { ethertype, .. } => Some(ethertype) == ports.ether_type(),
         };
         let mut esun = [0; ESUN_LEN];
-        let start = if framing == Framing::Esun {
-            ESUN_LEN
-        } else {
-            0
-        };
+        let start = flow.encapsulation.header_len();
         if !wanted || (start != 0 && buffer.copy_to(0, &mut esun).is_err()) {
             return ports.counters.inc(Counter::DropEncapsulation);
         }

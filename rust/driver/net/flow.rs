@@ -44,6 +44,15 @@ impl Encapsulation {
         }
     }
 
+    /// The size of the header that it puts between the stack's headers and a packet.
+    #[inline]
+    pub(super) fn header_len(self) -> usize {
+        match self {
+            Self::Udp | Self::Ethernet(_) => 0,
+            Self::Esun(_) => ESUN_LEN,
+        }
+    }
+
     /// Its kind.
     #[inline]
     pub(crate) fn framing(self) -> Framing {

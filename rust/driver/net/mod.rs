@@ -37,7 +37,8 @@ pub(crate) use self::{
     },
     outbox::{
         Egress,
-        Outbox, //
+        Outbox,
+        Train, //
     },
     ports::{
         Client,

@@ -7,7 +7,6 @@
 
 use super::{
     burst::Burst,
-    flow::ESUN_LEN,
     Flow,
     Ports, //
 };
@@ -29,10 +28,7 @@ use metaroce_abstractions::{
         SoftirqsOff, //
     }, //
 };
-use metaroce_transport::wire::{
-    Framing,
-    CRC_LEN, //
-};
+use metaroce_transport::wire::CRC_LEN;
 
 /// The times that an outbox goes back for bursts that others have left. The last time it gives up
 /// its turn first: a little reordering is better than a CPU that never gets away.
@@ -89,59 +85,24 @@ impl<'a> Outbox<'a> {
         }
     }
 
-    /// Adds a packet of `len` bytes, without the mCRC. `fill` must write every one of them.
-    ///
-    /// Fails only if `fill` does. A packet that cannot be sent is counted, and lost like any other.
+    /// Starts adding packets on `flow`. They join the last burst if that is on the same.
     #[inline]
-    pub(crate) fn push<E>(
-        &mut self,
-        flow: &Flow,
-        len: usize,
-        fill: impl FnOnce(&mut [u8]) -> Result<(), E>,
-    ) -> Result<(), E> {
-        let framing = flow.encapsulation.framing();
-        let before = if framing == Framing::Esun {
-            ESUN_LEN
-        } else {
-            0
-        };
-        let after = if framing.has_crc() { CRC_LEN } else { 0 };
-        let size = u16::try_from(len.saturating_add(before + after)).unwrap_or(u16::MAX);
-        let joins = self
-            .open
-            .as_ref()
-            .is_some_and(|burst| burst.takes(flow, size));
-        let fits = self
-            .chunk
-            .as_ref()
-            .is_some_and(|chunk| chunk.spare() >= size.into());
-        if !(joins && fits) {
-            if let Err(reason) = self.prepare(flow, size, joins) {
-                self.ports.counters.inc(reason);
-                return Ok(());
-            }
+    pub(crate) fn train<'o>(&'o mut self, flow: &'o Flow) -> Train<'o, 'a> {
+        if self.open.as_ref().is_some_and(|burst| burst.flow() != flow) {
+            self.close();
         }
-        let (Some(burst), Some(chunk)) = (&mut self.open, &mut self.chunk) else {
-            return Ok(());
-        };
-        let write = |bytes: &mut [u8]| {
-            let (outer, bytes) = bytes.split_at_mut_checked(before).unwrap_or_default();
-            let (packet, trailer) = bytes.split_at_mut_checked(len).unwrap_or_default();
-            fill(packet)?;
-            if let Some(header) = outer.first_chunk_mut() {
-                *header = flow.esun_header();
-            }
-            if let Some(crc) = trailer.first_chunk_mut() {
-                *crc = crc32(packet).to_le_bytes();
-            }
-            burst.add(size);
-            Ok(())
-        };
-        chunk.fill(size.into(), write).unwrap_or(Ok(()))
+        let framing = flow.encapsulation.framing();
+        Train {
+            outbox: self,
+            flow,
+            before: flow.encapsulation.header_len(),
+            after: if framing.has_crc() { CRC_LEN } else { 0 },
+        }
     }
 
     /// Provides a burst that takes a packet of `size` bytes on `flow`, and a chunk with room for it.
-    fn prepare(&mut self, flow: &Flow, size: u16, joins: bool) -> Result<(), Counter> {
+    fn prepare(&mut self, flow: &Flow, size: usize, joins: bool) -> Result<(), Counter> {
+        let size = u16::try_from(size).map_err(|_| Counter::TxTooBig)?;
         let continues = match (&mut self.open, &mut self.chunk) {
             (Some(burst), Some(chunk)) if joins => burst.attach(chunk),
             _ => false,
@@ -170,7 +131,6 @@ impl<'a> Outbox<'a> {
         Ok(())
     }
 
-    #[inline]
     fn close(&mut self) {
         let Some(mut burst) = self.open.take() else {
             return;
@@ -233,5 +193,58 @@ impl Drop for Outbox<'_> {
         if self.chunk.is_some() || self.turn.is_some() {
             self.transmit();
         }
+    }
+}
+
+/// Adds packets of one flow to an outbox.
+///
+/// # Invariants
+///
+/// The outbox's open burst, if it has one, is on `flow`.
+pub(crate) struct Train<'o, 'a> {
+    outbox: &'o mut Outbox<'a>,
+    flow: &'o Flow,
+    /// The bytes that the encapsulation puts before each packet, and after it.
+    before: usize,
+    after: usize,
+}
+
+impl Train<'_, '_> {
+    /// Adds a packet of `len` bytes, without the mCRC. `fill` must write every one of them.
+    ///
+    /// Fails only if `fill` does. A packet that cannot be sent is counted, and lost like any other.
+    #[inline]
+    pub(crate) fn push<E>(
+        &mut self,
+        len: usize,
+        fill: impl FnOnce(&mut [u8]) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let (outbox, flow) = (&mut *self.outbox, self.flow);
+        let size = len.saturating_add(self.before.wrapping_add(self.after));
+        let joins = outbox.open.as_ref().is_some_and(|burst| burst.takes(size));
+        let fits = (outbox.chunk.as_ref()).is_some_and(|chunk| chunk.spare() >= size);
+        if !(joins && fits) {
+            if let Err(reason) = outbox.prepare(flow, size, joins) {
+                outbox.ports.counters.inc(reason);
+                return Ok(());
+            }
+        }
+        let (Some(burst), Some(chunk)) = (&mut outbox.open, &mut outbox.chunk) else {
+            return Ok(());
+        };
+        let write = |bytes: &mut [u8]| {
+            let (outer, bytes) = bytes.split_at_mut_checked(self.before).unwrap_or_default();
+            let (packet, trailer) = bytes.split_at_mut_checked(len).unwrap_or_default();
+            fill(packet)?;
+            if let Some(header) = outer.first_chunk_mut() {
+                *header = flow.esun_header();
+            }
+            if let Some(crc) = trailer.first_chunk_mut() {
+                *crc = crc32(packet).to_le_bytes();
+            }
+            burst.add(size);
+            Ok(())
+        };
+        chunk.fill(size, write).unwrap_or(Ok(()))
     }
 }

@@ -19,7 +19,7 @@ pub(super) struct Pages {
     /// The one that was filled last, and may have room left.
     current: Option<Chunk>,
     /// A ring of `in_use` chunks that the stack was still using, the oldest at `oldest`.
-    ring: [Option<Chunk>; CAPACITY],
+    ring: KBox<[Option<Chunk>; CAPACITY]>,
     oldest: usize,
     in_use: usize,
     /// Chunks that it has let go of. The last is the most likely to be in the CPU's cache.
@@ -30,7 +30,7 @@ impl Pages {
     pub(super) fn new() -> Result<Self> {
         Ok(Self {
             current: None,
-            ring: [const { None }; CAPACITY],
+            ring: KBox::init(pin_init::init_array_from_fn(|_| None), GFP_KERNEL)?,
             oldest: 0,
             in_use: 0,
             unused: KVec::with_capacity(CAPACITY, GFP_KERNEL)?,

@@ -39,10 +39,7 @@ use metaroce_abstractions::{
     net::NetDevice,
     sync::RcuCell, //
 };
-use metaroce_transport::{
-    wire::Framing,
-    Settings, //
-};
+use metaroce_transport::Settings;
 
 /// The most planes of a device: one for each bit of an ack's active port set.
 pub(crate) const MAX_PLANES: usize = 16;
@@ -264,16 +261,8 @@ impl Ports {
         let network = self.network(&rcu)?;
         let namespace = &network.namespace;
         if flow.encapsulation != Encapsulation::Udp {
-            let esun = flow.encapsulation.framing() == Framing::Esun;
-            let header = if esun {
-                super::flow::ESUN_LEN as u32
-            } else {
-                0
-            };
-            return namespace
-                .device(flow.ifindex, &rcu)?
-                .mtu()
-                .checked_sub(header);
+            let mtu = namespace.device(flow.ifindex, &rcu)?.mtu();
+            return mtu.checked_sub(flow.encapsulation.header_len() as u32);
         }
         let choice = routes::choose(namespace, flow, self.steering(flow), &rcu).ok()?;
         choice.as_asked.then(|| choice.route.payload_limit(&rcu))

@@ -15,8 +15,8 @@ use metaroce_abstractions::{
 use metaroce_transport::{
     self as transport,
     wire::{self, Atomic, Header},
-    Access, Arrival, Counter, Envelope, Event, Fault, Link, Location, Payload, Platform, Source,
-    Status, Target, Trace,
+    Access, Arrival, Counter, Envelope, Event, Fault, Link, Location, Payload, Platform, Run,
+    Source, Status, Target, Trace,
 };
 
 /// The types that a connection stores.
@@ -251,34 +251,41 @@ impl transport::Host<Kernel> for Host<'_, '_> {
             .map_err(fault)
     }
 
-    #[inline]
     fn transmit(
         &mut self,
         envelope: Envelope,
         header: &Header,
         payload: Payload<'_, Kernel>,
     ) -> Result<(), Fault> {
+        let run = Run {
+            header: &mut header.clone(),
+            payload,
+            packets: 1,
+        };
+        self.transmit_run(envelope, run).map_err(|_| Fault)
+    }
+
+    #[inline(never)]
+    fn transmit_run(&mut self, envelope: Envelope, run: Run<'_, Kernel>) -> Result<(), u32> {
         let Some(flow) = self.paths.flow(envelope, &self.visit.device.ports) else {
             return Ok(());
         };
         let (keys, number) = (self.keys(), self.visit.pair.number);
         let readable = self.rights.contains(rdma::Access::REMOTE_READ);
-        let length = match &payload {
-            Payload::None => 0,
-            Payload::Work { length, .. } => *length,
-            Payload::Remote { remote, .. } => remote.length,
-        };
-        let fill = |room: &mut [u8]| match payload {
-            Payload::None => Ok(()),
-            Payload::Work { work, offset, .. } => {
-                packet::gather(keys, work.data()?, offset, room).map_err(fault)
-            }
-            Payload::Remote { tag, remote } if readable => keys
-                .read(convert::remote(&remote), room, full_number(number, tag))
-                .map_err(fault),
-            Payload::Remote { .. } => Err(Fault),
-        };
-        packet::push(&mut self.visit.outbox, &flow, header, length as usize, fill)
+        let mut train = self.visit.outbox.train(&flow);
+        run.each(|header, payload| {
+            let fill = |room: &mut [u8]| match payload {
+                Payload::None => Ok(()),
+                Payload::Work { work, offset, .. } => {
+                    packet::gather(keys, work.data()?, offset, room).map_err(fault)
+                }
+                Payload::Remote { tag, remote } if readable => keys
+                    .read(convert::remote(&remote), room, full_number(number, tag))
+                    .map_err(fault),
+                Payload::Remote { .. } => Err(Fault),
+            };
+            packet::append(&mut train, header, payload.length() as usize, fill)
+        })
     }
 
     #[inline]

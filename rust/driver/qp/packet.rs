@@ -4,7 +4,7 @@
 
 use crate::{
     memory::{Fault, Keys},
-    net::{Flow, Origin, Outbox},
+    net::{Flow, Origin, Outbox, Train},
     queue::Data,
 };
 use metaroce_transport::wire::{Header, Packet};
@@ -39,13 +39,22 @@ pub(super) fn push<E>(
     length: usize,
     fill: impl FnOnce(&mut [u8]) -> Result<(), E>,
 ) -> Result<(), E> {
-    let head = header.bytes();
-    outbox.push(flow, head.len() + length + header.pad(), |packet| {
-        let (front, rest) = packet.split_at_mut_checked(head.len()).unwrap_or_default();
+    append(&mut outbox.train(flow), header, length, fill)
+}
+
+/// The same, for one of several packets on a flow.
+#[inline]
+pub(super) fn append<E>(
+    train: &mut Train<'_, '_>,
+    header: &Header,
+    length: usize,
+    fill: impl FnOnce(&mut [u8]) -> Result<(), E>,
+) -> Result<(), E> {
+    let head = header.bytes().len();
+    train.push(head + length + header.pad(), |packet| {
+        header.write_to(packet);
+        let rest = packet.get_mut(head..).unwrap_or_default();
         let (payload, pad) = rest.split_at_mut_checked(length).unwrap_or_default();
-        if front.len() == head.len() {
-            front.copy_from_slice(head);
-        }
         if !pad.is_empty() {
             pad.fill(0);
         }

@@ -53,21 +53,15 @@ fn destination(frame: Frame<'_>) -> Option<u32> {
         .map(u32::from_be_bytes)
 }
 
-#[inline]
-fn parse(device: &Device, bytes: &[u8]) -> Option<Packet> {
-    Packet::parse(bytes, bytes.len())
-        .map_err(|reason| device.counters.inc(reason.counter()))
-        .ok()
-}
-
 /// Takes a packet that names no queue pair.
 #[cold]
 fn unclaimed(device: &Device, origin: &Origin, frame: Frame<'_>, rcu: &rcu::Guard) {
     let Frame::Intact(bytes) = frame else {
         return device.counters.inc(transport::Counter::DropCrc);
     };
-    let Some(packet) = parse(device, bytes) else {
-        return;
+    let packet = match Packet::parse(bytes, bytes.len()) {
+        Ok(packet) => packet,
+        Err(reason) => return device.counters.inc(reason.counter()),
     };
     match &packet.body {
         Body::Control(Control {
@@ -110,8 +104,10 @@ impl State {
             Frame::Intact(bytes) => bytes,
             Frame::Trimmed(bytes) => return self.receive_trimmed(visit, bytes),
         };
-        let Some(packet) = &parse(visit.device, bytes) else {
-            return;
+        let parsed = Packet::parse(bytes, bytes.len());
+        let packet = match &parsed {
+            Ok(packet) => packet,
+            Err(reason) => return visit.device.counters.inc(reason.counter()),
         };
         match (&packet.body, self.reliable.as_deref_mut()) {
             (

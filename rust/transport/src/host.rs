@@ -91,6 +91,12 @@ pub trait Host<P: Platform> {
         payload: Payload<'_, P>,
     ) -> Result<(), Fault>;
 
+    /// Sends each packet of a run likewise. Fails with the number that were sent.
+    #[inline]
+    fn transmit_run(&mut self, envelope: Envelope, run: Run<'_, P>) -> Result<(), u32> {
+        run.each(|header, payload| self.transmit(envelope, header, payload))
+    }
+
     /// Answers the current packet, in the class for acks and from its own source port (7.1.1).
     fn reply(&mut self, header: &Header);
 
@@ -184,6 +190,64 @@ pub enum Payload<'a, P: Platform> {
         /// This packet's part of the read.
         remote: Remote,
     },
+}
+
+impl<P: Platform> Clone for Payload<'_, P> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<P: Platform> Copy for Payload<'_, P> {}
+
+impl<P: Platform> Payload<'_, P> {
+    /// How many bytes it has.
+    #[inline]
+    pub fn length(&self) -> u32 {
+        match self {
+            Self::None => 0,
+            Self::Work { length, .. } => *length,
+            Self::Remote { remote, .. } => remote.length,
+        }
+    }
+
+    /// Moves on to as many bytes again.
+    #[inline]
+    fn step(&mut self) {
+        match self {
+            Self::None => {}
+            Self::Work { offset, length, .. } => *offset = offset.wrapping_add(*length),
+            Self::Remote { remote, .. } => {
+                remote.address = remote.address.wrapping_add(remote.length.into());
+            }
+        }
+    }
+}
+
+/// Packets that follow each other in a flow and in a message, and differ in nothing else.
+pub struct Run<'a, P: Platform> {
+    /// The first one's headers.
+    pub header: &'a mut Header,
+    /// Its payload.
+    pub payload: Payload<'a, P>,
+    /// How many there are.
+    pub packets: u32,
+}
+
+impl<'a, P: Platform> Run<'a, P> {
+    /// Calls `send` with each packet. Fails with the number for which it succeeded.
+    #[inline]
+    pub fn each(
+        mut self,
+        mut send: impl FnMut(&Header, Payload<'a, P>) -> Result<(), Fault>,
+    ) -> Result<(), u32> {
+        for sent in 0..self.packets {
+            send(self.header, self.payload).map_err(|_| sent)?;
+            self.header.step();
+            self.payload.step();
+        }
+        Ok(())
+    }
 }
 
 /// How to steer a packet. Consecutive packets with equal envelopes may share a batch.

@@ -52,8 +52,8 @@ pub use connection::{Connection, Stop};
 pub use counters::Counter;
 pub use device::Device;
 pub use host::{
-    Access, Class, Envelope, Event, Fault, Host, Link, Location, Payload, Platform, Source, Target,
-    Trace,
+    Access, Class, Envelope, Event, Fault, Host, Link, Location, Payload, Platform, Run, Source,
+    Target, Trace,
 };
 pub use serial::Serial;
 pub use settings::Settings;

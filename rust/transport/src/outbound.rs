@@ -2,7 +2,11 @@
 
 //! A queue of requests or responses, as a supply of packets.
 
-use crate::{ring::Ring, wire::DataKind, Host, Payload, Platform, Serial};
+use crate::{
+    ring::Ring,
+    wire::{DataKind, MAX_PACKETS},
+    Host, Payload, Platform, Serial,
+};
 
 /// What a packet says and carries, apart from what its flow adds.
 pub(crate) struct Outgoing<'a, P: Platform> {
@@ -13,18 +17,6 @@ pub(crate) struct Outgoing<'a, P: Platform> {
     pub(crate) msn: Serial,
     pub(crate) solicited: bool,
     pub(crate) payload: Payload<'a, P>,
-}
-
-impl<P: Platform> Outgoing<'_, P> {
-    /// The length of its payload.
-    #[inline]
-    pub(crate) fn length(&self) -> u32 {
-        match &self.payload {
-            Payload::None => 0,
-            Payload::Work { length, .. } => *length,
-            Payload::Remote { remote, .. } => remote.length,
-        }
-    }
 }
 
 /// A request or a response, and its progress.
@@ -126,13 +118,23 @@ impl<P: Platform, T> Outbound<P, T> {
             .or((self.backlog != 0).then_some(self.cursor))
     }
 
-    /// Notes that the packet from [`Outbound::peek`] was sent. Returns whether for the first time.
+    /// How many packets from [`Outbound::peek`] on are new, and not the last of their message.
     #[inline]
-    pub(crate) fn advance(&mut self) -> bool {
+    pub(crate) fn middle(&self) -> u32 {
+        let (index, packet) = self.cursor;
+        let item = self.items.get(index).filter(|_| self.refused.is_empty());
+        let last = item.map_or(0, |item| item.packets.saturating_sub(1));
+        last.min(packet | (MAX_PACKETS - 1)).saturating_sub(packet)
+    }
+
+    /// Notes that `packets` from [`Outbound::peek`] on were sent: one, or some of the
+    /// [middle](Outbound::middle). Returns whether for the first time.
+    #[inline]
+    pub(crate) fn advance(&mut self, packets: u32) -> bool {
         let first = self.refused.is_empty();
         if first {
-            self.cursor.1 = self.cursor.1.saturating_add(1);
-            self.backlog = self.backlog.saturating_sub(1);
+            self.cursor.1 = self.cursor.1.saturating_add(packets);
+            self.backlog = self.backlog.saturating_sub(packets);
             self.skip_sent();
         } else if let Some(item) = self
             .refused

@@ -199,13 +199,17 @@ impl<P: Platform> Tags<P> {
         ))
     }
 
-    /// Notes that a packet from [`Tags::next`] goes out.
+    /// Notes that a packet from [`Tags::next`] goes out, with those that make a [`Run`] of at most
+    /// `most` with it. Returns the run's length.
+    ///
+    /// [`Run`]: crate::Run
     #[inline]
-    pub(crate) fn advance(&mut self, host: &mut impl Host<P>, piece: Piece) {
+    pub(crate) fn advance(&mut self, host: &mut impl Host<P>, piece: Piece, most: u32) -> u32 {
+        let position = (piece.item, piece.packet);
         match self.list.get_mut(usize::from(piece.queue.slot)) {
-            Some(tag) if piece.queue.responses => tag.responder.sent(),
-            Some(tag) => tag.requester.advance(host, (piece.item, piece.packet)),
-            None => {}
+            Some(tag) if piece.queue.responses => tag.responder.sent(most),
+            Some(tag) => tag.requester.advance(host, position, most),
+            None => 1,
         }
     }
 

@@ -15,7 +15,7 @@ use swift::Swift;
 use tolerant::Tolerant;
 
 pub(crate) use fast_start::FastStart;
-pub(crate) use window::{Feedback, Windows};
+pub(crate) use window::{Feedback, Windows, LONG_BURST};
 
 /// What an algorithm controls. Packets and factors are in thousandths.
 #[derive(Clone, Copy, Debug)]

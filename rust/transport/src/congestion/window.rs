@@ -14,6 +14,9 @@ const MILLI: i64 = ONE / 1000;
 /// One flow looks for a better path in this many rounds.
 const ROUNDS_PER_SEARCH: u32 = 16;
 
+/// From this size of burst on, a flow whose window cannot fill one wastes its host's time.
+pub(crate) const LONG_BURST: u32 = 8;
+
 /// What an ack tells congestion control.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Feedback {
@@ -30,6 +33,8 @@ pub(crate) struct Feedback {
     pub(crate) min_rtt: Nanos,
     /// Whether the window has been holding data back.
     pub(crate) limited: bool,
+    /// The packets that a burst should have.
+    pub(crate) burst: u32,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -181,7 +186,7 @@ impl<P: Platform> Windows<P> {
                 .map_or(ack.rtt, |best| best.min(ack.rtt)),
         );
         (self.end_round(cx) && self.parameters.balance)
-            .then(|| self.balance(cx))
+            .then(|| self.balance(cx, ack.burst))
             .flatten()
     }
 
@@ -334,7 +339,22 @@ impl<P: Platform> Windows<P> {
             && active > 1
             && ack.rtt > ack.srtt.saturating_add(ack.srtt / 8);
         self.chosen
+            .or_else(|| self.cramped(cx, ack))
             .or((own != 0 && own < settings.fwnd_max && !slow).then_some(ack.flow))
+    }
+
+    /// On a fast path, the flow that comes nearest to filling a burst, of those that cannot and are
+    /// not much the slower.
+    fn cramped<H>(&self, cx: &Cx<'_, H>, ack: &Feedback) -> Option<u16> {
+        let enough = ack.burst.min(cx.config.settings.fwnd_max);
+        if enough < LONG_BURST {
+            return None;
+        }
+        let limit = ack.srtt.max(ack.rtt).saturating_mul(3) / 2;
+        let small = self
+            .active()
+            .filter(|(_, share)| share.window < enough && share.srtt <= limit);
+        Some(small.max_by_key(|(_, share)| share.window)?.0)
     }
 
     /// Consults the algorithm if a round is over.
@@ -373,7 +393,7 @@ impl<P: Platform> Windows<P> {
 
     /// Moves window from the slowest flow to the fastest. Now and then it names the slowest for
     /// another path, or else, if there is a queue, the smallest: that has least to lose.
-    fn balance(&mut self, cx: &mut Cx<'_, impl Host<P>>) -> Option<u16> {
+    fn balance(&mut self, cx: &mut Cx<'_, impl Host<P>>, burst: u32) -> Option<u16> {
         self.reopen_path(cx);
         let fwnd_max = cx.config.settings.fwnd_max;
         let measured = self.active().filter(|(_, share)| share.srtt != 0);
@@ -382,7 +402,9 @@ impl<P: Platform> Windows<P> {
         let takers = measured.filter(|(_, share)| share.window < fwnd_max);
         let (fast, &to) = takers.min_by_key(|(_, share)| share.srtt)?;
         let uneven = from.srtt > to.srtt.saturating_add(to.srtt / 4);
-        if uneven && from.window > 1 {
+        let far = from.srtt > to.srtt.saturating_add(to.srtt / 2);
+        let kept = if far || burst < LONG_BURST { 1 } else { burst };
+        if uneven && from.window > kept {
             let packets = (from.window / 8)
                 .min(fwnd_max.saturating_sub(to.window))
                 .max(1);
@@ -390,7 +412,7 @@ impl<P: Platform> Windows<P> {
             self.open(fast, packets);
             cx.host.count(Counter::CcWindowMoves, 1);
         }
-        if from.srtt > to.srtt.saturating_add(to.srtt / 2) && self.rounds % 4 == 0 {
+        if far && self.rounds % 4 == 0 {
             return Some(slow);
         }
         let queued = self.round.queueing() > self.round.min_rtt;

@@ -31,7 +31,9 @@ impl ReceiveFlow {
     #[inline]
     pub(crate) fn admit(&self, data: &Data) -> Admission {
         let offset = data.fsn.since(self.next);
-        if data.fsn.before(self.next)
+        if offset == 0 && !self.refused.contains(0) {
+            Admission::New
+        } else if data.fsn.before(self.next)
             || self.received.contains(offset)
             || self.refused.contains(offset)
         {

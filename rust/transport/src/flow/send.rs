@@ -207,15 +207,18 @@ impl<P: Platform> SendFlow<P> {
         }
     }
 
-    /// Takes in an ack, already applied to the tracker, of a packet sent `sample` ago.
+    /// Takes in an ack, already applied to the tracker, of a packet sent `sample` ago. Returns
+    /// whether that was before a timeout, which was then only early.
     #[inline]
-    pub(crate) fn acked<H>(&mut self, cx: &mut Cx<'_, H>, sample: Nanos) {
+    pub(crate) fn acked<H>(&mut self, cx: &mut Cx<'_, H>, sample: Nanos) -> bool {
         let settings = &cx.config.settings;
-        if let Some(silence) = self.silence.take() {
-            // An answer to a packet from before the timeout shows that the timer was only early.
-            if cx.now.saturating_sub(sample) < silence.since {
-                self.tracker.revive();
-            }
+        let sent = cx.now.saturating_sub(sample);
+        let early = self
+            .silence
+            .take()
+            .is_some_and(|silence| sent < silence.since);
+        if early {
+            self.tracker.revive();
         }
         self.rtt.update(sample, settings.rtt_gain_flow);
         let rto = self.rtt.timeout(settings, 0);
@@ -224,6 +227,7 @@ impl<P: Platform> SendFlow<P> {
             .oldest()
             .is_some_and(|sent| cx.age(sent) > sample.saturating_add(rto));
         self.hasten(cx, rto);
+        early
     }
 
     /// Lets the timer expire after `rto`, if that is sooner (4.5.2).

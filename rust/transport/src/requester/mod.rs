@@ -152,15 +152,30 @@ impl<P: Platform> Requester<P> {
         (self.hold.allows_sending() && self.is_live(position.0)).then_some(position)
     }
 
-    /// Notes that the packet from [`Requester::peek`] goes out.
+    /// Notes that a run of at most `most` goes out, from [`Requester::peek`] on. Returns its length.
     #[inline]
-    pub(crate) fn advance(&mut self, host: &mut impl Host<P>, (index, packet): Position) {
-        if let (true, Some(item)) = (self.queue.advance(), self.queue.items.get(index)) {
-            self.newest = Some(item.value.msn.plus(item.value.segment_of(packet)));
-        }
-        if self.hold.sent(index) {
+    pub(crate) fn advance(
+        &mut self,
+        host: &mut impl Host<P>,
+        (index, packet): Position,
+        most: u32,
+    ) -> u32 {
+        let probe = self.hold.sent(index);
+        if probe {
             host.count(Counter::BrnrProbes, 1);
         }
+        let work = self.queue.items.get(index).map(|item| &item.value);
+        let msn = work.map(|work| work.msn.plus(work.segment_of(packet)));
+        // Each packet of a read is a message of its own.
+        let packets = match work {
+            Some(work) if !probe && !work.request.is_answered() => self.queue.middle(),
+            _ => 1,
+        };
+        let packets = packets.min(most).max(1);
+        if self.queue.advance(packets) {
+            self.newest = msn.or(self.newest);
+        }
+        packets
     }
 
     /// A packet, unless its request is over.

@@ -59,7 +59,7 @@ impl Incoming<'_> {
     /// Whether no correct peer sends such a packet, whatever came before it (5.5).
     #[inline]
     fn is_forbidden<P: Platform>(&self, cx: &mut Cx<'_, impl Host<P>>) -> bool {
-        match self.data.kind {
+        match &self.data.kind {
             DataKind::Write(_, WriteEnd::Plain | WriteEnd::Later) if self.length == 0 => {
                 cx.host.count(Counter::DropZeroLength, 1);
                 true
@@ -233,10 +233,12 @@ impl<P: Platform> Responder<P> {
         self.responses.queue.peek()
     }
 
-    /// Notes that the packet from [`Responder::peek`] goes out.
+    /// Notes that a run of at most `most` goes out, from [`Responder::peek`] on. Returns its length.
     #[inline]
-    pub(crate) fn sent(&mut self) {
-        self.responses.queue.advance();
+    pub(crate) fn sent(&mut self, most: u32) -> u32 {
+        let packets = self.responses.queue.middle().min(most).max(1);
+        self.responses.queue.advance(packets);
+        packets
     }
 
     #[inline]

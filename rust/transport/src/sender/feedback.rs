@@ -162,7 +162,10 @@ impl<P: Platform> Sender<P> {
             taken
         });
         totals.marked = totals.marked.saturating_add(ack.marks.into());
-        flow.acked(cx, sample);
+        if flow.acked(cx, sample) {
+            // Nothing was lost after all.
+            self.wary_until = 0;
+        }
         if let Some(tolerance) = settings.reordering(self.windows.of(id)) {
             if let packets @ 1.. =
                 flow.tracker
@@ -197,6 +200,7 @@ impl<P: Platform> Sender<P> {
                 srtt: self.rtt.known().map_or(sample, |rtt| rtt.smoothed),
                 min_rtt,
                 limited: self.limited,
+                burst: self.burst_size(cx.config),
             },
         );
         // Only now may the sample change the limit that the window was held to (6.3.3).

@@ -7,14 +7,14 @@
 
 use super::Sender;
 use crate::{
-    congestion::FastStart,
+    congestion::{FastStart, LONG_BURST},
     context::{nanos, Cx, MS, US},
     flow::{Cause, Piece},
     outbound::Outgoing,
     requester::LOOKAHEAD,
     tags::Tags,
     wire::{Data, CRC_LEN, MAX_PAYLOAD_HEADER},
-    Config, Counter, Envelope, Fault, Host, Nanos, Platform, Serial, Stop,
+    Config, Counter, Envelope, Host, Nanos, Platform, Run, Serial, Stop,
 };
 
 /// A burst holds what the connection sends in this time. On a slow path that is one packet, so that
@@ -86,6 +86,7 @@ impl<P: Platform> Sender<P> {
         self.limited = match stop {
             Stop::Window => true,
             Stop::Budget if !sent => self.limited,
+            Stop::Idle if !sent => self.limited && self.burst_size(cx.config) >= LONG_BURST,
             Stop::Idle | Stop::Budget => cramped,
         };
         stop
@@ -105,7 +106,7 @@ impl<P: Platform> Sender<P> {
 
     /// The full packets that a burst should have.
     #[inline]
-    fn burst_size(&self, config: &Config) -> u32 {
+    pub(super) fn burst_size(&self, config: &Config) -> u32 {
         let packet = config
             .mtu
             .saturating_add((MAX_PAYLOAD_HEADER + CRC_LEN) as u32);
@@ -134,7 +135,8 @@ impl<P: Platform> Sender<P> {
         rate.map_or(link, |rate| rate.min(link).max(1)) as u32
     }
 
-    /// The next flow in turn that has room worth a burst, and that room.
+    /// The next flow in turn that has room worth a burst, and that room. On a fast path, those with
+    /// room for all of it go first.
     #[inline]
     fn pick<H>(&mut self, cx: &mut Cx<'_, H>, wanted: u32) -> Option<(u16, u32)> {
         if let Some(since) = self.fast_start {
@@ -145,15 +147,23 @@ impl<P: Platform> Sender<P> {
         }
         let flows = self.windows.flows();
         let turn = self.turn.min(flows);
-        (turn..flows).chain(0..turn).find_map(|id| {
+        let mut short = None;
+        for id in (turn..flows).chain(0..turn) {
             let window = self.windows.of(id);
             let room = self
                 .flows
                 .get(usize::from(id))
                 .map_or(window, |flow| flow.room(window));
             // A flow that sent whenever it had room would end up sending single packets for ever.
-            (room != 0 && room >= wanted.min(window.div_ceil(2))).then_some((id, room))
-        })
+            if room == 0 || room < wanted.min(window.div_ceil(2)) {
+                continue;
+            }
+            if room >= wanted || wanted < LONG_BURST {
+                return Some((id, room));
+            }
+            short = short.or(Some((id, room)));
+        }
+        short
     }
 
     /// The same in fast start, unless that is over (6.1.3).
@@ -238,16 +248,21 @@ impl<P: Platform> Sender<P> {
         let (mut next, mut sent) = (Some(first), 0u32);
         let mut bytes_left = full.saturating_mul(cx.config.mtu);
         while let Some((piece, backlog)) = next {
-            tags.advance(cx.host, piece);
+            // The burst's last packet differs from the others: it asks for the ack.
+            let others = cx.config.whole_packets(bytes_left.into());
+            let others = others.min(packets.saturating_sub(sent)).saturating_sub(1);
+            // So does fast start's first.
+            let opens = self.fast_start.is_some() && window == 0 && sent == 0;
+            let run = tags.advance(cx.host, piece, if opens { 1 } else { others });
             let following = tags.next_of(cx, piece.queue);
             let Some(packet) = tags.packet(cx.config, piece) else {
                 break;
             };
-            let length = packet.length();
-            bytes_left = bytes_left.saturating_sub(length);
-            next = following.filter(|_| bytes_left != 0 && sent.saturating_add(1) < packets);
+            let length = packet.payload.length();
+            bytes_left = bytes_left.saturating_sub(length.saturating_mul(run));
+            next = following.filter(|_| bytes_left != 0 && sent.saturating_add(run) < packets);
             let eager = match self.fast_start {
-                Some(_) => window == 0 && sent == 0,
+                Some(_) => opens,
                 None => window < SMALL_WINDOW || wary,
             };
             let stamp = Stamp {
@@ -255,14 +270,23 @@ impl<P: Platform> Sender<P> {
                 una: flow.tracker.una(),
                 ack_request: next.is_none() || length < cx.config.mtu || eager,
                 cause: None,
-                rate: if backlog > deep.max(1) { desired } else { 0 },
+                rate: if backlog >= deep.max(1).saturating_add(run) {
+                    desired
+                } else {
+                    0
+                },
             };
-            if send(cx, envelope, packet, stamp).is_err() {
+            let gone = send(cx, envelope, packet, stamp, run).err().unwrap_or(run);
+            for later in 0..gone {
+                let packet = piece.packet.wrapping_add(later);
+                flow.tracker
+                    .bind(Piece { packet, ..piece }, length, cx.timestamp());
+            }
+            sent = sent.saturating_add(gone);
+            if gone < run {
                 tags.fault(cx, piece);
                 break;
             }
-            flow.tracker.bind(piece, length, cx.timestamp());
-            sent = sent.saturating_add(1);
         }
 
         flow.sent(cx, &shared, impatient);
@@ -303,7 +327,7 @@ impl<P: Platform> Sender<P> {
                 rate,
             };
             let envelope = self.envelope(cx, id)?;
-            if send(cx, envelope, packet, stamp).is_err() {
+            if send(cx, envelope, packet, stamp, 1).is_err() {
                 tags.fault(cx, piece);
             }
             if let Cause::Gap | Cause::Timeout = cause {
@@ -332,13 +356,15 @@ impl<P: Platform> Sender<P> {
     }
 }
 
+/// Sends a run that starts with `packet`. Fails with the number that were sent.
 #[inline]
 fn send<P: Platform>(
     cx: &mut Cx<'_, impl Host<P>>,
     envelope: Envelope,
     packet: Outgoing<'_, P>,
     stamp: Stamp,
-) -> Result<(), Fault> {
+    packets: u32,
+) -> Result<(), u32> {
     let data = Data {
         kind: packet.kind,
         fsn: stamp.fsn,
@@ -354,10 +380,15 @@ fn send<P: Platform>(
         rate: stamp.rate,
         timestamp: cx.timestamp(),
     };
-    let header = data.encode(
+    let header = &mut data.encode(
         &cx.base(envelope.flow),
-        packet.length(),
+        packet.payload.length(),
         cx.config.settings.framing(),
     );
-    cx.host.transmit(envelope, &header, packet.payload)
+    let run = Run {
+        header,
+        payload: packet.payload,
+        packets,
+    };
+    cx.host.transmit_run(envelope, run)
 }

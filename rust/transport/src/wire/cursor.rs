@@ -2,13 +2,21 @@
 
 //! Reads and writes big-endian fields in sequence.
 
-use super::{Framing, Malformed, MAX_HEADER};
+use super::{Framing, Malformed, MAX_HEADER, MAX_PAYLOAD_HEADER};
 use crate::Serial;
 
 /// The unread part of a packet's first bytes.
 pub(super) struct Reader<'a>(pub(super) &'a [u8]);
 
 impl Reader<'_> {
+    /// Takes `N` bytes off to be read apart, so that one check of the length covers all their fields.
+    #[inline]
+    pub(super) fn section<const N: usize>(&mut self) -> Result<Self, Malformed> {
+        let (section, rest) = self.0.split_first_chunk::<N>().ok_or(Malformed::Short)?;
+        self.0 = rest;
+        Ok(Self(section))
+    }
+
     #[inline]
     pub(super) fn bytes<const N: usize>(&mut self) -> Result<[u8; N], Malformed> {
         let (field, rest) = self.0.split_first_chunk().ok_or(Malformed::Short)?;
@@ -50,6 +58,23 @@ impl Header {
     #[inline]
     pub fn bytes(&self) -> &[u8] {
         self.bytes.get(..self.len).unwrap_or(&[])
+    }
+
+    /// Writes them at the start of `packet`, if it has room. Bytes after them may be overwritten.
+    #[inline]
+    pub fn write_to(&self, packet: &mut [u8]) {
+        // A copy of fixed size is a few moves, where any other is a call.
+        match (
+            packet.first_chunk_mut::<MAX_PAYLOAD_HEADER>(),
+            self.bytes.first_chunk(),
+        ) {
+            (Some(room), Some(bytes)) if self.len <= MAX_PAYLOAD_HEADER => *room = *bytes,
+            _ => {
+                if let Some(room) = packet.get_mut(..self.bytes().len()) {
+                    room.copy_from_slice(self.bytes());
+                }
+            }
+        }
     }
 
     /// How many zeros follow the payload.
@@ -96,6 +121,18 @@ impl Header {
     #[inline]
     pub(super) fn finish(&mut self, payload: u32, framing: Framing) {
         self.pad = framing.pad(payload.saturating_add(self.len as u32));
+    }
+
+    /// Adds one to the 16-bit field at `offset`.
+    #[inline]
+    pub(super) fn increment(&mut self, offset: usize) {
+        if let Some(field) = self
+            .bytes
+            .get_mut(offset..)
+            .and_then(<[u8]>::first_chunk_mut)
+        {
+            *field = u16::from_be_bytes(*field).wrapping_add(1).to_be_bytes();
+        }
     }
 
     /// Records the padding in the low bits of the byte at `offset`.

@@ -22,7 +22,13 @@ const COMPARE_SWAP: u8 = 0xd5;
 const MIN_MAX: u8 = 0xd6;
 const AND_OR: u8 = 0xd7;
 
+const METH_LEN: usize = 20;
+const RETH_LEN: usize = 16;
+
+const FSN_OFFSET: usize = 12;
 const FLAGS_OFFSET: usize = 17;
+const POSN_OFFSET: usize = 18;
+
 const ACK_REQUEST: u8 = 0x80;
 const RETRANSMISSION: u8 = 0x40;
 const TIMEOUT: u8 = 0x20;
@@ -112,6 +118,7 @@ impl Atomic {
         !matches!(self.op, AtomicOp::Add | AtomicOp::CompareSwap(_))
     }
 
+    #[inline]
     fn parse(opcode: u8, reader: &mut Reader<'_>) -> Result<Option<Self>, Malformed> {
         let (address, key, operand) = (reader.u64()?, reader.u32()?, reader.u64()?);
         let op = match (opcode, reader.u64()?) {
@@ -233,6 +240,7 @@ impl DataKind {
 
 #[inline]
 fn remote(reader: &mut Reader<'_>) -> Result<Remote, Malformed> {
+    let mut reader = reader.section::<RETH_LEN>()?;
     Ok(Remote {
         address: reader.u64()?,
         key: reader.u32()?,
@@ -301,8 +309,7 @@ impl Data {
     pub(super) fn parse(
         opcode: u8,
         reader: &mut Reader<'_>,
-        pad: &mut usize,
-    ) -> Result<Option<Self>, Malformed> {
+    ) -> Result<Option<(Self, u8)>, Malformed> {
         let known = matches!(
             opcode,
             SEND..=SEND_LAST
@@ -315,12 +322,13 @@ impl Data {
         if !known {
             return Ok(None);
         }
-        let (fsn, una) = (reader.serial()?, reader.serial()?);
-        let [tag, flags] = reader.bytes()?;
-        let (posn, csn, msn) = (reader.u16()?, reader.serial()?, reader.serial()?);
-        let (rate, timestamp) = (reader.u32()?, reader.u32()?);
-        *pad = (flags & 0xf).into();
-        Ok(DataKind::parse(opcode, reader)?.map(|kind| Self {
+        let mut meth = reader.section::<METH_LEN>()?;
+        let Some(kind) = DataKind::parse(opcode, reader)? else {
+            return Ok(None);
+        };
+        let (fsn, una) = (meth.serial()?, meth.serial()?);
+        let [tag, flags] = meth.bytes()?;
+        let data = Self {
             kind,
             fsn,
             una,
@@ -329,11 +337,21 @@ impl Data {
             retransmission: flags & RETRANSMISSION != 0,
             timeout: flags & TIMEOUT != 0,
             solicited: flags & SOLICITED != 0,
-            posn,
-            csn,
-            msn,
-            rate,
-            timestamp,
-        }))
+            posn: meth.u16()?,
+            csn: meth.serial()?,
+            msn: meth.serial()?,
+            rate: meth.u32()?,
+            timestamp: meth.u32()?,
+        };
+        Ok(Some((data, flags & 0xf)))
+    }
+}
+
+impl Header {
+    /// Turns the headers of a data packet into those of the next in its flow and its message.
+    #[inline]
+    pub(crate) fn step(&mut self) {
+        self.increment(FSN_OFFSET);
+        self.increment(POSN_OFFSET);
     }
 }

@@ -32,6 +32,8 @@ pub const CRC_LEN: usize = 4;
 /// The most packets in a message (2.3).
 pub const MAX_PACKETS: u32 = 1 << 16;
 
+const BASE_LEN: usize = 12;
+
 const TRANSPORT: u8 = 0b110;
 const CANCEL: u8 = 0xd0;
 const ACK: u8 = 0xd1;
@@ -126,16 +128,17 @@ impl Packet {
     /// Decodes a packet of `length` bytes, not counting its mCRC.
     ///
     /// `head` holds at least its first [`MAX_HEADER`] bytes, or all of it.
-    #[inline]
+    #[inline(never)]
     pub fn parse(head: &[u8], length: usize) -> Result<Self, Malformed> {
         let head = head.get(..length).unwrap_or(head);
         let mut reader = Reader(head);
-        let [opcode, _] = reader.bytes()?;
-        let flow = reader.u16()?;
+        let mut fields = reader.section::<BASE_LEN>()?;
+        let [opcode, _] = fields.bytes()?;
+        let flow = fields.u16()?;
         let base = Base {
             flow: flow & 0xfff,
-            destination: reader.u32()?,
-            source: reader.u32()?,
+            destination: fields.u32()?,
+            source: fields.u32()?,
         };
         if opcode >> 5 != TRANSPORT {
             return Err(Malformed::Transport);
@@ -144,25 +147,54 @@ impl Packet {
             return Err(Malformed::Version);
         }
 
-        let mut pad = 0;
+        match Data::parse(opcode, &mut reader)? {
+            Some((data, pad)) => Self::new(base, Body::Data(data), (head, &reader), length, pad),
+            None => Self::parse_other(opcode, base, (head, reader), length),
+        }
+    }
+
+    /// Goes on with a packet that is not data. Its bodies are large, and would slow that path.
+    #[inline(never)]
+    fn parse_other(
+        opcode: u8,
+        base: Base,
+        (head, mut reader): (&[u8], Reader<'_>),
+        length: usize,
+    ) -> Result<Self, Malformed> {
         let body = match opcode {
-            ACK => Body::Ack(Ack::parse(&mut reader)?),
+            ACK => {
+                let ack = Body::Ack(Ack::parse(&mut reader)?);
+                return Self::new(base, ack, (head, &reader), length, 0);
+            }
             CANCEL => Body::Cancel(Cancel::parse(&mut reader)?),
             CONTROL => Body::Control(Control::parse(&mut reader)?),
-            _ => Data::parse(opcode, &mut reader, &mut pad)?
-                .map_or(Body::Unknown(opcode), Body::Data),
+            _ => Body::Unknown(opcode),
         };
-
-        let offset = head.len().saturating_sub(reader.0.len());
-        let mut rest = length.checked_sub(offset.saturating_add(pad));
+        let mut packet = Self::new(base, body, (head, &reader), length, 0)?;
         if let Body::Control(Control {
             kind: ControlKind::Datagram(datagram),
             ..
-        }) = &body
+        }) = body
         {
-            let stated = datagram.length.into();
-            rest = rest.filter(|rest| *rest >= stated).and(Some(stated));
+            if packet.length < datagram.length.into() {
+                return Err(Malformed::Short);
+            }
+            packet.length = datagram.length.into();
         }
+        Ok(packet)
+    }
+
+    /// A packet whose headers end where `reader` has come to in `head`.
+    #[inline]
+    fn new(
+        base: Base,
+        body: Body,
+        (head, reader): (&[u8], &Reader<'_>),
+        length: usize,
+        pad: u8,
+    ) -> Result<Self, Malformed> {
+        let offset = head.len().wrapping_sub(reader.0.len());
+        let rest = length.checked_sub(offset.wrapping_add(pad.into()));
         Ok(Self {
             base,
             body,
