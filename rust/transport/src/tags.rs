@@ -250,6 +250,13 @@ impl<P: Platform> Tags<P> {
         }
     }
 
+    /// Whether a packet that can no longer be read from memory may yet prove to have arrived.
+    #[cold]
+    pub(crate) fn may_be_delivered<H>(&mut self, cx: &Cx<'_, H>, piece: Piece) -> bool {
+        let tag = self.list.get_mut(usize::from(piece.queue.slot));
+        piece.queue.responses && tag.is_some_and(|tag| tag.responder.awaits_ack(cx, piece.item))
+    }
+
     /// Fails the message of a packet whose memory refused the access.
     #[cold]
     pub(crate) fn fault<H>(&mut self, cx: &mut Cx<'_, H>, piece: Piece) {

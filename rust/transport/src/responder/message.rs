@@ -167,6 +167,7 @@ impl<P: Platform> Responder<P> {
                     origin,
                     answer,
                     receive,
+                    ack_due: None,
                 },
             );
         }

@@ -269,6 +269,16 @@ impl<P: Platform> Responder<P> {
         true
     }
 
+    /// Whether to wait for the ack of a read's response that can no longer be sent again.
+    ///
+    /// A program may revoke the memory once the peer says that it has the data, and that can be
+    /// long before an ack says so.
+    pub(crate) fn awaits_ack<H>(&mut self, cx: &Cx<'_, H>, index: u32) -> bool {
+        let limit = cx.now.saturating_add(cx.rto_max().saturating_mul(4));
+        let item = self.responses.queue.items.get_mut(index);
+        item.is_some_and(|item| cx.now < *item.value.ack_due.get_or_insert(limit))
+    }
+
     /// Fails a read whose memory no longer grants the access.
     pub(crate) fn fail_response<H>(&mut self, cx: &mut Cx<'_, H>, index: u32, usage: &mut Usage) {
         if let Some(response) = self.responses.remove(index, usage) {

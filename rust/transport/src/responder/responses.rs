@@ -7,7 +7,7 @@ use crate::{
     context::Cx,
     outbound::{Outbound, Outgoing, Position},
     wire::{DataKind, Remote},
-    Arrival, Config, Counter, Host, Payload, Platform, Serial,
+    Arrival, Config, Counter, Host, Nanos, Payload, Platform, Serial,
 };
 
 /// The most responses that may follow one that is not acknowledged.
@@ -27,6 +27,8 @@ pub(super) struct Response {
     pub(super) answer: Answer,
     /// The receive of a read with immediate. It completes when the peer has the data.
     pub(super) receive: Option<(u32, Arrival)>,
+    /// When the read fails, if its memory was revoked and the peer has still not acknowledged it.
+    pub(super) ack_due: Option<Nanos>,
 }
 
 pub(super) struct Responses<P: Platform> {

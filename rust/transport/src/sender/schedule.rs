@@ -13,8 +13,8 @@ use crate::{
     outbound::Outgoing,
     requester::LOOKAHEAD,
     tags::Tags,
-    wire::{Data, CRC_LEN, MAX_PAYLOAD_HEADER},
-    Config, Counter, Envelope, Host, Nanos, Platform, Run, Serial, Stop,
+    wire::{Data, DataKind, CRC_LEN, MAX_PAYLOAD_HEADER},
+    Config, Counter, Envelope, Host, Nanos, Payload, Platform, Run, Serial, Stop,
 };
 
 /// A burst holds what the connection sends in this time. On a slow path that is one packet, so that
@@ -326,9 +326,12 @@ impl<P: Platform> Sender<P> {
                 cause: Some(cause),
                 rate,
             };
-            let envelope = self.envelope(cx, id)?;
+            let (envelope, (tag, msn)) = (self.envelope(cx, id)?, (packet.tag, packet.msn));
             if send(cx, envelope, packet, stamp, 1).is_err() {
-                tags.fault(cx, piece);
+                match tags.may_be_delivered(cx, piece) {
+                    true => ask_for_ack(cx, envelope, (tag, msn), stamp),
+                    false => tags.fault(cx, piece),
+                }
             }
             if let Cause::Gap | Cause::Timeout = cause {
                 self.become_wary(cx);
@@ -354,6 +357,41 @@ impl<P: Platform> Sender<P> {
             }
         }
     }
+}
+
+/// Draws an ack from a flow with no data to send it: an empty response, so old that it can only be
+/// taken for a duplicate.
+#[cold]
+fn ask_for_ack<P: Platform>(
+    cx: &mut Cx<'_, impl Host<P>>,
+    envelope: Envelope,
+    (tag, msn): (u8, Serial),
+    stamp: Stamp,
+) {
+    const AGE: u16 = 1024;
+
+    let fsn = Serial(stamp.una.0.wrapping_sub(AGE));
+    let packet = Outgoing {
+        kind: DataKind::ReadResponse,
+        tag,
+        posn: 0,
+        csn: Serial(0),
+        msn,
+        solicited: false,
+        payload: Payload::None,
+    };
+    // Only a payload can fault.
+    let _ = send(
+        cx,
+        envelope,
+        packet,
+        Stamp {
+            fsn,
+            una: fsn,
+            ..stamp
+        },
+        1,
+    );
 }
 
 /// Sends a run that starts with `packet`. Fails with the number that were sent.
