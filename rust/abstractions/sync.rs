@@ -3,6 +3,7 @@
 //! Synchronisation that [`kernel::sync`] lacks: spinlocks that mask interrupts, and lookups under
 //! RCU.
 
+pub mod barrier;
 mod rcu;
 mod softirq;
 mod spinlock;

@@ -89,7 +89,7 @@ impl<T: Send + Sync + 'static> Timer<T> {
         let this = unsafe { &*container_of!(Opaque::cast_from(timer), Self, timer) };
         // SAFETY: `shutdown` is the only caller of `stop`, and waits for this function.
         unsafe { this.callback.call() };
-        bindings::hrtimer_restart_HRTIMER_NORESTART
+        bindings::hrtimer_restart::HRTIMER_NORESTART
     }
 }
 

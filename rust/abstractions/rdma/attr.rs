@@ -259,7 +259,10 @@ pub struct DeviceAttr {
 impl DeviceAttr {
     /// Fills in the core's structure, which comes zeroed.
     pub(super) fn fill(&self, raw: &mut bindings::ib_device_attr) {
-        let int = |value: u32| c_int::try_from(value).unwrap_or(c_int::MAX);
+        /// The limits are signed in Linux 7.2, and unsigned from 7.3.
+        fn int<T: TryFrom<u32> + Default>(value: u32) -> T {
+            T::try_from(value.min(c_int::MAX.unsigned_abs())).unwrap_or_default()
+        }
 
         raw.vendor_id = self.vendor_id;
         raw.vendor_part_id = self.vendor_part_id;

@@ -12,7 +12,10 @@
 //! C header: `include/rdma/ib_umem.h`
 
 use super::Handle;
-use crate::bindings;
+use crate::{
+    bindings,
+    sync::barrier::smp_wmb, //
+};
 use core::{
     marker::PhantomData,
     ptr::NonNull, //
@@ -25,13 +28,10 @@ use kernel::{
         PAGE_SIZE, //
     },
     prelude::*,
-    sync::{
-        atomic::{
-            Atomic,
-            Full,
-            Relaxed, //
-        },
-        barrier::smp_wmb,
+    sync::atomic::{
+        Atomic,
+        Full,
+        Relaxed, //
     },
 };
 

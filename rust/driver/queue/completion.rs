@@ -9,7 +9,6 @@ use kernel::{
     prelude::*,
     sync::{
         atomic::{Atomic, Full, Relaxed},
-        barrier::smp_mb,
         Arc, Mutex,
     },
 };
@@ -22,7 +21,7 @@ use metaroce_abstractions::{
         abi::{self, Cqe},
         Ring, Word,
     },
-    sync::IrqLock,
+    sync::{barrier::smp_mb, IrqLock},
     uapi,
 };
 

@@ -2,11 +2,11 @@
 
 //! The device's end of a work queue's ring.
 
-use kernel::{
-    prelude::*,
-    sync::{barrier::smp_mb, Arc},
+use kernel::{prelude::*, sync::Arc};
+use metaroce_abstractions::{
+    ring::{abi, Ring, Word},
+    sync::barrier::smp_mb,
 };
-use metaroce_abstractions::ring::{abi, Ring, Word};
 
 /// The indices and flags of a ring that a client fills. The header has only copies of them.
 pub(super) struct Consumer {

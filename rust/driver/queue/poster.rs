@@ -4,10 +4,7 @@
 
 use super::{consumer::Consumer, request::REGISTER, send::Limits};
 use crate::limits::MAX_INLINE;
-use kernel::{
-    prelude::*,
-    sync::{barrier::smp_mb, Arc},
-};
+use kernel::{prelude::*, sync::Arc};
 use metaroce_abstractions::{
     new_irq_lock,
     rdma::{FastRegistration, RecvWr, Remote, SendFlags, SendOp, SendWr, Sge},
@@ -15,7 +12,7 @@ use metaroce_abstractions::{
         abi::{self, ReceiveWqe, SendWqe},
         Ring, Word,
     },
-    sync::IrqLock,
+    sync::{barrier::smp_mb, IrqLock},
 };
 
 /// Appends the entry that `fill` writes to a ring that only the kernel sees. The caller keeps
