@@ -156,7 +156,12 @@ impl<P: Platform> SendFlow<P> {
         self.watch_tail(cx, shared, impatient);
     }
 
-    /// The same after a retransmission.
+    /// Whether an eager retransmission has had no answer.
+    pub(crate) fn has_probed(&self) -> bool {
+        self.tail.is_some_and(|tail| tail.sent != 0)
+    }
+
+    /// Restarts its timers after a retransmission.
     pub(crate) fn resent<H>(
         &mut self,
         cx: &mut Cx<'_, H>,

@@ -339,6 +339,7 @@ impl<P: Platform> Sender<P> {
             let impatient = self.is_impatient(cx.now);
             let flow = self.flows.get_mut(usize::from(id))?;
             flow.tracker.resent(fsn, cx.timestamp());
+            let in_vain = cause == Cause::Tail && flow.has_probed();
             flow.resent(cx, &shared, impatient, cause);
             self.active = cx.now;
 
@@ -351,8 +352,10 @@ impl<P: Platform> Sender<P> {
                 Cause::Hrnr => continue,
             };
             cx.host.count(counter, 1);
-            // The window pays only now, for a timeout may yet prove to have been early.
-            if let Cause::Gap | Cause::Timeout = cause {
+            // The window pays only now, for a timeout may yet prove to have been early. Probes that
+            // found a full queue must count too, or they would keep it full.
+            if in_vain || matches!(cause, Cause::Gap | Cause::Timeout) {
+                self.fast_start = None;
                 self.windows.lost(cx, id);
             }
         }
