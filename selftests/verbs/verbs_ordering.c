@@ -111,6 +111,23 @@ TEST(read_sees_earlier_write)
 	}
 }
 
+/* Storage clients do this. The data's ack may be lost, and its source is gone. */
+TEST(region_may_go_once_the_reader_has_finished)
+{
+	connect_pair();
+	for (int round = 0; round < 4 * ROUNDS; round++) {
+		struct ibv_mr *mr = ibv_reg_mr(b.pd, b.memory, LENGTH, FULL_ACCESS);
+
+		CHECK(mr);
+		a.peer_rkey = mr->rkey;
+		POST(&a, IBV_WR_RDMA_READ, .length = LENGTH);
+		SENT(&a, 0);
+		OK(ibv_dereg_mr(mr));
+	}
+	CHECK(stays_unreadable(b.context->async_fd));
+	exchange(&b, &a);
+}
+
 /* UCX flushes like this. */
 TEST(empty_write_needs_no_key_and_flushes)
 {
