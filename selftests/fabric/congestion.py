@@ -17,7 +17,8 @@ PACKETS_PER_WRITE = 16
 
 def heavy_loss(algorithm: str) -> None:
     with fabric.routed(link(50, loss=10)) as net, counting(net.a) as moved:
-        configure(net.a, cc=algorithm)
+        # The delays of a busy emulator would make any loss look like congestion.
+        configure(net.a, cc=algorithm, target_delay_us=1_000_000)
         transfer(net, 32)
         lost = net.drops(toward=net.b)
     assert lost and moved[0]["retransmits"], "nothing was lost"
