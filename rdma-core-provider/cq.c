@@ -71,6 +71,26 @@ static int metaroce_poll_cq(struct ibv_cq *ibcq, int max, struct ibv_wc *wc)
 	return polled;
 }
 
+/* Drops a queue pair's completions. The others move up, in slots that the kernel has handed over. */
+void metaroce_cq_forget(struct ibv_cq *ibcq, uint32_t qp_num)
+{
+	struct metaroce_cq *cq = to_mcq(ibcq);
+	struct metaroce_ring *ring = &cq->ring;
+	uint32_t oldest_kept;
+
+	pthread_spin_lock(&cq->lock);
+	oldest_kept = ring_load(&ring->header->producer);
+	for (uint32_t index = oldest_kept; index != ring->index;) {
+		const struct metaroce_cqe *cqe = ring_slot(ring, --index);
+
+		if (cqe->qp_num != qp_num)
+			*(struct metaroce_cqe *)ring_slot(ring, --oldest_kept) = *cqe;
+	}
+	ring->index = oldest_kept;
+	ring_release(ring);
+	pthread_spin_unlock(&cq->lock);
+}
+
 static int metaroce_req_notify_cq(struct ibv_cq *ibcq, int solicited_only)
 {
 	struct metaroce_cq *cq = to_mcq(ibcq);

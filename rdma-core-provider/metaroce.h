@@ -92,6 +92,7 @@ extern const struct verbs_context_ops metaroce_qp_ops;
 extern const struct verbs_context_ops metaroce_recv_ops;
 extern const struct verbs_context_ops metaroce_send_ops;
 
+void metaroce_cq_forget(struct ibv_cq *ibcq, uint32_t qp_num);
 uint32_t metaroce_opcodes(enum ibv_qp_type type);
 bool metaroce_supports_send_ops(enum ibv_qp_type type, uint64_t send_ops_flags);
 void metaroce_set_builders(struct ibv_qp_ex *qp);

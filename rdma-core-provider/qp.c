@@ -224,8 +224,14 @@ static int metaroce_modify_qp(struct ibv_qp *ibqp, struct ibv_qp_attr *attr, int
 	if (err)
 		return err;
 
-	if (attr_mask & IBV_QP_STATE && attr->qp_state == IBV_QPS_RESET)
+	if (attr_mask & IBV_QP_STATE && attr->qp_state == IBV_QPS_RESET) {
 		qp->sq_psn_high = qp->rq_psn_high = 0;
+		/* As on hardware. A tag cannot reset its queue pair. */
+		if (!metarocedv_qp_num_tag(ibqp->qp_num)) {
+			metaroce_cq_forget(ibqp->send_cq, ibqp->qp_num);
+			metaroce_cq_forget(ibqp->recv_cq, ibqp->qp_num);
+		}
+	}
 	if (attr_mask & IBV_QP_SQ_PSN)
 		qp->sq_psn_high = cmd.sq_psn_high;
 	if (attr_mask & IBV_QP_RQ_PSN)

@@ -284,3 +284,21 @@ TEST(full_completion_queue_raises_an_event)
 		POST(&a, IBV_WR_RDMA_WRITE, .length = 8);
 	CHECK(EVENT(&a, IBV_EVENT_CQ_ERR).element.cq == a.send_cq);
 }
+
+TEST(reset_discards_completions)
+{
+	struct end other;
+
+	connect_pair();
+	other = a;
+	create_qp(&other);
+	move_to(&a, IBV_QPS_ERR);
+	connect_end(&other, &b);
+	move_to(&other, IBV_QPS_ERR);
+	for (int i = 0; i < 6; i++)
+		RECEIVE(i % 2 ? &a : &other, i, 0, 8);
+	move_to(&a, IBV_QPS_RESET);
+	for (int i = 0; i < 6; i += 2)
+		COMPLETES(a.recv_cq, i, IBV_WC_WR_FLUSH_ERR);
+	CHECK(stays_empty(a.recv_cq));
+}
