@@ -42,6 +42,8 @@ fn favour_batches(settings: &mut Settings, connections: u32) {
 
 impl State {
     /// Creates the connection in `room`, with the attributes that the queue pair has at RTR.
+    // Its frame holds several kilobytes, which must be gone before the visit transmits.
+    #[inline(never)]
     pub(super) fn connect(
         &mut self,
         visit: &mut Visit<'_>,
