@@ -62,7 +62,7 @@ pub trait Host<P: Platform> {
     /// This comes once per message and grants nothing: each later access must be checked again.
     fn check(&mut self, tag: u8, remote: &Remote, access: Access) -> Result<Location, Fault>;
 
-    /// Copies `length` bytes, never zero, to memory in ascending order.
+    /// Copies `length` bytes, never zero, to memory, the last of them last.
     fn place(
         &mut self,
         tag: u8,
