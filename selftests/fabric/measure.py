@@ -47,7 +47,9 @@ def write_mbit(net: Fabric, messages: int) -> float:
         if "Failed status 12" not in str(error):
             raise
         return 0
-    return WRITE.figure(output) * 1000
+    # At these speeds the average in MiB/s has more digits than the message rate.
+    row = next(line.split() for line in output.splitlines() if line.split()[:1] == [str(MIB)])
+    return float(row[3]) * MIB * 8 / 1e6
 
 
 def tcp_mbit(net: Fabric, algorithm: str) -> float:
