@@ -65,6 +65,11 @@ unsafe impl<T: Send + Sync> Sync for Work<T> {}
 impl<T: Send + Sync + 'static> Work<T> {
     /// Creates a work item with no handler.
     pub fn new(context: Context) -> impl PinInit<Self> {
+        // Lockdep takes a running item for a lock, which must keep to one context.
+        let class = match context {
+            Context::Softirq => static_lock_class!(),
+            Context::Process => static_lock_class!(),
+        };
         pin_init!(Self {
             // SAFETY: `work` is valid for writes, and the name and the lock class are static.
             work <- Opaque::ffi_init(|work| unsafe {
@@ -73,7 +78,7 @@ impl<T: Send + Sync + 'static> Work<T> {
                     Some(Self::run),
                     false,
                     c"Work".as_char_ptr(),
-                    static_lock_class!().as_ptr(),
+                    class.as_ptr(),
                 )
             }),
             callback <- Callback::new(),
