@@ -6,7 +6,8 @@ import os
 import random
 import time
 
-from lib import fabric, ktap
+from fabric import topology
+from lib import ktap
 from lib.fabric import Fabric, Faults
 from lib.traffic import counting
 from robust import support
@@ -23,8 +24,7 @@ def shift_faults(net: Fabric) -> None:
         net.set_faults(Faults(loss, duplicate, corrupt, reorder=dice.choice((0, 25))), plane)
     if dice.random() < 0.3:
         net.set_faults(Faults(loss=100), dice.randrange(2), dice.choice((None, *net.hosts)))
-    state = "down" if dice.random() < 0.15 else "up"
-    net.routers[1].batch("ip", f"link set to_b {state}")
+    topology.set_carrier(net, 1, net.b, up=dice.random() >= 0.15)
 
 
 def weather(net: Fabric, seconds: float) -> None:
@@ -35,11 +35,11 @@ def weather(net: Fabric, seconds: float) -> None:
             shift_faults(net)
             time.sleep(dice.uniform(1, 5))
         net.set_faults(Faults())
-        net.routers[1].batch("ip", "link set to_b up")
+        topology.set_carrier(net, 1, net.b, up=True)
 
 
 def test_soak() -> None:
-    with fabric.routed(planes=2) as net, counting(*net.hosts) as moved:
+    with topology.planes(2) as net, counting(*net.hosts) as moved:
         # The first tenth fills the caches.
         weather(net, SECONDS / 10)
         with support.flat_memory(4 * support.MIB):
