@@ -6,6 +6,8 @@
 //! once a round and sets the [`Parameters`] of those rules, as spec 6.2 describes.
 
 mod fast_start;
+#[cfg(test)]
+mod signals;
 mod swift;
 mod tolerant;
 mod window;
@@ -56,15 +58,29 @@ impl Parameters {
 /// What an algorithm learns of a round: the time in which a window of packets met their fate.
 #[derive(Clone, Copy, Debug, Default)]
 struct Round {
+    /// The time of its end.
+    now: Nanos,
+    /// The time since the previous one ended, or else since the connection was made.
+    elapsed: Nanos,
     /// `QWND` at its end.
     window: u32,
+    /// `AWND.QP`. It is negative if the window has shrunk below what is in flight.
+    free: i64,
+    /// The peer's rate hint in Gb/s, lowered to the own link's speed. Zero is none.
+    rate: u16,
+    /// The packets that wait to be sent, of the requests and responses that have been taken up.
+    backlog: u32,
     delivered: u32,
     marked: u32,
     /// The packets sent again for a gap or a timeout.
     lost: u32,
+    /// Those sent again for a timeout.
+    timed_out: u32,
     /// The connection's smoothed round trip.
     srtt: Nanos,
-    /// Its least one. Zero if none was measured.
+    /// The mean deviation from that.
+    deviation: Nanos,
+    /// Its least round trip. Zero if none was measured.
     min_rtt: Nanos,
     /// The least one in this round.
     best_rtt: Option<Nanos>,
@@ -84,10 +100,40 @@ impl Round {
     }
 }
 
+/// What became of a flow's packets.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Counts {
+    pub(crate) delivered: u32,
+    pub(crate) marked: u32,
+    /// Those sent again, for any cause.
+    pub(crate) resent: u32,
+    /// Those sent again for a timeout.
+    pub(crate) timed_out: u32,
+}
+
+/// A flow's part of the window, and of the round.
+#[derive(Clone, Copy, Debug, Default)]
+struct Share {
+    /// `FWND[f]`. The flow is inactive while this is zero.
+    window: u32,
+    /// The packets that are not yet acknowledged.
+    in_flight: u32,
+    /// Zero until it has an ack outside fast start.
+    srtt: Nanos,
+    counts: Counts,
+}
+
 /// A congestion control algorithm.
 trait Algorithm {
-    /// Adjusts the baseline's parameters for the next round. The first call has an empty round.
-    fn evaluate(&mut self, round: &Round, settings: &Settings, parameters: &mut Parameters);
+    /// Adjusts the baseline's parameters for the next round. The first call has an empty round
+    /// and no flows.
+    fn evaluate(
+        &mut self,
+        round: &Round,
+        flows: &[Share],
+        settings: &Settings,
+        parameters: &mut Parameters,
+    );
 }
 
 /// The algorithm that the setting `cc` chooses.
@@ -95,6 +141,8 @@ enum Chosen {
     Tolerant(Tolerant),
     Baseline,
     Swift(Swift),
+    #[cfg(test)]
+    Probe(signals::Probe),
 }
 
 impl Chosen {
@@ -102,15 +150,19 @@ impl Chosen {
         match settings.cc {
             0 => Self::Tolerant(Tolerant::default()),
             2 => Self::Swift(Swift::default()),
+            #[cfg(test)]
+            signals::PROBE => Self::Probe(signals::Probe::default()),
             _ => Self::Baseline,
         }
     }
 
-    fn evaluate(&mut self, round: &Round, settings: &Settings) -> Parameters {
+    fn evaluate(&mut self, round: &Round, flows: &[Share], settings: &Settings) -> Parameters {
         let mut parameters = Parameters::baseline(settings);
         match self {
-            Self::Tolerant(algorithm) => algorithm.evaluate(round, settings, &mut parameters),
-            Self::Swift(algorithm) => algorithm.evaluate(round, settings, &mut parameters),
+            Self::Tolerant(cc) => cc.evaluate(round, flows, settings, &mut parameters),
+            Self::Swift(cc) => cc.evaluate(round, flows, settings, &mut parameters),
+            #[cfg(test)]
+            Self::Probe(cc) => cc.evaluate(round, flows, settings, &mut parameters),
             Self::Baseline => {}
         }
         parameters

@@ -2,7 +2,7 @@
 
 //! Swift (Kumar and others, SIGCOMM 2020): the window follows delay, and ignores marks.
 
-use super::{Algorithm, BaseRtt, Growth, Parameters, Round};
+use super::{Algorithm, BaseRtt, Growth, Parameters, Round, Share};
 use crate::{
     context::{nanos, US},
     settings::UNIT,
@@ -16,7 +16,13 @@ pub(super) struct Swift {
 }
 
 impl Algorithm for Swift {
-    fn evaluate(&mut self, round: &Round, settings: &Settings, parameters: &mut Parameters) {
+    fn evaluate(
+        &mut self,
+        round: &Round,
+        _: &[Share],
+        settings: &Settings,
+        parameters: &mut Parameters,
+    ) {
         // Half the target is fixed. The rest falls with the root of the window, so that a small
         // window gains on a large one that shares its queue.
         let half = nanos(settings.target_delay_us, US) / 2;

@@ -2,7 +2,7 @@
 
 //! The default algorithm: loss counts as congestion only beside marks or delay, or when heavy.
 
-use super::{Algorithm, BaseRtt, Growth, Parameters, Round};
+use super::{Algorithm, BaseRtt, Growth, Parameters, Round, Share};
 use crate::{
     context::{nanos, US},
     rtt::blend,
@@ -27,7 +27,13 @@ pub(super) struct Tolerant {
 }
 
 impl Algorithm for Tolerant {
-    fn evaluate(&mut self, round: &Round, settings: &Settings, parameters: &mut Parameters) {
+    fn evaluate(
+        &mut self,
+        round: &Round,
+        _: &[Share],
+        settings: &Settings,
+        parameters: &mut Parameters,
+    ) {
         let packets = round.delivered.saturating_add(round.lost);
         let lost = WHOLE.saturating_mul(round.lost.into());
         self.loss = blend(self.loss, lost.checked_div(packets.into()).unwrap_or(0), 2);

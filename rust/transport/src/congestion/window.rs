@@ -2,8 +2,10 @@
 
 //! The connection's window and its division among the flows (6.1, 6.3, 7.4).
 
-use super::{Chosen, Parameters, Round};
-use crate::{context::Cx, ring::lengthen, Counter, Host, Nanos, Platform, Settings};
+use super::{Chosen, Counts, Parameters, Round, Share};
+use crate::{
+    context::Cx, flow::SendFlow, ring::lengthen, Counter, Host, Nanos, Platform, Settings,
+};
 
 /// One packet, in the unit of the window's fraction.
 const ONE: i64 = 1_000_000;
@@ -37,13 +39,6 @@ pub(crate) struct Feedback {
     pub(crate) burst: u32,
 }
 
-#[derive(Clone, Copy, Debug, Default)]
-struct Share {
-    /// `FWND[f]`. The flow is inactive while this is zero.
-    window: u32,
-    srtt: Nanos,
-}
-
 /// `QWND` and every `FWND[f]`.
 ///
 /// # Invariants
@@ -67,8 +62,12 @@ pub(crate) struct Windows<P: Platform> {
 }
 
 impl<P: Platform> Windows<P> {
-    pub(crate) fn new(settings: &Settings) -> Self {
+    pub(crate) fn new(settings: &Settings, now: Nanos) -> Self {
         let mut algorithm = Chosen::new(settings);
+        let round = Round {
+            now,
+            ..Round::default()
+        };
         Self {
             shares: Default::default(),
             flows: 0,
@@ -77,9 +76,9 @@ impl<P: Platform> Windows<P> {
             fraction: 0,
             max: u32::MAX,
             chosen: None,
-            parameters: algorithm.evaluate(&Round::default(), settings),
+            parameters: algorithm.evaluate(&round, &[], settings),
             algorithm,
-            round: Round::default(),
+            round,
             rounds: 0,
         }
     }
@@ -141,7 +140,7 @@ impl<P: Platform> Windows<P> {
             flows: self.flows,
             paths: self.paths,
             max: self.max,
-            ..Self::new(settings)
+            ..Self::new(settings, self.round.now)
         };
     }
 
@@ -153,15 +152,16 @@ impl<P: Platform> Windows<P> {
             .saturating_mul(gbps.into())
             .saturating_mul(self.parameters.gamma.into());
         let packets = cx.config.whole_packets(millibits / 8000);
+        self.round.rate = gbps;
         self.max = match gbps {
             0 => u32::MAX,
             _ => packets.max(cx.config.settings.qwnd_min).max(1),
         };
     }
 
-    /// Reacts to an ack. Returns a flow that should try another source port, if one should.
+    /// Reacts to an ack.
     #[inline]
-    pub(crate) fn acked(&mut self, cx: &mut Cx<'_, impl Host<P>>, ack: &Feedback) -> Option<u16> {
+    pub(crate) fn acked(&mut self, cx: &mut Cx<'_, impl Host<P>>, ack: &Feedback) {
         if let Some(share) = self.shares.get_mut(usize::from(ack.flow)) {
             share.srtt = ack.flow_srtt;
         }
@@ -185,8 +185,29 @@ impl<P: Platform> Windows<P> {
                 .best_rtt
                 .map_or(ack.rtt, |best| best.min(ack.rtt)),
         );
-        (self.end_round(cx) && self.parameters.balance)
-            .then(|| self.balance(cx, ack.burst))
+    }
+
+    /// Whether a window of packets has met its fate since the algorithm was consulted.
+    #[inline]
+    pub(crate) fn is_round_over(&self) -> bool {
+        self.round.delivered.saturating_add(self.round.lost) >= self.total
+    }
+
+    /// Gathers the signals that only an algorithm needs. This must precede whatever may end a round.
+    pub(crate) fn survey(&mut self, flows: &mut [SendFlow<P>], deviation: Nanos, backlog: u32) {
+        for (share, flow) in self.shares.iter_mut().zip(flows) {
+            share.in_flight = flow.tracker.unsettled();
+            flow.report(&mut share.counts);
+        }
+        (self.round.deviation, self.round.backlog) = (deviation, backlog);
+    }
+
+    /// Ends a round after an ack. Returns a flow that should try another source port, if one should.
+    pub(crate) fn end_round(&mut self, cx: &mut Cx<'_, impl Host<P>>, burst: u32) -> Option<u16> {
+        self.consult(cx);
+        self.parameters
+            .balance
+            .then(|| self.balance(cx, burst))
             .flatten()
     }
 
@@ -206,7 +227,9 @@ impl<P: Platform> Windows<P> {
             0 => cx.host.count(Counter::CcLossIgnored, 1),
             lambda => _ = self.shrink(cx, flow, times(1, lambda), 0),
         }
-        self.end_round(cx);
+        if self.is_round_over() {
+            self.consult(cx);
+        }
     }
 
     #[inline]
@@ -357,18 +380,25 @@ impl<P: Platform> Windows<P> {
         Some(small.max_by_key(|(_, share)| share.window)?.0)
     }
 
-    /// Consults the algorithm if a round is over.
-    #[inline]
-    fn end_round<H>(&mut self, cx: &Cx<'_, H>) -> bool {
-        let over = self.round.delivered.saturating_add(self.round.lost) >= self.total;
-        if over {
-            self.round.window = self.total;
-            self.parameters = self.algorithm.evaluate(&self.round, &cx.config.settings);
-            (self.round.delivered, self.round.marked, self.round.lost) = (0, 0, 0);
-            self.round.best_rtt = None;
-            self.rounds = self.rounds.wrapping_add(1);
+    /// Shows the round to the algorithm, and begins the next.
+    fn consult<H>(&mut self, cx: &Cx<'_, H>) {
+        let round = &mut self.round;
+        (round.elapsed, round.now) = (cx.now.saturating_sub(round.now), cx.now);
+        (round.window, round.free) = (self.total, self.total.into());
+        for share in self.shares.iter() {
+            round.free = round.free.wrapping_sub(share.in_flight.into());
+            round.timed_out = round.timed_out.wrapping_add(share.counts.timed_out);
         }
-        over
+        self.parameters = self
+            .algorithm
+            .evaluate(round, &self.shares, &cx.config.settings);
+
+        (round.delivered, round.marked, round.lost) = (0, 0, 0);
+        (round.timed_out, round.best_rtt) = (0, None);
+        for share in self.shares.iter_mut() {
+            share.counts = Counts::default();
+        }
+        self.rounds = self.rounds.wrapping_add(1);
     }
 
     /// Gives a packet of the largest window to a path whose flows have all been closed. A small

@@ -3,7 +3,7 @@
 //! A flow at the sender: its steering, its timer, and when it may send (4.5 to 4.8).
 
 use super::{tracker::Tracker, Cause};
-use crate::{context::Cx, rtt::Rtt, Nanos, Platform, Settings};
+use crate::{congestion::Counts, context::Cx, rtt::Rtt, Nanos, Platform, Settings};
 
 /// A timer of a flow that has expired.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
@@ -71,6 +71,10 @@ pub(crate) struct SendFlow<P: Platform> {
     /// It takes no new data until it is empty, and then another port. Its packets thus stay in order.
     pub(crate) moving: bool,
     pub(crate) totals: Totals,
+    /// The packets that it has sent again for a timeout. This wraps.
+    timed_out: u32,
+    /// The low bits of the totals at the latest [`SendFlow::report`].
+    reported: Counts,
     expiry: Nanos,
     tail: Option<Tail>,
     silence: Option<Silence>,
@@ -88,6 +92,8 @@ impl<P: Platform> Default for SendFlow<P> {
             port: None,
             moving: false,
             totals: Totals::default(),
+            timed_out: 0,
+            reported: Counts::default(),
             expiry: 0,
             tail: None,
             silence: None,
@@ -122,6 +128,23 @@ impl<P: Platform> SendFlow<P> {
     #[inline]
     pub(crate) fn timeouts(&self) -> u32 {
         self.silence.map_or(0, |silence| silence.timeouts)
+    }
+
+    /// Adds to `counts` what has happened since the previous call.
+    #[inline]
+    pub(crate) fn report(&mut self, counts: &mut Counts) {
+        let new = Counts {
+            delivered: self.totals.delivered as u32,
+            marked: self.totals.marked as u32,
+            resent: self.totals.retransmitted as u32,
+            timed_out: self.timed_out,
+        };
+        let old = core::mem::replace(&mut self.reported, new);
+        let add = |sum: &mut u32, new: u32, old| *sum = sum.wrapping_add(new.wrapping_sub(old));
+        add(&mut counts.delivered, new.delivered, old.delivered);
+        add(&mut counts.marked, new.marked, old.marked);
+        add(&mut counts.resent, new.resent, old.resent);
+        add(&mut counts.timed_out, new.timed_out, old.timed_out);
     }
 
     /// Its own estimate of the round trip, or else its connection's.
@@ -172,6 +195,9 @@ impl<P: Platform> SendFlow<P> {
         let tail = self.tail;
         self.sent(cx, shared, impatient);
         self.totals.retransmitted = self.totals.retransmitted.saturating_add(1);
+        if cause == Cause::Timeout {
+            self.timed_out = self.timed_out.wrapping_add(1);
+        }
         if cause == Cause::Tail {
             self.tail = tail.and_then(|tail| tail.again(cx));
         }

@@ -48,6 +48,7 @@ impl<P: Platform> Sender<P> {
         };
         cx.host
             .count(outcome.err().unwrap_or(Counter::AcksReceived), 1);
+        self.survey_before_repairs(tags);
         verdict
     }
 
@@ -191,6 +192,7 @@ impl<P: Platform> Sender<P> {
         self.min_rtt = Some(min_rtt);
         self.control(
             cx,
+            tags,
             &Feedback {
                 flow: id,
                 packets,
@@ -214,7 +216,7 @@ impl<P: Platform> Sender<P> {
 
     /// Gives an ack to congestion control.
     #[inline]
-    fn control(&mut self, cx: &mut Cx<'_, impl Host<P>>, feedback: &Feedback) {
+    fn control(&mut self, cx: &mut Cx<'_, impl Host<P>>, tags: &Tags<P>, feedback: &Feedback) {
         if feedback.marks != 0 {
             cx.host.count(Counter::CnpReceived, feedback.marks);
         }
@@ -224,7 +226,12 @@ impl<P: Platform> Sender<P> {
         if self.fast_start.is_some() {
             return;
         }
-        let searching = self.windows.acked(cx, feedback);
+        self.windows.acked(cx, feedback);
+        let mut searching = None;
+        if self.windows.is_round_over() {
+            self.survey(tags);
+            searching = self.windows.end_round(cx, feedback.burst);
+        }
         // A flow that has lost its window will come back with another port (7.4.2).
         let closed = (self.windows.of(feedback.flow) == 0).then_some(feedback.flow);
         for id in searching.into_iter().chain(closed) {

@@ -72,7 +72,7 @@ impl<P: Platform> Sender<P> {
     pub(crate) fn new(cx: &mut Cx<'_, impl Host<P>>, paths: &[Option<Path>]) -> Option<Self> {
         let mut sender = Self {
             flows: Default::default(),
-            windows: Windows::new(&cx.config.settings),
+            windows: Windows::new(&cx.config.settings, cx.now),
             // The time at which the connection was made tells hosts apart.
             paths: Paths::new(cx.config, cx.timestamp()),
             accepted_flows: MAX_FLOWS,
@@ -239,6 +239,28 @@ impl<P: Platform> Sender<P> {
             )?;
         }
         Some(())
+    }
+
+    /// Brings what congestion control knows of the flows and the queues up to date.
+    fn survey(&mut self, tags: &Tags<P>) {
+        let tags = tags.slots().filter_map(|slot| tags.get(slot));
+        let backlog = tags
+            .map(|tag| {
+                tag.requester
+                    .backlog()
+                    .saturating_add(tag.responder.backlog())
+            })
+            .fold(0, u32::saturating_add);
+        self.windows
+            .survey(&mut self.flows, self.rtt.deviation, backlog);
+    }
+
+    /// Does so if a retransmission is to come, for that may end a round.
+    #[inline]
+    fn survey_before_repairs(&mut self, tags: &Tags<P>) {
+        if !self.repairs.is_empty() {
+            self.survey(tags);
+        }
     }
 
     /// Has every flow look for missing packets.
