@@ -178,20 +178,15 @@ impl Ring {
         Ok(())
     }
 
-    /// Copies the entries from `first` up to `end` to the same indices of `successor`, and sets
-    /// its indices to match. Fails if its slots are too few or too small.
+    /// Copies the entries from `first` up to `end` to the same indices of `successor`. Fails if its
+    /// slots are too small.
     pub fn copy_to(&self, successor: &Self, first: u32, end: u32) -> Result {
         let count = end.wrapping_sub(first);
-        if count > successor.slots() {
-            return Err(EINVAL);
-        }
         for index in (0..count).map(|step| first.wrapping_add(step)) {
             for offset in (0..self.slot_size).step_by(8) {
                 successor.write(index, offset, &[self.read::<u64>(index, offset)?])?;
             }
         }
-        successor.store(Word::Consumer, first);
-        successor.store(Word::Producer, end);
         Ok(())
     }
 }

@@ -120,6 +120,48 @@ TEST(resized_shared_queue_keeps_its_entries)
 		send_one(i);
 }
 
+/* More than the kernel flushes in one go, or copies under a lock. */
+#define DEEP 3000
+
+TEST(deep_queues_are_flushed_in_order_and_resized)
+{
+	setup.depth = DEEP;
+	connect_pair();
+	for (int i = 0; i < DEEP; i++) {
+		RECEIVE(&a, i, 0, 8);
+		POST(&a, IBV_WR_SEND, .id = i, .length = 8);
+	}
+	move_to(&a, IBV_QPS_ERR);
+	OK(ibv_resize_cq(a.recv_cq, 4 * DEEP));
+	for (int i = 0; i < DEEP; i++) {
+		COMPLETES(a.send_cq, i, IBV_WC_WR_FLUSH_ERR);
+		COMPLETES(a.recv_cq, i, IBV_WC_WR_FLUSH_ERR);
+	}
+}
+
+TEST(deep_shared_queue_is_resized_under_traffic)
+{
+	struct ibv_srq_attr attr = { .max_wr = 2 * DEEP };
+
+	setup.shared_receives = true;
+	setup.depth = DEEP;
+	connect_pair();
+	for (int i = 0; i < DEEP; i++)
+		RECEIVE(&b, i, 0, 8);
+	for (int i = 0; i < DEEP; i++) {
+		POST(&a, IBV_WR_SEND, .id = i, .length = 8);
+		if (i == DEEP / 10)
+			OK(ibv_modify_srq(b.srq, &attr, IBV_SRQ_MAX_WR));
+	}
+	for (int i = 0; i < DEEP; i++)
+		SENT(&a, i);
+	/* Under reordering, the receives complete in any order. */
+	for (uint64_t i = 0, sum = 0; i < DEEP; i++) {
+		sum += NEXT(b.recv_cq).wr_id;
+		CHECK(i < DEEP - 1 || sum == DEEP * (DEEP - 1) / 2);
+	}
+}
+
 TEST(shared_queue_limit_fires_once)
 {
 	struct ibv_srq_attr attr = { .srq_limit = 3 };

@@ -12,7 +12,7 @@ use kernel::{prelude::*, sync::Arc};
 use metaroce_abstractions::rdma::{CreateQp, QpEvent, QpEvents, WcStatus};
 use metaroce_transport::TagConfig;
 
-/// The requests that one visit may fetch, however fast a program refills its ring.
+/// The entries that one visit may fetch or flush, however fast a program refills its ring.
 const FETCHES: u32 = 1024;
 
 /// The queues of one tag. Dropping them may sleep.
@@ -72,21 +72,25 @@ impl Lane {
         self.send_cq.notify();
     }
 
-    /// Fails what was posted and has not been fetched. Only the send queue, unless it has failed.
-    pub(super) fn flush(&mut self) {
-        self.send.flush();
-        if self.failed {
-            self.receive.flush();
+    fn announce_failure(&self, event: Option<QpEvent>) {
+        if let Some(event) = event.or(self.overflowed.then_some(QpEvent::Fatal)) {
+            self.events.raise(event);
         }
-        self.notify();
+        if self.receive.is_shared() {
+            self.events.raise(QpEvent::LastWqeReached);
+        }
     }
 
     /// The receives that wait. If there is none, the next will be announced.
     pub(super) fn receives_posted(&mut self) -> u32 {
-        if self.receive.pending() == 0 && self.receive.sleep() {
-            self.awaits_receive = true;
+        match self.receive.pending() {
+            0 if self.receive.sleep() => {
+                self.awaits_receive = true;
+                0
+            }
+            // One has just come, though another user of a shared queue may yet take it.
+            pending => pending.max(1),
         }
-        self.receive.pending()
     }
 
     /// Tells, once, that a receive has come which the transport was waiting for.
@@ -118,7 +122,7 @@ pub(super) struct Aftermath {
     pub(super) short_of_memory: bool,
     /// Requests were left for another visit.
     pub(super) unfinished: bool,
-    /// The requests that were fetched.
+    /// The entries that were fetched or flushed.
     fetched: u32,
     /// The lane whose completion queues have yet to raise their events.
     completed: Option<u8>,
@@ -270,6 +274,21 @@ impl Lanes {
         }
     }
 
+    /// Fails what was posted on a tag and has not been fetched. Only on its send queue, unless the
+    /// tag has failed.
+    pub(super) fn flush(&mut self, tag: u8) {
+        let Some(lane) = self.slots.get_mut(usize::from(tag)).and_then(Option::as_deref_mut) else {
+            return;
+        };
+        let fetched = &mut self.aftermath.fetched;
+        *fetched += lane.send.flush(FETCHES.saturating_sub(*fetched));
+        if lane.failed {
+            *fetched += lane.receive.flush(FETCHES.saturating_sub(*fetched));
+        }
+        self.aftermath.unfinished |= *fetched >= FETCHES;
+        lane.notify();
+    }
+
     /// Raises the completion events that are due.
     #[inline]
     pub(super) fn notify(&mut self) {
@@ -297,12 +316,9 @@ impl Lanes {
         lane.failed = true;
         lane.send.set_open(true);
         lane.receive.set_open(true);
-        lane.flush();
-        if let Some(event) = event.or(lane.overflowed.then_some(QpEvent::Fatal)) {
-            lane.events.raise(event);
-        }
-        if lane.receive.is_shared() {
-            lane.events.raise(QpEvent::LastWqeReached);
+        self.flush(tag);
+        if let Some(lane) = self.get(tag) {
+            lane.announce_failure(event);
         }
         self.aftermath.trouble = true;
     }

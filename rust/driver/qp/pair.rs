@@ -241,7 +241,7 @@ impl State {
             return;
         };
         if lane.has_failed() || self.attr.state == QpState::Sqe {
-            return lane.flush();
+            return self.lanes.flush(tag);
         }
         if visit.pair.is_datagram() {
             return self.send_datagrams(visit);

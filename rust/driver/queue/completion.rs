@@ -2,7 +2,7 @@
 
 //! Completion queues.
 
-use super::{receive::SL_IPV4, request::REGISTER};
+use super::{receive::SL_IPV4, request::REGISTER, resize};
 use crate::{device::Device, limits::Ticket};
 use kernel::{
     new_mutex,
@@ -60,18 +60,13 @@ impl Mapped {
         Ok(wanted)
     }
 
-    /// Moves the entries to `ring` if they are at most `entries`, and returns the old ring.
-    fn move_to(&mut self, ring: &Arc<Ring>, entries: u32) -> Result<Arc<Ring>> {
-        let consumer = self.ring.load(Word::Consumer);
-        if self.producer.wrapping_sub(consumer) > entries.min(self.ring.slots()) {
-            return Err(EINVAL);
-        }
-        self.ring.copy_to(ring, consumer, self.producer)?;
+    /// Goes on in `ring`, which has the entries, and returns the old ring.
+    fn move_to(&mut self, ring: &Arc<Ring>) -> Arc<Ring> {
         for word in [Word::ArmNext, Word::ArmSolicited] {
             ring.store(word, self.ring.load(word));
         }
         self.ring.store(Word::Flags, abi::RING_BROKEN);
-        Ok(core::mem::replace(&mut self.ring, ring.clone()))
+        core::mem::replace(&mut self.ring, ring.clone())
     }
 }
 
@@ -184,6 +179,16 @@ struct State {
     broken: bool,
 }
 
+impl State {
+    /// The ring of a program's queue that still takes completions.
+    fn mapped(&mut self) -> Result<&mut Mapped> {
+        match &mut self.entries {
+            Entries::Mapped(mapped) if !self.broken => Ok(mapped),
+            _ => Err(EINVAL),
+        }
+    }
+}
+
 /// A completion queue.
 #[pin_data]
 pub(crate) struct Cq {
@@ -266,13 +271,15 @@ impl rdma::CompletionQueue<Device> for Cq {
         let mut mapping = self.mapping.lock();
         let ring = Ring::new(entries, size_of::<Cqe>())?;
         let (shared, info) = ring.share(udata)?;
-        let retired = match &mut *self.state.lock() {
-            State {
-                entries: Entries::Mapped(mapped),
-                broken: false,
-            } => mapped.move_to(&ring, entries)?,
-            _ => return Err(EINVAL),
-        };
+        let mut state = resize::copy(&ring, entries, || {
+            let mut state = self.state.lock();
+            let mapped = state.mapped()?;
+            let (old, end) = (mapped.ring.clone(), mapped.producer);
+            let start = old.load(Word::Consumer);
+            Ok((state, old, start..end))
+        })?;
+        let retired = state.mapped()?.move_to(&ring);
+        drop(state);
         retired.set_successor(&info);
         *mapping = Some(shared);
         Ok(())

@@ -2,7 +2,8 @@
 
 //! The device's end of a work queue's ring.
 
-use kernel::{prelude::*, sync::Arc};
+use core::ops::Range;
+use kernel::sync::Arc;
 use metaroce_abstractions::{
     ring::{abi, Ring, Word},
     sync::barrier::smp_mb,
@@ -103,13 +104,16 @@ impl Consumer {
         self.pending() == 0
     }
 
-    /// Moves the pending entries to `ring`, and returns the old one, which is marked as broken.
-    pub(super) fn move_to(&mut self, ring: Arc<Ring>) -> Result<Arc<Ring>> {
-        self.ring
-            .copy_to(&ring, self.next, self.next.wrapping_add(self.pending()))?;
+    /// The indices of the entries that wait to be fetched.
+    pub(super) fn waiting(&self) -> Range<u32> {
+        self.next..self.next.wrapping_add(self.pending())
+    }
+
+    /// Goes on in `ring`, which has those entries. Returns the old one, which is marked as broken.
+    pub(super) fn move_to(&mut self, ring: Arc<Ring>) -> Arc<Ring> {
         ring.store(Word::Flags, self.flags);
         self.ring
             .store(Word::Flags, abi::RING_BROKEN | abi::RING_CLOSED);
-        Ok(core::mem::replace(&mut self.ring, ring))
+        core::mem::replace(&mut self.ring, ring)
     }
 }

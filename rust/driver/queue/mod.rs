@@ -16,6 +16,7 @@ mod list;
 mod poster;
 mod receive;
 mod request;
+mod resize;
 mod send;
 mod shared;
 

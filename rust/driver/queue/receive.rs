@@ -233,14 +233,15 @@ impl ReceiveQueue {
         self.sink.report(cqe, arrival.solicited, arrival.vlan)
     }
 
-    /// Fails the receives that have not been fetched, and asks for a doorbell at the next one.
-    /// Those of a shared queue stay for its other users.
-    pub(crate) fn flush(&mut self) {
+    /// Fails at most `most` of the receives that have not been fetched, and returns their number.
+    /// Asks for a doorbell at the next post. Those of a shared queue stay for its other users.
+    pub(crate) fn flush(&mut self, most: u32) -> u32 {
         let Source::Private(buffers, _) = &mut self.source else {
-            return;
+            return 0;
         };
         buffers.consumer.sleep();
-        for _ in 0..buffers.consumer.pending() {
+        let count = buffers.consumer.pending().min(most);
+        for _ in 0..count {
             let Some((_, wqe)) = buffers.peek() else {
                 break;
             };
@@ -254,6 +255,7 @@ impl ReceiveQueue {
             // An overflow raises its own event, and the queue pair has failed already.
             let _ = self.sink.report(cqe, false, None);
         }
+        count
     }
 
     /// Asks for a doorbell at the next post, or for a place among a shared queue's waiters.

@@ -239,15 +239,18 @@ impl SendQueue {
         self.sink.report(cqe, false, None)
     }
 
-    /// Fails the requests that have not been fetched, and asks for a doorbell at the next one.
-    pub(crate) fn flush(&mut self) {
+    /// Fails at most `most` of the requests that have not been fetched, and returns their number.
+    /// Asks for a doorbell at the next post.
+    pub(crate) fn flush(&mut self, most: u32) -> u32 {
         self.consumer.sleep();
-        for _ in 0..self.pending() {
+        let count = self.pending().min(most);
+        for _ in 0..count {
             let Some((_, wqe)) = self.peek() else { break };
             self.consumer.advance();
             // An overflow raises its own event, and the queue pair has failed already.
             let _ = self.complete(self.ticket(&wqe, 0), WcStatus::Flushed);
         }
+        count
     }
 
     /// Asks for a doorbell at the next post. Returns false if there is a request already, for which

@@ -2,7 +2,7 @@
 
 //! Shared receive queues.
 
-use super::{poster::append_receive, receive::Buffers, Receive};
+use super::{poster::append_receive, receive::Buffers, resize, Receive};
 use crate::{device::Device, limits::Ticket, pd::Pd};
 use kernel::{
     alloc::AllocError,
@@ -140,8 +140,14 @@ impl rdma::SharedReceiveQueue<Device> for Srq {
         if let Some(max_wr) = max_wr {
             let ring = Buffers::new_ring(max_wr, old.max_sge)?;
             let shared = udata.map(|udata| ring.share(udata)).transpose()?;
-            // The clone keeps a ring that is refused from being freed under the lock.
-            let retired = self.state.lock().buffers.consumer.move_to(ring.clone())?;
+            let mut state = resize::copy(&ring, u32::MAX, || {
+                let state = self.state.lock();
+                let consumer = &state.buffers.consumer;
+                let (old, waiting) = (consumer.ring().clone(), consumer.waiting());
+                Ok((state, old, waiting))
+            })?;
+            let retired = state.buffers.consumer.move_to(ring);
+            drop(state);
             if let Some((shared, info)) = shared {
                 retired.set_successor(&info);
                 *mapping = Some(shared);
