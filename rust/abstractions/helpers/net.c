@@ -117,10 +117,15 @@ int rust_helper_kernel_setsockopt(struct socket *sock, int level, int name, cons
 	return do_sock_setsockopt(sock, false, level, name, KERNEL_SOCKPTR((void *)value), len);
 }
 
-bool rust_helper_udp_queues_empty(struct sock *sk)
+u32 rust_helper_udp_queued(struct sock *sk)
 {
-	return skb_queue_empty_lockless(&sk->sk_receive_queue) &&
-	       skb_queue_empty_lockless(&udp_sk(sk)->reader_queue);
+	return skb_queue_len_lockless(&sk->sk_receive_queue) +
+	       skb_queue_len_lockless(&udp_sk(sk)->reader_queue);
+}
+
+void rust_helper_udp_drops_inc(struct sock *sk)
+{
+	udp_drops_inc(sk);
 }
 
 bool rust_helper_ipv6_is_enabled(void)

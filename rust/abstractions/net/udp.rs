@@ -140,8 +140,28 @@ impl<R: Receiver> Drain<R> {
                 return;
             }
         }
-        // Other CPUs are flooding the socket. The next of them takes over.
+        // Other CPUs are flooding the socket. The next of them takes over, but none may come: a
+        // socket that is full calls nobody.
         this.calls.xchg(0, Full);
+        // SAFETY: As above.
+        unsafe { discard_queued(sk) };
+    }
+}
+
+/// Drops the buffers that wait now, and counts them as a socket does when it overflows.
+///
+/// # Safety
+///
+/// `sk` is a valid UDP socket.
+#[cold]
+unsafe fn discard_queued(sk: *mut bindings::sock) {
+    // SAFETY: That is all that these three functions require.
+    unsafe {
+        for _ in 0..bindings::udp_queued(sk) {
+            if dequeue(sk).is_some() {
+                bindings::udp_drops_inc(sk);
+            }
+        }
     }
 }
 
@@ -151,7 +171,7 @@ impl<R: Receiver> Drain<R> {
 #[inline]
 unsafe fn dequeue(sk: *mut bindings::sock) -> Option<(UdpHeaders, Incoming)> {
     // SAFETY: By this function's requirements.
-    if unsafe { bindings::udp_queues_empty(sk) } {
+    if unsafe { bindings::udp_queued(sk) } == 0 {
         return None;
     }
     let (flags, mut offset, mut error) = (bindings::RECV_DONTWAIT as c_uint, 0, 0);
