@@ -10,7 +10,7 @@ import suite
 from lib import fabric, ktap
 from lib.host import Host
 from lib.process import wait_for
-from lib.traffic import DRIVER, crossing
+from lib.traffic import DRIVER, counting, crossing
 
 RPING_BYTES = 2 * 10 * 8000
 
@@ -29,6 +29,21 @@ def test_pingpong_on_each_gid() -> None:
             )
             with crossing(net.hosts, 20 * 4096):
                 net.run_pair(server, f"{client} {{peer}}")
+
+
+def test_ipsec_policy_applies() -> None:
+    with fabric.direct() as net:
+        if "Cannot open netlink" in net.a.run("sh -c 'ip xfrm policy 2>&1'", check=False):
+            raise ktap.Skip("the kernel has no IPsec")
+        for address, peer in ((net.a.ipv4, net.b.ipv4), (net.a.ipv6, net.b.ipv6)):
+            net.a.run(f"ip xfrm policy add dst {peer} proto udp dport 2766 dir out action block")
+            client, server = (
+                f"ibv_rc_pingpong -d {host.device} -g {host.gid_index(own)} -e"
+                for host, own in ((net.a, address), (net.b, peer))
+            )
+            with counting(*net.hosts) as moved, net.pair(server, f"{client} {{peer}}") as ends:
+                ends[1].wait_output("retry counter exceeded")
+            assert moved[0]["tx_no_route"] and not moved[1]["rx_packets"], moved
 
 
 def rping_above(*links: str) -> None:
