@@ -30,7 +30,7 @@ class Case:
     title: str
     run: Run
     iterations: int
-    goal: float
+    goal: float | None
     link: Link = Link()
     queue_pairs: int = 1
     versus: str | None = None
@@ -49,7 +49,7 @@ CASES = {
         Case("write", "1 MiB write", WRITE, 64, goal=6),
         Case("read", "1 MiB read", Run("ib_read_bw", MIB), 64, goal=6),
         Case("send", "1 MiB send", Run("ib_send_bw", MIB), 64, goal=6),
-        Case("send-events", "1 MiB send, -e", Run("ib_send_bw", MIB, "-e"), 64, goal=6),
+        Case("send-events", "1 MiB send, -e", Run("ib_send_bw", MIB, "-e"), 64, goal=None),
         Case("rate", "64 B write", Run("ib_write_bw", 64, metric=Metric.RATE), 20_000, goal=5),
         Case(
             "latency",

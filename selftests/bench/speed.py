@@ -31,7 +31,7 @@ class Row:
     rxe: float
     advantage: float
     versus: str
-    goal: float
+    goal: float | None
     samples: dict[str, list[float]]
 
 
@@ -91,7 +91,7 @@ def table(rows: list[Row], goals: bool) -> str:
     for row in rows:
         line = f"{row.title:28}{row.metaroce:10.2f}{row.rxe:10.2f} {row.unit:5}"
         line += f"{row.advantage:9.2f}x {row.versus:12}"
-        if goals:
+        if goals and row.goal:
             line += f"{row.goal:5g}x {'met' if row.advantage >= row.goal else 'MISSED'}"
         lines.append(line.rstrip())
     return "\n".join(lines)

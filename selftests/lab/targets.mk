@@ -52,9 +52,3 @@ format: ## format the Rust and Python sources, or only FILES
 deb: ## build Debian packages in build/deb
 	@mkdir -p $(out)/deb
 	@$(enter) --share $(out)/deb scripts/package/mkdeb $(out)/deb
-
-ifeq ($(wildcard selftests/bench/targets.mk),)
-.PHONY: demo bench profile
-demo bench profile:
-	@$(lab) --counted -- selftests/bench/$@.py $(ARGS)
-endif
