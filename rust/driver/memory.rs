@@ -2,7 +2,7 @@
 
 //! Memory regions, windows and their keys.
 //!
-//! Nothing keeps a region's memory between packets. Each access looks its key up, checks rights and
+//! Nothing keeps a region's memory between batches. Each access looks its key up, checks rights and
 //! range, and copies, all under one guard that whoever revokes the key waits for:
 //!
 //! | Key               | Guard        | Revoked by                                      |
@@ -11,8 +11,8 @@
 //! | Fast registration | Its own lock | Invalidation, which may run in a softirq        |
 //! | Window            | Its own lock | Invalidation or binding, likewise               |
 //!
-//! So the common case writes to no shared cache line. The locks nest inside a queue pair's, and no
-//! two are held at once.
+//! So the common case writes to no shared cache line. The locks nest inside a queue pair's and
+//! outside a CPU's cache, and no two are held at once.
 
 mod fast;
 mod keys;

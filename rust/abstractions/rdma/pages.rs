@@ -326,6 +326,22 @@ pub struct Span<'a> {
 }
 
 impl Span<'_> {
+    /// Returns the number of bytes.
+    #[inline]
+    pub fn length(&self) -> usize {
+        self.length
+    }
+
+    /// Splits off the first `length` bytes, if it has them.
+    #[inline]
+    pub fn take_front(&mut self, length: usize) -> Option<Self> {
+        let front = Self { length, ..*self };
+        // INVARIANT: Both are parts of the old range.
+        self.length = self.length.checked_sub(length)?;
+        self.start = self.start.wrapping_add(length);
+        Some(front)
+    }
+
     /// Returns the address of the byte at `offset`, and how many of the span's bytes lie there.
     #[inline]
     fn piece(&self, offset: usize) -> Option<(*mut u8, usize)> {

@@ -162,34 +162,61 @@ impl Keys {
     fn walk(
         &self,
         list: &[Sge],
-        mut offset: u32,
+        offset: u32,
         length: usize,
         access: Access,
         mut action: impl FnMut(Span<'_>, Range<usize>) -> Option<()>,
     ) -> Result<(), Fault> {
         let mut done = 0;
-        let mut entries = list.iter();
         while done < length {
-            let sge = entries.next().ok_or(Fault::Range)?;
-            if offset >= sge.length {
-                offset -= sge.length;
-                continue;
-            }
-            let part = done..length.min(done.saturating_add((sge.length - offset) as usize));
-            let address = sge.addr.checked_add(offset.into()).ok_or(Fault::Range)?;
-            let request = Request {
-                key: sge.lkey,
-                address,
-                length: part.len(),
-                access,
-                qp: None,
-            };
-            (done, offset) = (part.end, 0);
-            self.access(request, |target| {
-                action(target.span, part).ok_or(Fault::Range)
+            let at = offset.checked_add(done as u32).ok_or(Fault::Range)?;
+            let end = self.lend_local((list, at), length - done, access, |span| {
+                let end = done + span.length();
+                action(span, done..end).and(Some(end))
             })?;
+            done = end.ok_or(Fault::Range)?;
         }
         Ok(())
+    }
+
+    /// Lends `action` the bytes of `list` from `offset` on: `most`, or fewer if their entry ends.
+    #[inline]
+    pub(crate) fn lend_local<R>(
+        &self,
+        (list, mut offset): (&[Sge], u32),
+        most: usize,
+        access: Access,
+        action: impl FnOnce(Span<'_>) -> R,
+    ) -> Result<R, Fault> {
+        for sge in list {
+            match offset.checked_sub(sge.length) {
+                Some(beyond) => offset = beyond,
+                None => {
+                    let request = Request {
+                        key: sge.lkey,
+                        address: sge.addr.checked_add(offset.into()).ok_or(Fault::Range)?,
+                        length: most.min((sge.length - offset) as usize),
+                        access,
+                        qp: None,
+                    };
+                    return self.access(request, |target| Ok(action(target.span)));
+                }
+            }
+        }
+        Err(Fault::Range)
+    }
+
+    /// Lends `action` the `length` bytes at `remote`, if the peer of `qp` has `access` to them.
+    #[inline]
+    pub(crate) fn lend_remote<R>(
+        &self,
+        (remote, qp): (Remote, u32),
+        length: usize,
+        access: Access,
+        action: impl FnOnce(Span<'_>) -> R,
+    ) -> Result<R, Fault> {
+        let request = Request::remote(remote, length, access, qp);
+        self.access(request, |target| Ok(action(target.span)))
     }
 
     /// Checks that all of a work request's list may be read, and if `writable` written.
@@ -250,18 +277,15 @@ impl Keys {
 
     /// Serves a peer's read.
     pub(crate) fn read(&self, remote: Remote, buffer: &mut [u8], qp: u32) -> Result<(), Fault> {
-        let request = Request::remote(remote, buffer.len(), Access::REMOTE_READ, qp);
-        self.access(request, |target| {
-            target.span.read(buffer).ok_or(Fault::Range)
-        })
+        let length = buffer.len();
+        self.lend_remote((remote, qp), length, Access::REMOTE_READ, |span| span.read(buffer))?
+            .ok_or(Fault::Range)
     }
 
     /// Serves a peer's write.
     pub(crate) fn write(&self, remote: Remote, data: &[u8], qp: u32) -> Result<(), Fault> {
-        let request = Request::remote(remote, data.len(), Access::REMOTE_WRITE, qp);
-        self.access(request, |target| {
-            target.span.write(data).ok_or(Fault::Range)
-        })
+        self.lend_remote((remote, qp), data.len(), Access::REMOTE_WRITE, |span| span.write(data))?
+            .ok_or(Fault::Range)
     }
 
     /// Serves a peer's atomic, and returns the word's old value. `change` may be called again.

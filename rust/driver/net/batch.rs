@@ -48,6 +48,14 @@ pub(crate) enum Frame<'a> {
     Trimmed(&'a [u8]),
 }
 
+impl<'a> Frame<'a> {
+    #[inline]
+    pub(crate) fn bytes(self) -> &'a [u8] {
+        let (Self::Intact(bytes) | Self::Trimmed(bytes)) = self;
+        bytes
+    }
+}
+
 /// What is known of the packet at a batch's offset.
 #[derive(Clone, Copy)]
 struct Checked {
@@ -115,10 +123,16 @@ impl<'a> Batch<'a> {
         &self.origin
     }
 
+    /// Whether no packet remains.
+    #[inline]
+    pub(crate) fn is_empty(&self) -> bool {
+        self.offset >= self.size
+    }
+
     /// The first packet that remains. Damaged ones are counted and passed over.
     #[inline]
     pub(crate) fn peek(&mut self) -> Option<Frame<'_>> {
-        while self.current.is_none() && self.offset < self.size {
+        while self.current.is_none() && !self.is_empty() {
             self.current = self.check(self.segment.min(self.size - self.offset));
             if self.current.is_none() {
                 self.advance();

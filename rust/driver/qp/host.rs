@@ -5,11 +5,12 @@
 use super::{convert, full_number, lane::Lanes, packet, pair::Visit, paths::Paths, table::Held};
 use crate::{
     memory::{self, Keys},
+    net::Flow,
     queue::{self, Data, Operation, Ticket},
 };
 use kernel::prelude::*;
 use metaroce_abstractions::{
-    rdma::{self, Remote},
+    rdma::{self, Remote, Sge, Span},
     trace,
 };
 use metaroce_transport::{
@@ -81,6 +82,81 @@ impl<'v> Host<'_, 'v> {
     fn number(&self, tag: u8) -> u32 {
         full_number(self.visit.pair.number, tag)
     }
+
+    /// Lends `action` the memory from `target` on: `most` bytes, or fewer if a list's entry ends.
+    #[inline]
+    pub(super) fn lend<R>(
+        &self,
+        tag: u8,
+        target: Target<'_, Kernel>,
+        most: usize,
+        action: impl FnOnce(Span<'_>) -> R,
+    ) -> Result<R, Fault> {
+        match self.locate(tag, target)? {
+            (keys, Memory::Remote(remote)) => {
+                keys.lend_remote((remote, self.number(tag)), most, rdma::Access::REMOTE_WRITE, action)
+            }
+            (keys, Memory::List(list, offset)) => {
+                keys.lend_local((list, offset), most, rdma::Access::LOCAL_WRITE, action)
+            }
+        }
+        .map_err(fault)
+    }
+
+    /// The keys through which `target` is written, and what names it among them.
+    #[inline]
+    fn locate<'t>(&self, tag: u8, target: Target<'t, Kernel>) -> Result<(&Keys, Memory<'t>), Fault> {
+        Ok(match target {
+            Target::Remote { key, address } => {
+                let remote = Remote {
+                    addr: address,
+                    rkey: key,
+                };
+                (self.keys_for(rdma::Access::REMOTE_WRITE)?, Memory::Remote(remote))
+            }
+            Target::Buffer(buffer, offset) => {
+                let keys = &self.lanes.get(tag).ok_or(Fault)?.receive_pd.keys;
+                (keys, Memory::List(buffer.data.sges(), offset))
+            }
+            Target::Work(work, offset) => (self.keys(), Memory::List(work.data()?.sges(), offset)),
+        })
+    }
+
+    /// Sends a run with one look at its key. Returns `None`, having sent nothing, unless one key
+    /// grants all of its bytes.
+    #[inline(never)]
+    fn transmit_whole(&mut self, flow: &Flow, run: &mut Run<'_, Kernel>) -> Option<Result<(), u32>> {
+        let (payload, each) = (run.payload, run.payload.length() as usize);
+        let length = each.checked_mul(run.packets as usize)?;
+        let (keys, number) = (self.keys(), self.visit.pair.number);
+        let readable = self.rights.contains(rdma::Access::REMOTE_READ);
+        let send = |mut span: Span<'_>| {
+            (span.length() == length).then_some(())?;
+            let mut train = self.visit.outbox.train(flow);
+            Some(run.each(|header, _| {
+                let part = span.take_front(each).ok_or(Fault)?;
+                packet::append(&mut train, header, each, |room| part.read(room).ok_or(Fault))
+            }))
+        };
+        match payload {
+            Payload::Work { work, offset, .. } => {
+                keys.lend_local((work.data().ok()?.sges(), offset), length, rdma::Access::NONE, send)
+            }
+            Payload::Remote { tag, remote } if readable => {
+                let place = (convert::remote(&remote), full_number(number, tag));
+                keys.lend_remote(place, length, rdma::Access::REMOTE_READ, send)
+            }
+            _ => return None,
+        }
+        .ok()?
+    }
+}
+
+/// A place in registered memory.
+enum Memory<'a> {
+    Remote(Remote),
+    /// A work request's list, and an offset in it.
+    List(&'a [Sge], u32),
 }
 
 #[inline]
@@ -209,23 +285,9 @@ impl transport::Host<Kernel> for Host<'_, '_> {
             }
         };
         let bytes = packet::part(bytes, start, length as usize).ok_or(Fault)?;
-        match target {
-            Target::Remote { key, address } => {
-                let keys = self.keys_for(rdma::Access::REMOTE_WRITE)?;
-                keys.write(
-                    Remote {
-                        addr: address,
-                        rkey: key,
-                    },
-                    bytes,
-                    self.number(tag),
-                )
-            }
-            Target::Buffer(buffer, offset) => {
-                let keys = &self.lanes.get(tag).ok_or(Fault)?.receive_pd.keys;
-                keys.scatter(buffer.data.sges(), offset, bytes)
-            }
-            Target::Work(work, offset) => self.keys().scatter(work.data()?.sges(), offset, bytes),
+        match self.locate(tag, target)? {
+            (keys, Memory::Remote(remote)) => keys.write(remote, bytes, self.number(tag)),
+            (keys, Memory::List(list, offset)) => keys.scatter(list, offset, bytes),
         }
         .map_err(fault)
     }
@@ -261,15 +323,21 @@ impl transport::Host<Kernel> for Host<'_, '_> {
             header: &mut header.clone(),
             payload,
             packets: 1,
+            ack_request: false,
         };
         self.transmit_run(envelope, run).map_err(|_| Fault)
     }
 
     #[inline(never)]
-    fn transmit_run(&mut self, envelope: Envelope, run: Run<'_, Kernel>) -> Result<(), u32> {
+    fn transmit_run(&mut self, envelope: Envelope, mut run: Run<'_, Kernel>) -> Result<(), u32> {
         let Some(flow) = self.paths.flow(envelope, &self.visit.device.ports) else {
             return Ok(());
         };
+        if run.packets > 1 {
+            if let Some(outcome) = self.transmit_whole(&flow, &mut run) {
+                return outcome;
+            }
+        }
         let (keys, number) = (self.keys(), self.visit.pair.number);
         let readable = self.rights.contains(rdma::Access::REMOTE_READ);
         let mut train = self.visit.outbox.train(&flow);

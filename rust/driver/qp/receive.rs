@@ -14,10 +14,11 @@ use crate::{
     net::{Batch, Frame, Origin, Outbox},
 };
 use kernel::sync::rcu;
-use metaroce_abstractions::rdma::{Gid, QpEvent, QpState};
+use metaroce_abstractions::rdma::{Gid, QpEvent, QpState, Span};
 use metaroce_transport::{
     self as transport,
-    wire::{Body, Control, ControlKind, Echo, EchoError, Packet},
+    wire::{Body, Control, ControlKind, Echo, EchoError, Packet, Successor},
+    Followers, Lead,
 };
 
 /// Takes every packet of `batch`. Those in a row for one queue pair share one visit, and one ack.
@@ -32,8 +33,11 @@ pub(crate) fn receive(device: &Device, batch: &mut Batch<'_>) {
         };
         pair.visit(Some(&origin), |state, visit| {
             while let Some(frame) = batch.peek().filter(|frame| destination(*frame) == number) {
-                state.receive(visit, &origin, frame);
+                let run = state.receive(visit, &origin, frame);
                 batch.advance();
+                if let Some(run) = run.filter(|_| !batch.is_empty()) {
+                    state.receive_followers(visit, batch, run);
+                }
             }
             state.with_connection(visit, &[], |connection, host, now| {
                 connection.end_batch(host, now);
@@ -45,8 +49,8 @@ pub(crate) fn receive(device: &Device, batch: &mut Batch<'_>) {
 /// The destination field of the base header (spec 8.1).
 #[inline]
 fn destination(frame: Frame<'_>) -> Option<u32> {
-    let (Frame::Intact(bytes) | Frame::Trimmed(bytes)) = frame;
-    bytes
+    frame
+        .bytes()
         .get(4..)?
         .first_chunk()
         .copied()
@@ -97,18 +101,65 @@ fn unclaimed(device: &Device, origin: &Origin, frame: Frame<'_>, rcu: &rcu::Guar
     }
 }
 
+/// Fills `span` with the payloads of the packets at the front of `batch`, while they continue a run.
+#[inline(never)]
+fn place_followers(batch: &mut Batch<'_>, mut successor: Successor, mut span: Span<'_>) -> Followers {
+    let mut followers = Followers::default();
+    while let Some(Frame::Intact(bytes)) = batch.peek() {
+        let placed = successor.take(bytes).and_then(|packet| {
+            span.take_front(packet.payload.len())?.write(packet.payload)?;
+            Some(packet.ack_request)
+        });
+        let Some(ack_request) = placed else { break };
+        followers.add(ack_request);
+        batch.advance();
+    }
+    followers
+}
+
 impl State {
+    /// Takes in a packet. Returns what may follow it.
     #[inline]
-    fn receive(&mut self, visit: &mut Visit<'_>, origin: &Origin, frame: Frame<'_>) {
-        let bytes = match frame {
-            Frame::Intact(bytes) => bytes,
-            Frame::Trimmed(bytes) => return self.receive_trimmed(visit, bytes),
+    fn receive(&mut self, visit: &mut Visit<'_>, origin: &Origin, frame: Frame<'_>) -> Option<(Lead, Successor)> {
+        let Frame::Intact(bytes) = frame else {
+            self.receive_trimmed(visit, frame.bytes());
+            return None;
         };
         let parsed = Packet::parse(bytes, bytes.len());
-        let packet = match &parsed {
-            Ok(packet) => packet,
-            Err(reason) => return visit.device.counters.inc(reason.counter()),
-        };
+        let packet = parsed
+            .as_ref()
+            .inspect_err(|reason| visit.device.counters.inc(reason.counter()))
+            .ok()?;
+        if self.intercept(visit, origin, packet, bytes) {
+            return None;
+        }
+        let payload = packet::payload(packet, bytes);
+        let lead = self.with_connection(visit, payload, |connection, host, now| {
+            connection.receive(host, now, packet, origin.congested())
+        })??;
+        Some((lead, Successor::of(packet, bytes)?))
+    }
+
+    /// Places the packets at the front of `batch` that continue a run.
+    #[inline(never)]
+    fn receive_followers(
+        &mut self,
+        visit: &mut Visit<'_>,
+        batch: &mut Batch<'_>,
+        (lead, successor): (Lead, Successor),
+    ) {
+        self.with_connection(visit, &[], |connection, host, _| {
+            let mtu = connection.config().mtu as usize;
+            connection.receive_followers(host, lead, |host, tag, target, most| {
+                let place = |span: Span<'_>| place_followers(batch, successor, span);
+                host.lend(tag, target, most as usize * mtu, place).unwrap_or_default()
+            });
+        });
+    }
+
+    /// Takes a packet that is not for the connection, and tells whether it was one.
+    #[inline]
+    fn intercept(&mut self, visit: &mut Visit<'_>, origin: &Origin, packet: &Packet, bytes: &[u8]) -> bool {
         match (&packet.body, self.reliable.as_deref_mut()) {
             (
                 Body::Control(Control {
@@ -116,10 +167,8 @@ impl State {
                     ..
                 }),
                 _,
-            ) => {
-                return self.receive_datagram(visit, origin, (packet, datagram), bytes);
-            }
-            (_, None) => return self.refuse(visit, origin, packet, bytes),
+            ) => self.receive_datagram(visit, origin, (packet, datagram), bytes),
+            (_, None) => self.refuse(visit, origin, packet, bytes),
             (
                 Body::Control(
                     control @ Control {
@@ -128,24 +177,17 @@ impl State {
                     },
                 ),
                 _,
-            ) => {
-                return self.echo(visit, origin, (packet, bytes), (control, echo));
-            }
+            ) => self.echo(visit, origin, (packet, bytes), (control, echo)),
             (Body::Data(_), Some(reliable)) if !reliable.established => {
                 reliable.established = packet.base.source == self.attr.dest_qp_num;
                 if reliable.established && self.attr.state == QpState::Rtr {
                     self.lanes.raise(QpEvent::Established);
                 }
+                return false;
             }
-            _ => {}
+            _ => return false,
         }
-        self.with_connection(
-            visit,
-            packet::payload(packet, bytes),
-            |connection, host, now| {
-                connection.receive(host, now, packet, origin.congested());
-            },
-        );
+        true
     }
 
     #[cold]

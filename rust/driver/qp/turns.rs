@@ -27,8 +27,8 @@ use metaroce_transport::Nanos;
 
 const SEATS: u32 = 48;
 
-/// The new packets of a turn: one full batch at the largest common MTU.
-const QUANTUM: u32 = 15;
+/// The new packets of a turn: 64 KiB at the largest common MTU.
+const QUANTUM: u32 = 16;
 
 /// After this time a connection gives up its seat even if its packets are still unanswered.
 const LONGEST_TURN: Nanos = 250_000_000;

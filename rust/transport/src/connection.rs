@@ -4,13 +4,13 @@
 
 use crate::{
     context::{Cx, MS},
-    receiver::{stamp, Receiver},
+    receiver::{stamp, Followers, Lead, Receiver},
     responder::{Incoming, Refusal},
     sender::{Sender, Verdict},
     tags::Tags,
-    wire::{Base, Body, Cancel, Control, ControlKind, EchoError, Packet},
+    wire::{Base, Body, Cancel, Control, ControlKind, EchoError, Packet, MAX_PACKETS},
     Config, ConnectionStatus, Counter, Event, FlowStatus, Host, Limits, Nanos, Path, Platform,
-    Status, TagConfig,
+    Status, TagConfig, Target,
 };
 
 /// A connection frees its queues when it has been idle for this long.
@@ -130,16 +130,49 @@ impl<P: Platform> Connection<P> {
     /// Takes in a packet whose mCRC is right. `marked` says whether it has a congestion mark.
     ///
     /// The packets of a batch share their addresses and ports. [`end_batch`](Self::end_batch)
-    /// follows the last.
+    /// follows the last. A lead that is returned is good for the very next call only.
     #[inline]
-    pub fn receive(&mut self, host: &mut impl Host<P>, now: Nanos, packet: &Packet, marked: bool) {
+    pub fn receive(
+        &mut self,
+        host: &mut impl Host<P>,
+        now: Nanos,
+        packet: &Packet,
+        marked: bool,
+    ) -> Option<Lead> {
         let (layers, mut cx) = self.enter(host, now);
-        if packet.base.source == cx.config.remote_qp {
-            layers.receive(&mut cx, packet, marked);
-            layers.review(&mut cx);
-        } else {
+        if packet.base.source != cx.config.remote_qp {
             cx.host.count(Counter::DropSourceQp, 1);
+            return None;
         }
+        let lead = layers.receive(&mut cx, packet, marked);
+        layers.review(&mut cx);
+        lead
+    }
+
+    /// Takes in the successors of `lead`, as [`receive`](Self::receive) would but much faster.
+    ///
+    /// `place` is given a tag, a target and the most packets that may go there, back to back. It
+    /// copies their payloads as long as the batch has the next successor and memory takes it. The
+    /// others stay in the batch, as does any that needs more than placing, such as a message's last.
+    #[inline]
+    pub fn receive_followers<H: Host<P>>(
+        &mut self,
+        host: &mut H,
+        lead: Lead,
+        place: impl FnOnce(&mut H, u8, Target<'_, P>, u32) -> Followers,
+    ) {
+        let mut followers = Followers::default();
+        self.layers
+            .tags
+            .follow(&self.config, &lead, |target, most| {
+                let most = most.min(MAX_PACKETS.saturating_sub(lead.next));
+                if most != 0 {
+                    followers = place(host, lead.tag, target, most);
+                }
+                followers.packets()
+            });
+        self.layers.receiver.followed(&lead, followers);
+        host.count(Counter::DataReceived, followers.packets());
     }
 
     /// Reports a packet that a switch cut down to its headers. As no mCRC covers those, it changes
@@ -270,12 +303,17 @@ impl<P: Platform> Connection<P> {
 
 impl<P: Platform> Layers<P> {
     #[inline]
-    fn receive(&mut self, cx: &mut Cx<'_, impl Host<P>>, packet: &Packet, marked: bool) {
+    fn receive(
+        &mut self,
+        cx: &mut Cx<'_, impl Host<P>>,
+        packet: &Packet,
+        marked: bool,
+    ) -> Option<Lead> {
         let flow = packet.base.flow;
         match &packet.body {
             Body::Data(data) => {
                 let length = packet.length;
-                self.data(cx, &Incoming { flow, data, length }, marked);
+                return self.data(cx, &Incoming { flow, data, length }, marked);
             }
             Body::Ack(ack) => {
                 let verdict = self.sender.ack(cx, &mut self.tags, flow, ack);
@@ -294,18 +332,27 @@ impl<P: Platform> Layers<P> {
                 self.close_all(cx, Some(Event::InvalidRequest));
             }
         }
+        None
     }
 
     #[inline]
-    fn data(&mut self, cx: &mut Cx<'_, impl Host<P>>, packet: &Incoming<'_>, marked: bool) {
+    fn data(
+        &mut self,
+        cx: &mut Cx<'_, impl Host<P>>,
+        packet: &Incoming<'_>,
+        marked: bool,
+    ) -> Option<Lead> {
         if u32::from(packet.flow) >= cx.config.settings.rx_flows {
-            return self.receiver.reject_flow(cx, packet);
+            self.receiver.reject_flow(cx, packet);
+            return None;
         }
-        match self.receiver.receive(cx, &mut self.tags, packet, marked) {
-            Ok(()) if packet.data.kind.is_response() => self.sender.responded(cx.now),
+        let outcome = self.receiver.receive(cx, &mut self.tags, packet, marked);
+        match outcome {
+            Ok(_) if packet.data.kind.is_response() => self.sender.responded(cx.now),
             Err(Refusal::Forbidden) => self.close_all(cx, Some(Event::Fatal)),
             _ => {}
         }
+        outcome.ok()?
     }
 
     fn timer(&mut self, cx: &mut Cx<'_, impl Host<P>>) {

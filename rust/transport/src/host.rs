@@ -93,7 +93,7 @@ pub trait Host<P: Platform> {
 
     /// Sends each packet of a run likewise. Fails with the number that were sent.
     #[inline]
-    fn transmit_run(&mut self, envelope: Envelope, run: Run<'_, P>) -> Result<(), u32> {
+    fn transmit_run(&mut self, envelope: Envelope, mut run: Run<'_, P>) -> Result<(), u32> {
         run.each(|header, payload| self.transmit(envelope, header, payload))
     }
 
@@ -224,7 +224,7 @@ impl<P: Platform> Payload<'_, P> {
     }
 }
 
-/// Packets that follow each other in a flow and in a message, and differ in nothing else.
+/// Packets that follow each other in a flow and in a message, and differ in little else.
 pub struct Run<'a, P: Platform> {
     /// The first one's headers.
     pub header: &'a mut Header,
@@ -232,16 +232,21 @@ pub struct Run<'a, P: Platform> {
     pub payload: Payload<'a, P>,
     /// How many there are.
     pub packets: u32,
+    /// Whether the last has the A bit even if the others lack it.
+    pub ack_request: bool,
 }
 
 impl<'a, P: Platform> Run<'a, P> {
     /// Calls `send` with each packet. Fails with the number for which it succeeded.
     #[inline]
     pub fn each(
-        mut self,
+        &mut self,
         mut send: impl FnMut(&Header, Payload<'a, P>) -> Result<(), Fault>,
     ) -> Result<(), u32> {
         for sent in 0..self.packets {
+            if sent.wrapping_add(1) == self.packets && self.ack_request {
+                self.header.request_ack();
+            }
             send(self.header, self.payload).map_err(|_| sent)?;
             self.header.step();
             self.payload.step();

@@ -146,11 +146,11 @@ impl<P: Platform, T> Outbound<P, T> {
         first
     }
 
-    /// Notes the delivery of one of an item's packets. Returns whether that was the last.
+    /// Notes the delivery of some of an item's packets. Returns whether those were the last.
     #[inline]
-    pub(crate) fn deliver(&mut self, index: u32) -> bool {
+    pub(crate) fn deliver(&mut self, index: u32, packets: u32) -> bool {
         self.items.get_mut(index).is_some_and(|item| {
-            item.delivered = item.delivered.saturating_add(1);
+            item.delivered = item.delivered.saturating_add(packets);
             item.delivered == item.packets
         })
     }

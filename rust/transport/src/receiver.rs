@@ -28,6 +28,42 @@ struct Pending {
     required: bool,
 }
 
+/// A packet that others may follow: a full one that arrived in order, at its first attempt.
+///
+/// Most of a batch are its [successors](crate::wire::Successor). The checks that it has passed hold
+/// for them too, so they need only be placed.
+#[derive(Debug)]
+pub struct Lead {
+    flow: u16,
+    pub(crate) tag: u8,
+    pub(crate) response: bool,
+    pub(crate) msn: Serial,
+    /// The POSN of its successor.
+    pub(crate) next: u32,
+}
+
+/// The successors of a [`Lead`] that a host has placed.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Followers {
+    packets: u32,
+    ack_request: bool,
+}
+
+impl Followers {
+    /// Counts one more, which has this A bit.
+    #[inline]
+    pub fn add(&mut self, ack_request: bool) {
+        self.packets = self.packets.wrapping_add(1);
+        self.ack_request |= ack_request;
+    }
+
+    /// How many there are.
+    #[inline]
+    pub fn packets(&self) -> u32 {
+        self.packets
+    }
+}
+
 pub(crate) struct Receiver<P: Platform> {
     flows: P::Array<ReceiveFlow>,
     pending: Option<Pending>,
@@ -51,7 +87,7 @@ impl<P: Platform> Receiver<P> {
         tags: &mut Tags<P>,
         packet: &Incoming<'_>,
         marked: bool,
-    ) -> Result<(), Refusal> {
+    ) -> Result<Option<Lead>, Refusal> {
         let data = packet.data;
         if self
             .pending
@@ -108,7 +144,27 @@ impl<P: Platform> Receiver<P> {
                 self.reject(cx, tags, packet, AckStatus::Nak(Nak::InvalidRequest))
             }
         }
-        outcome
+        let is_plain = !(notable || marked || data.retransmission) && data.kind.may_continue();
+        outcome.map(|()| {
+            (is_plain && packet.length == cx.config.mtu).then(|| Lead {
+                flow: packet.flow,
+                tag: data.tag,
+                response: data.kind.is_response(),
+                msn: data.msn,
+                next: u32::from(data.posn).wrapping_add(1),
+            })
+        })
+    }
+
+    /// Adds the followers of `lead` to its flow, and to the pending ack.
+    #[inline]
+    pub(crate) fn followed(&mut self, lead: &Lead, followers: Followers) {
+        if let Some(flow) = self.flows.get_mut(usize::from(lead.flow)) {
+            flow.accept_next(followers.packets);
+        }
+        if let Some(pending) = &mut self.pending {
+            pending.required |= followers.ack_request;
+        }
     }
 
     /// Answers a packet on a flow beyond the setting `rx_flows` (5.2.1).

@@ -9,7 +9,8 @@ use crate::{
     requester::{Allowance, Requester},
     responder::{Incoming, Refusal, Responder, Usage},
     wire::{Ack, Nak},
-    Bitmap, Config, Counter, Event, Host, Limits, Platform, Serial, Settings, Status, TagConfig,
+    Bitmap, Config, Counter, Event, Host, Lead, Limits, Platform, Serial, Settings, Status,
+    TagConfig, Target,
 };
 
 pub(crate) struct Tag<P: Platform> {
@@ -355,6 +356,24 @@ impl<P: Platform> Tags<P> {
                 .requester
                 .respond(cx, packet.data, packet.length, &mut self.allowance);
         taken.then_some(()).ok_or(unmatched)
+    }
+
+    /// Offers `place` the target of the packets that follow `lead`, and the most that may. It returns
+    /// how many did. None of them ends its message or makes it whole.
+    #[inline]
+    pub(crate) fn follow(
+        &mut self,
+        config: &Config,
+        lead: &Lead,
+        place: impl FnOnce(Target<'_, P>, u32) -> u32,
+    ) -> Option<()> {
+        let slot = self.slot(lead.tag)?;
+        let tag = self.list.get_mut(usize::from(slot))?;
+        if lead.response {
+            tag.requester.follow(config, lead, place)
+        } else {
+            tag.responder.follow(config, lead, place)
+        }
     }
 
     /// Whether some tag awaits its review.

@@ -196,6 +196,47 @@ fn decoding_undoes_encoding() {
 }
 
 #[test]
+fn a_successor_differs_only_in_its_numbers_and_its_a_bit() {
+    let mut runs = 0;
+    for seed in 0..CASES {
+        let mut rng = Rng::with_seed(seed);
+        let mut data = data(&mut rng);
+        if rng.bool() {
+            (data.fsn, data.posn) = (Serial(rng.u16(0xfffd..)), rng.u16(0xfffd..));
+        }
+        let encode = |data: &Data| {
+            let header = data.encode(&Base::default(), 256, Framing::Udp);
+            [header.bytes(), &[seed as u8; 256]].concat()
+        };
+        let first = encode(&data);
+        let offset = first.len() - 256;
+        let Some(mut successor) = Successor::of(&parse(&first).unwrap(), &first) else {
+            assert!(![32, 48].contains(&offset), "{data:?}");
+            continue;
+        };
+        runs += 1;
+        for _ in 0..3 {
+            assert_eq!(successor.take(&encode(&data)), None, "a duplicate");
+            (data.fsn, data.posn) = (data.fsn.plus(1), data.posn.wrapping_add(1));
+            data.ack_request = rng.bool();
+            let next = encode(&data);
+            let (mut damaged, at, bit) = (next.clone(), rng.usize(..offset), 1 << rng.u8(..8));
+            damaged[at] ^= bit;
+            if (at, bit) != (17, 0x80) {
+                assert_eq!(successor.take(&damaged), None, "byte {at} of {data:?}");
+            }
+            assert_eq!(successor.take(&next[..next.len() - 4]), None, "a short one");
+            let follower = Follower {
+                payload: &next[offset..],
+                ack_request: data.ack_request,
+            };
+            assert_eq!(successor.take(&next), Some(follower));
+        }
+    }
+    assert!(runs > CASES / 3);
+}
+
+#[test]
 fn the_first_bytes_are_enough() {
     for_each_packet(|_, _, sent, bytes| {
         let head = &bytes[..bytes.len().min(MAX_HEADER)];

@@ -4,7 +4,7 @@
 
 use std::fmt;
 
-use metaroce_transport::wire::{Atomic, Body, Header, Packet};
+use metaroce_transport::wire::{Atomic, Body, Data, Header, Packet};
 use metaroce_transport::{Arrival, Envelope, Status, Trace};
 
 /// Where a payload was first read.
@@ -94,6 +94,26 @@ pub struct Incoming {
     pub marked: bool,
     /// Whether a switch has cut off its payload.
     pub trimmed: bool,
+}
+
+impl Incoming {
+    /// Its A bit, if it is the [successor](metaroce_transport::wire::Successor) of `earlier`.
+    pub(super) fn follows(&self, earlier: &Self) -> Option<bool> {
+        let (Body::Data(own), Body::Data(data)) = (self.packet.body, earlier.packet.body) else {
+            return None;
+        };
+        let body = Body::Data(Data {
+            fsn: data.fsn.plus(1),
+            posn: data.posn.wrapping_add(1),
+            ack_request: own.ack_request,
+            ..data
+        });
+        let expected = Packet {
+            body,
+            ..earlier.packet
+        };
+        (self.packet == expected && !self.marked && !self.trimmed).then_some(own.ack_request)
+    }
 }
 
 /// The memory that bytes are placed in.

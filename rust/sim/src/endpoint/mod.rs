@@ -12,7 +12,7 @@ use std::rc::Rc;
 
 use metaroce_transport::wire::{Ack, AckStatus, Backoff, Body, Control, ControlKind, Echo, Packet};
 use metaroce_transport::{
-    Config, Connection, Counter, Device, Host, Limits, Link, Operation, Path, Rdma, Receive,
+    Config, Connection, Counter, Device, Host, Lead, Limits, Link, Operation, Path, Rdma, Receive,
     Request, Settings, Status, Stop, TagConfig,
 };
 
@@ -229,17 +229,23 @@ impl Endpoint {
 
     /// Processes packets that came from one source port.
     pub fn receive(&mut self, now: Nanos, batch: impl IntoIterator<Item = Incoming>) {
-        for incoming in batch {
-            self.services.current = Some(incoming);
-            self.services.events.push(Event::Received(incoming));
-            self.dispatch(now, &incoming);
+        let mut batch = batch.into_iter().peekable();
+        while let Some(incoming) = batch.next() {
+            self.services.make_current(incoming);
+            if let Some(lead) = self.dispatch(now, &incoming) {
+                self.connection.receive_followers(
+                    &mut self.services,
+                    lead,
+                    |host, tag, target, most| host.place_followers(&mut batch, tag, target, most),
+                );
+            }
         }
         self.connection.end_batch(&mut self.services, now);
         self.services.events.push(Event::BatchEnded);
         self.services.current = None;
     }
 
-    fn dispatch(&mut self, now: Nanos, incoming: &Incoming) {
+    fn dispatch(&mut self, now: Nanos, incoming: &Incoming) -> Option<Lead> {
         let (packet, host) = (&incoming.packet, &mut self.services);
         let settings = &self.connection.config().settings;
         match packet.body {
@@ -255,8 +261,9 @@ impl Endpoint {
             }
             _ if !self.ready => {}
             _ if incoming.trimmed => self.connection.receive_trimmed(host, packet),
-            _ => self.connection.receive(host, now, packet, incoming.marked),
+            _ => return self.connection.receive(host, now, packet, incoming.marked),
         }
+        None
     }
 
     fn answer_echo(&mut self, request: &Packet, tag: u8, id: u16, timestamp: u32) {

@@ -3,13 +3,14 @@
 //! The simulator's [`Host`]. It panics if a connection breaks that trait's contract.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::iter::Peekable;
 use std::rc::Rc;
 
 use fastrand::Rng;
 use metaroce_transport::wire::{Atomic, Header, Remote};
 use metaroce_transport::{
-    Access, Arrival, Class, Counter, Device, Envelope, Fault, Host, Link, Location, Payload,
-    Platform, Receive, Request, Source, Status, Target, Trace,
+    Access, Arrival, Class, Counter, Device, Envelope, Fault, Followers, Host, Link, Location,
+    Payload, Platform, Receive, Request, Source, Status, Target, Trace,
 };
 
 use super::memory::{locate, Account, Charged, BAD_KEY};
@@ -126,6 +127,38 @@ impl Services {
         queues
     }
 
+    pub(super) fn make_current(&mut self, incoming: Incoming) {
+        self.current = Some(incoming);
+        self.events.push(Event::Received(incoming));
+    }
+
+    /// Places the packets at the front of `batch` that follow the current one.
+    pub(super) fn place_followers(
+        &mut self,
+        batch: &mut Peekable<impl Iterator<Item = Incoming>>,
+        tag: u8,
+        target: Target<'_, Sim>,
+        most: u32,
+    ) -> Followers {
+        let mut followers = Followers::default();
+        while let Some(&next) = batch.peek().filter(|_| followers.packets() < most) {
+            let Some(ack_request) = next.follows(self.current()) else {
+                break;
+            };
+            let length = next.packet.length;
+            let Ok((place, at)) = resolve(&target, followers.packets() * length, length) else {
+                break;
+            };
+            self.make_current(next);
+            self.working(tag);
+            self.events
+                .push(Event::Placed(tag, place, at, next.payload.part(0, length)));
+            followers.add(ack_request);
+            batch.next();
+        }
+        followers
+    }
+
     fn current(&self) -> &Incoming {
         self.current.as_ref().expect("there is a current packet")
     }
@@ -133,6 +166,18 @@ impl Services {
     fn has_memory(&mut self) -> bool {
         self.shortage == 0.0 || self.rng.f64() >= self.shortage
     }
+}
+
+/// Where the `length` bytes lie that begin `skip` bytes into `target`.
+fn resolve(target: &Target<'_, Sim>, skip: u32, length: u32) -> Result<(Place, u64), Fault> {
+    Ok(match *target {
+        Target::Remote { key, address } => (
+            Place::Memory,
+            locate(key, address.wrapping_add(skip.into()), length)?,
+        ),
+        Target::Buffer(local, at) => (Place::Receive(local.id), local.access(at + skip, length)?),
+        Target::Work(local, at) => (Place::Request(local.id), local.access(at + skip, length)?),
+    })
 }
 
 impl Host<Sim> for Services {
@@ -199,11 +244,7 @@ impl Host<Sim> for Services {
             }
             .part(0, length),
         };
-        let (place, at) = match target {
-            Target::Remote { key, address } => (Place::Memory, locate(key, address, length)?),
-            Target::Buffer(local, at) => (Place::Receive(local.id), local.access(at, length)?),
-            Target::Work(local, at) => (Place::Request(local.id), local.access(at, length)?),
-        };
+        let (place, at) = resolve(&target, 0, length)?;
         self.events.push(Event::Placed(tag, place, at, bytes));
         Ok(())
     }

@@ -36,9 +36,11 @@ const PATIENCE: Nanos = 5 * SECOND;
 /// As many events without progress show a livelock.
 const MOST_EVENTS: u64 = 20_000_000;
 
-/// The most that an idle connection may occupy, and what each tag and each used flow may add.
-const IDLE_BYTES: usize = 9 << 10;
+/// The most that an idle connection may occupy, and what each tag, each flow that its settings allow
+/// and each used flow may add.
+const IDLE_BYTES: usize = 6 << 10;
 const IDLE_TAG_BYTES: usize = 768;
+const IDLE_WINDOW_BYTES: usize = 32;
 const IDLE_FLOW_BYTES: usize = 384;
 
 /// The wraps that a trial can cross, as they are named in its [`Outcome`].
@@ -284,7 +286,12 @@ impl<'a> Trial<'a> {
             // The rest of a write whose requester has failed never comes.
             let is_doomed = self.plan.doomed().is_some();
             assert!(is_doomed || endpoint.held() == 0, "packets are held");
-            let allowed = IDLE_BYTES + IDLE_TAG_BYTES * endpoint.tags() + IDLE_FLOW_BYTES * flows;
+            let paths = self.world.fabric.topology().planes;
+            let windows = (connection.config().settings.tx_flows as usize * paths).min(256);
+            let allowed = IDLE_BYTES
+                + IDLE_TAG_BYTES * endpoint.tags()
+                + IDLE_WINDOW_BYTES * windows
+                + IDLE_FLOW_BYTES * ((flows | 7) + 1);
             let kept = endpoint.footprint();
             assert!(
                 is_doomed || kept <= allowed,

@@ -70,6 +70,8 @@ struct Round {
     rate: u16,
     /// The packets that wait to be sent, of the requests and responses that have been taken up.
     backlog: u32,
+    /// The packets that a flow should send at once, for its host to be efficient.
+    burst: u32,
     delivered: u32,
     marked: u32,
     /// The packets sent again for a gap or a timeout.

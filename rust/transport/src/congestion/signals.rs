@@ -401,7 +401,7 @@ fn round_that_a_gap_ends_shows_the_flows() {
 
     let state = |flow: &Share| (flow.in_flight, flow.counts.delivered, flow.counts.resent);
     let flows = rounds().map(|seen| seen.each(state));
-    assert_eq!(flows, [[(0, 4, 0), (1, 2, 0)], [(0, 4, 0), (0, 3, 1)]]);
+    assert_eq!(flows, [[(0, 4, 0), (1, 2, 1)], [(0, 4, 0), (0, 3, 0)]]);
 }
 
 #[test]

@@ -2,10 +2,11 @@
 
 //! The default algorithm: loss counts as congestion only beside marks or delay, or when heavy.
 
-use super::{Algorithm, BaseRtt, Growth, Parameters, Round, Share};
+use super::{Algorithm, BaseRtt, Growth, Parameters, Round, Share, LONG_BURST};
 use crate::{
     context::{nanos, US},
     rtt::blend,
+    settings::UNIT,
     Settings,
 };
 
@@ -24,13 +25,15 @@ pub(super) struct Tolerant {
     growth: Growth,
     base: BaseRtt,
     loss: u64,
+    /// Whether any packet has been marked or lost.
+    warned: bool,
 }
 
 impl Algorithm for Tolerant {
     fn evaluate(
         &mut self,
         round: &Round,
-        _: &[Share],
+        flows: &[Share],
         settings: &Settings,
         parameters: &mut Parameters,
     ) {
@@ -49,5 +52,15 @@ impl Algorithm for Tolerant {
         self.base.apply(round, target, parameters);
         self.growth.apply(round, congested, parameters);
         parameters.balance = true;
+
+        // Where the hosts are the bottleneck, any window makes a queue, and yet longer bursts would
+        // relieve them.
+        self.warned |= round.marked != 0 || round.lost != 0;
+        let burst = round.burst.min(settings.fwnd_max);
+        let cramped = |flow: &Share| (1..burst).contains(&flow.window);
+        if !self.warned && burst >= LONG_BURST && flows.iter().any(cramped) {
+            let growth = burst.min(round.window / 2).saturating_mul(UNIT);
+            parameters.epsilon = parameters.epsilon.max(growth);
+        }
     }
 }

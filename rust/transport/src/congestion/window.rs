@@ -180,6 +180,7 @@ impl<P: Platform> Windows<P> {
 
         self.round.delivered = self.round.delivered.saturating_add(ack.packets);
         (self.round.srtt, self.round.min_rtt) = (ack.srtt, ack.min_rtt);
+        self.round.burst = ack.burst;
         self.round.best_rtt = Some(
             self.round
                 .best_rtt
@@ -193,7 +194,7 @@ impl<P: Platform> Windows<P> {
         self.round.delivered.saturating_add(self.round.lost) >= self.total
     }
 
-    /// Gathers the signals that only an algorithm needs. This must precede whatever may end a round.
+    /// Gathers the signals that only an algorithm needs. This precedes the end of a round.
     pub(crate) fn survey(&mut self, flows: &mut [SendFlow<P>], deviation: Nanos, backlog: u32) {
         for (share, flow) in self.shares.iter_mut().zip(flows) {
             share.in_flight = flow.tracker.unsettled();
@@ -203,11 +204,11 @@ impl<P: Platform> Windows<P> {
     }
 
     /// Ends a round after an ack. Returns a flow that should try another source port, if one should.
-    pub(crate) fn end_round(&mut self, cx: &mut Cx<'_, impl Host<P>>, burst: u32) -> Option<u16> {
+    pub(crate) fn end_round(&mut self, cx: &mut Cx<'_, impl Host<P>>) -> Option<u16> {
         self.consult(cx);
         self.parameters
             .balance
-            .then(|| self.balance(cx, burst))
+            .then(|| self.balance(cx, self.round.burst))
             .flatten()
     }
 
@@ -226,9 +227,6 @@ impl<P: Platform> Windows<P> {
         match self.parameters.lambda {
             0 => cx.host.count(Counter::CcLossIgnored, 1),
             lambda => _ = self.shrink(cx, flow, times(1, lambda), 0),
-        }
-        if self.is_round_over() {
-            self.consult(cx);
         }
     }
 
@@ -381,7 +379,7 @@ impl<P: Platform> Windows<P> {
     }
 
     /// Shows the round to the algorithm, and begins the next.
-    fn consult<H>(&mut self, cx: &Cx<'_, H>) {
+    pub(crate) fn consult<H>(&mut self, cx: &Cx<'_, H>) {
         let round = &mut self.round;
         (round.elapsed, round.now) = (cx.now.saturating_sub(round.now), cx.now);
         (round.window, round.free) = (self.total, self.total.into());

@@ -50,13 +50,19 @@ impl ReceiveFlow {
     #[inline]
     pub(crate) fn accept(&mut self, data: &Data) -> bool {
         if data.fsn == self.next && self.is_in_order() {
-            self.next = self.next.plus(1);
+            self.accept_next(1);
             return true;
         }
         self.apply_una(data);
         self.received.insert(data.fsn.since(self.next));
         self.advance(self.received.first_gap());
         false
+    }
+
+    /// Records that the next `packets` were delivered. The flow must have no gap.
+    #[inline]
+    pub(crate) fn accept_next(&mut self, packets: u32) {
+        self.next = self.next.plus(packets);
     }
 
     /// Records that a new packet found no receive.

@@ -37,7 +37,8 @@ impl Piece {
 /// What the peer did with a packet.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub(crate) enum Fate {
-    Delivered,
+    /// It has it, and others of the same item: this many in all.
+    Delivered(u32),
     /// It must be sent anew under another FSN, after this wait if there is one (4.10).
     Refused(Option<Backoff>),
 }
@@ -159,13 +160,13 @@ impl<P: Platform> Tracker<P> {
         }
     }
 
-    /// Settles what an ack reports, and returns the number of packets. `report` gets each with the
-    /// length of its payload; one that it does not take, for want of memory, stays as it was.
+    /// Settles what an ack reports, and returns the number of packets. `report` gets them with the
+    /// length of their payloads; one that it does not take, for want of memory, stays as it was.
     #[inline]
     pub(crate) fn apply(
         &mut self,
         ack: &Ack,
-        mut report: impl FnMut(Piece, u16, Fate) -> bool,
+        mut report: impl FnMut(Piece, u32, Fate) -> bool,
     ) -> u32 {
         let before = self.unsettled();
         let first = ack.cumulative.plus(1);
@@ -173,13 +174,7 @@ impl<P: Platform> Tracker<P> {
             self.una().since(first)
         } else {
             let covered = first.since(self.una()).min(self.bindings.len());
-            for _ in 0..covered {
-                if let Some(binding) = self.bindings.pop() {
-                    self.uncount(binding.state);
-                    report(binding.piece, binding.length, Fate::Delivered);
-                }
-            }
-            self.slide(covered);
+            self.deliver_oldest(covered, &mut report);
             0
         };
 
@@ -188,20 +183,46 @@ impl<P: Platform> Tracker<P> {
             for offset in vector.without(&self.settled).members() {
                 if self
                     .at(offset)
-                    .is_some_and(|binding| report(binding.piece, binding.length, fate))
+                    .is_some_and(|binding| report(binding.piece, binding.length.into(), fate))
                 {
                     self.settle(offset);
                 }
             }
         };
         if let AckStatus::Selective | AckStatus::Brnr(_) = ack.status {
-            settle(ack.received.without(&ack.refused), Fate::Delivered);
+            settle(ack.received.without(&ack.refused), Fate::Delivered(1));
         }
         if let AckStatus::Brnr(backoff) = ack.status {
             settle(ack.refused, Fate::Refused(Some(backoff)));
         }
         self.advance();
         before.saturating_sub(self.unsettled())
+    }
+
+    /// Settles the oldest `fsns`. Neighbours of one item share a report.
+    #[inline]
+    fn deliver_oldest(&mut self, fsns: u32, mut report: impl FnMut(Piece, u32, Fate) -> bool) {
+        let mut left = fsns;
+        while left != 0 {
+            left = left.wrapping_sub(1);
+            let Some(first) = self.bindings.pop() else {
+                continue;
+            };
+            self.uncount(first.state);
+            let is_alike = |next: &Binding| {
+                (next.piece.queue, next.piece.item) == (first.piece.queue, first.piece.item)
+            };
+            let (mut packets, mut bytes) = (1u32, u32::from(first.length));
+            while left != 0 && self.bindings.front().is_some_and(is_alike) {
+                if let Some(next) = self.bindings.pop() {
+                    self.uncount(next.state);
+                    bytes = bytes.wrapping_add(next.length.into());
+                }
+                (packets, left) = (packets.wrapping_add(1), left.wrapping_sub(1));
+            }
+            report(first.piece, bytes, Fate::Delivered(packets));
+        }
+        self.slide(fsns);
     }
 
     /// Marks as missing what an ack shows to be lost, and returns the number of packets.

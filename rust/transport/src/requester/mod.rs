@@ -10,7 +10,8 @@ use crate::{
     flow::Fate,
     outbound::{Item, Outbound, Outgoing, Position},
     wire::Data,
-    Config, Counter, Host, Limits, Nanos, Operation, Platform, Request, Serial, Status,
+    Config, Counter, Host, Lead, Limits, Nanos, Operation, Platform, Request, Serial, Status,
+    Target,
 };
 use hold::Hold;
 use work::Work;
@@ -127,20 +128,14 @@ impl<P: Platform> Requester<P> {
     ) -> bool {
         let mut finished = false;
         while self.queue.backlog() < LOOKAHEAD && self.failure.is_none() {
-            if self.waiting.is_none() && self.posted {
-                let next = cx.host.next_request(self.tag);
-                self.posted = next.is_some();
-                self.waiting = next.map(|(request, local)| (request.adapted(cx.config), local));
-            }
-            let Some((request, _)) = self.waiting else {
+            let Some((request, local)) = self.waiting.take().or_else(|| self.fetch(cx)) else {
                 break;
             };
             if !self.has_room(cx, &request, allowance) {
+                self.waiting = Some((request, local));
                 break;
             }
-            if let Some((request, local)) = self.waiting.take() {
-                finished |= self.admit(cx, request, local, allowance);
-            }
+            finished |= self.admit(cx, request, local, allowance);
         }
         finished
     }
@@ -210,12 +205,15 @@ impl<P: Platform> Requester<P> {
         limits: &Limits,
     ) -> bool {
         let (index, _) = position;
-        let Fate::Refused(backoff) = fate else {
-            self.accepted(index);
-            if self.queue.deliver(index) {
-                self.complete_early(cx, index);
+        let backoff = match fate {
+            Fate::Refused(backoff) => backoff,
+            Fate::Delivered(packets) => {
+                self.accepted(index);
+                if self.queue.deliver(index, packets) {
+                    self.complete_early(cx, index);
+                }
+                return true;
             }
-            return true;
         };
         let Some(item) = self.queue.items.get(index) else {
             return true;
@@ -274,6 +272,19 @@ impl<P: Platform> Requester<P> {
             Ok(()) => {}
         }
         true
+    }
+
+    /// See [`Tags::follow`](crate::tags::Tags::follow).
+    #[inline]
+    pub(crate) fn follow(
+        &mut self,
+        config: &Config,
+        lead: &Lead,
+        place: impl FnOnce(Target<'_, P>, u32) -> u32,
+    ) -> Option<()> {
+        let index = self.find(lead.msn).filter(|index| self.is_live(*index))?;
+        let item = self.queue.items.get_mut(index)?;
+        item.value.follow(config, lead, place)
     }
 
     /// The index of the outstanding request that has sent a message with this MSN.
@@ -388,6 +399,13 @@ impl<P: Platform> Requester<P> {
         let items = &self.queue.items;
         self.failure
             .is_none_or(|(failed, _)| items.offset(index) < items.offset(failed))
+    }
+
+    #[inline]
+    fn fetch(&mut self, cx: &mut Cx<'_, impl Host<P>>) -> Option<(Request, P::Work)> {
+        let next = self.posted.then(|| cx.host.next_request(self.tag))?;
+        self.posted = next.is_some();
+        next.map(|(request, local)| (request.adapted(cx.config), local))
     }
 
     #[inline]

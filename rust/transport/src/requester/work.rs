@@ -9,7 +9,8 @@ use crate::{
     context::Cx,
     outbound::Outgoing,
     wire::{Data, DataKind, Remote, Trailer, WriteEnd, MAX_PACKETS},
-    Config, Host, Operation, Payload, Platform, Rdma, Request, Serial, Source, Status, Target,
+    Config, Host, Lead, Operation, Payload, Platform, Rdma, Request, Serial, Source, Status,
+    Target,
 };
 
 /// A request that has its sequence numbers.
@@ -160,10 +161,7 @@ impl<P: Platform> Work<P> {
         data: &Data,
         length: u32,
     ) -> Result<(), Status> {
-        let segment = data.msn.since(self.msn);
-        let packet = segment
-            .saturating_mul(MAX_PACKETS)
-            .saturating_add(data.posn.into());
+        let packet = self.response_packet(data.msn, data.posn.into());
         let (offset, expected) = cx.config.part(self.request.length, packet);
         let (source, length) = match (self.request.operation, data.kind) {
             (Operation::Read(_), DataKind::ReadResponse)
@@ -184,6 +182,31 @@ impl<P: Platform> Work<P> {
         }
         self.unanswered = self.unanswered.saturating_sub(1);
         Ok(())
+    }
+
+    /// Has `place` place the packets of its response that follow `lead`.
+    #[inline]
+    pub(super) fn follow(
+        &mut self,
+        config: &Config,
+        lead: &Lead,
+        place: impl FnOnce(Target<'_, P>, u32) -> u32,
+    ) -> Option<()> {
+        let first = self.response_packet(lead.msn, lead.next);
+        let last = config.packets(self.request.length).saturating_sub(1);
+        let most = last
+            .checked_sub(first)?
+            .min(self.unanswered.checked_sub(1)?);
+        let target = Target::Work(self.local.as_ref()?, first.saturating_mul(config.mtu));
+        self.unanswered = self.unanswered.saturating_sub(place(target, most));
+        Some(())
+    }
+
+    /// The number of a packet among all those of its response.
+    #[inline]
+    fn response_packet(&self, msn: Serial, posn: u32) -> u32 {
+        let segment = msn.since(self.msn);
+        segment.saturating_mul(MAX_PACKETS).saturating_add(posn)
     }
 
     /// The range of a segment, and the immediate if it is the last.

@@ -11,7 +11,7 @@ use super::{
 use crate::{
     context::Cx,
     wire::{Atomic, DataKind, Nak, Remote, Trailer, WriteEnd, MAX_PACKETS},
-    Access, Arrival, ArrivalKind, Counter, Host, Location, Platform, Status,
+    Access, Arrival, ArrivalKind, Config, Counter, Host, Lead, Location, Platform, Status, Target,
 };
 
 pub(super) enum Kind<P: Platform> {
@@ -104,6 +104,32 @@ impl<P: Platform> Responder<P> {
             message.solicited |= data.solicited;
         }
         Ok(())
+    }
+
+    /// See [`Tags::follow`](crate::tags::Tags::follow).
+    #[inline]
+    pub(crate) fn follow(
+        &mut self,
+        config: &Config,
+        lead: &Lead,
+        place: impl FnOnce(Target<'_, P>, u32) -> u32,
+    ) -> Option<()> {
+        let index = self.messages.index(lead.msn.since(self.expected()));
+        let message = self.messages.get_mut(index)?;
+        let packets = match &mut message.kind {
+            _ if self.failure.is_some() => return None,
+            Kind::Send(send) => {
+                let drawn = self.receives.get(message.receive?)?;
+                send.follow(config, drawn, (lead.next, message.arrived), place)
+            }
+            // No other write may have bytes to be spared.
+            Kind::Write(write) if self.mtu_agreed && self.early == write.is_early().into() => {
+                write.follow(config, (lead.next, message.arrived), place)
+            }
+            _ => return None,
+        };
+        message.arrived = message.arrived.saturating_add(packets);
+        Some(())
     }
 
     /// Whether a whole message need not wait for those before it.

@@ -256,10 +256,10 @@ impl<P: Platform> Responder<P> {
         usage: &mut Usage,
     ) -> bool {
         let (index, _) = position;
-        if fate != Fate::Delivered {
+        let Fate::Delivered(packets) = fate else {
             return self.responses.queue.refuse(cx.host, position);
-        }
-        if self.responses.queue.deliver(index) {
+        };
+        if self.responses.queue.deliver(index, packets) {
             let response = self.responses.remove(index, usage);
             if let Some((receive, arrival)) = response.and_then(|response| response.receive) {
                 self.receives.finish(cx.host, receive, arrival);

@@ -11,7 +11,7 @@ use super::{receives::Drawn, Refusal};
 use crate::{
     context::Cx,
     wire::{Nak, Trailer},
-    Arrival, ArrivalKind, Host, Platform, Source, Status, Target,
+    Arrival, ArrivalKind, Config, Host, Platform, Source, Status, Target,
 };
 
 /// How the peer ends a plain send.
@@ -84,6 +84,24 @@ impl Send {
             _ => {}
         }
         Ok(())
+    }
+
+    /// Has `place` place packets from the POSN `first` on, after `arrived` others. Returns their number.
+    #[inline]
+    pub(super) fn follow<P: Platform>(
+        &mut self,
+        config: &Config,
+        drawn: &Drawn<P>,
+        (first, arrived): (u32, u32),
+        place: impl FnOnce(Target<'_, P>, u32) -> u32,
+    ) -> u32 {
+        // A packet that fills the buffer ends the send.
+        let most = config.packets(drawn.receive.length);
+        let last = self.end.map_or(most, |end| end.packets).saturating_sub(1);
+        let target = Target::Buffer(&drawn.buffer, first.saturating_mul(config.mtu));
+        let packets = place(target, last.saturating_sub(first.max(arrived)));
+        self.reach = self.reach.max(first.saturating_add(packets));
+        packets
     }
 
     /// Whether `arrived` packets are all of it.

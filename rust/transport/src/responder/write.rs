@@ -52,6 +52,33 @@ impl<P: Platform> Write<P> {
         self.last.is_some()
     }
 
+    /// Whether it records the packets that it places ahead of its turn.
+    #[inline]
+    pub(super) fn is_early(&self) -> bool {
+        !self.placed.is_empty()
+    }
+
+    /// Has `place` place packets from the POSN `first` on, after `arrived` others. Returns their number.
+    #[inline]
+    pub(super) fn follow(
+        &mut self,
+        config: &Config,
+        (first, arrived): (u32, u32),
+        place: impl FnOnce(Target<'_, P>, u32) -> u32,
+    ) -> u32 {
+        let offset = first.saturating_mul(config.mtu);
+        let target = Target::Remote {
+            key: self.remote.key,
+            address: self.remote.address.wrapping_add(offset.into()),
+        };
+        let last = self.packets.saturating_sub(1);
+        let packets = place(target, last.saturating_sub(first.max(arrived)));
+        if self.is_early() {
+            (first..first.saturating_add(packets)).for_each(|posn| self.record(posn));
+        }
+        packets
+    }
+
     /// Counts `units` against the limit, if they fit.
     fn charge(&mut self, config: &Config, usage: &mut Usage, units: u32) -> Result<(), Refusal> {
         let held = usage.held.saturating_add(units);
@@ -167,7 +194,7 @@ impl<P: Platform> Responder<P> {
         if ordered && last && !(oldest && arrived == posn) {
             return write.hold(cx, usage, length);
         }
-        if ordered && !oldest && write.placed.is_empty() {
+        if ordered && !oldest && !write.is_early() {
             write.begin_record(cx, usage)?;
             self.early = self.early.saturating_add(1);
         }
@@ -256,7 +283,7 @@ impl<P: Platform> Responder<P> {
         let start = location.address.saturating_add(offset.into());
         let mut range = start..start.saturating_add(length.into());
 
-        if self.early > u32::from(!write.placed.is_empty()) {
+        if self.early > write.is_early().into() {
             let after = self.messages.offset(index).saturating_add(1);
             for later in self.messages.indices_from(after) {
                 match self.messages.get(later).map(|message| &message.kind) {

@@ -48,7 +48,6 @@ impl<P: Platform> Sender<P> {
         };
         cx.host
             .count(outcome.err().unwrap_or(Counter::AcksReceived), 1);
-        self.survey_before_repairs(tags);
         verdict
     }
 
@@ -154,8 +153,8 @@ impl<P: Platform> Sender<P> {
         let totals = &mut flow.totals;
         let packets = flow.tracker.apply(ack, |piece, length, fate| {
             let taken = tags.settle(cx, piece, fate);
-            if fate == Fate::Delivered {
-                totals.delivered = totals.delivered.saturating_add(1);
+            if let Fate::Delivered(packets) = fate {
+                totals.delivered = totals.delivered.saturating_add(packets.into());
                 totals.delivered_bytes = totals.delivered_bytes.saturating_add(length.into());
             } else if taken {
                 cx.host.count(Counter::BrnrBitsReceived, 1);
@@ -230,7 +229,7 @@ impl<P: Platform> Sender<P> {
         let mut searching = None;
         if self.windows.is_round_over() {
             self.survey(tags);
-            searching = self.windows.end_round(cx, feedback.burst);
+            searching = self.windows.end_round(cx);
         }
         // A flow that has lost its window will come back with another port (7.4.2).
         let closed = (self.windows.of(feedback.flow) == 0).then_some(feedback.flow);

@@ -200,11 +200,12 @@ impl<P: Platform> Sender<P> {
         now < self.wary_until
     }
 
-    /// Whether to probe as soon as an ack is overdue. With a window this small, no later packet may
-    /// come to show a loss.
+    /// Whether to probe as soon as an ack is overdue. If a small window holds data back, no later
+    /// packet may come to show a loss.
     #[inline]
     fn is_impatient(&self, now: Nanos) -> bool {
-        self.is_wary(now) || self.fast_start.is_none() && self.windows.total() < THIN_WINDOW
+        let thin = self.limited && self.windows.total() < THIN_WINDOW;
+        self.is_wary(now) || self.fast_start.is_none() && thin
     }
 
     /// Notes that a packet was lost, which also ends fast start.
@@ -253,14 +254,6 @@ impl<P: Platform> Sender<P> {
             .fold(0, u32::saturating_add);
         self.windows
             .survey(&mut self.flows, self.rtt.deviation, backlog);
-    }
-
-    /// Does so if a retransmission is to come, for that may end a round.
-    #[inline]
-    fn survey_before_repairs(&mut self, tags: &Tags<P>) {
-        if !self.repairs.is_empty() {
-            self.survey(tags);
-        }
     }
 
     /// Has every flow look for missing packets.

@@ -24,7 +24,6 @@ impl<P: Platform> Sender<P> {
         for id in 0..self.flows.len() as u16 {
             waited = waited.max(self.flow_timer(cx, tags, id));
         }
-        self.survey_before_repairs(tags);
         let bound = patience::bound(tags.limits(), &cx.config.settings);
         let idle = self.unsettled() == 0;
         if tags.awaits_response() {

@@ -21,7 +21,7 @@ use crate::{
 /// every flow stays in use and has packets behind a loss.
 const BURST_TIME: Nanos = 250 * US;
 
-/// The most packets and bytes in a burst: what one UDP segmentation offload takes.
+/// The packets and bytes that one UDP segmentation offload takes.
 const BURST_PACKETS: u32 = 64;
 const BURST_BYTES: u32 = 65_000;
 
@@ -34,6 +34,8 @@ struct Stamp {
     fsn: Serial,
     una: Serial,
     ack_request: bool,
+    /// The last packet of a burst always asks for an ack.
+    ends_burst: bool,
     cause: Option<Cause>,
     rate: u32,
 }
@@ -61,7 +63,7 @@ impl<P: Platform> Sender<P> {
             if !self.pending {
                 self.resume(cx);
             }
-            let full = self.burst_size(cx.config);
+            let full = stretch(self.burst_size(cx.config), backlog);
             let wanted = full.min(backlog).min(most);
             let picked = self
                 .pick(cx, wanted)
@@ -248,12 +250,11 @@ impl<P: Platform> Sender<P> {
         let (mut next, mut sent) = (Some(first), 0u32);
         let mut bytes_left = full.saturating_mul(cx.config.mtu);
         while let Some((piece, backlog)) = next {
-            // The burst's last packet differs from the others: it asks for the ack.
-            let others = cx.config.whole_packets(bytes_left.into());
-            let others = others.min(packets.saturating_sub(sent)).saturating_sub(1);
-            // So does fast start's first.
+            let most = cx.config.whole_packets(bytes_left.into());
+            let most = most.min(packets.saturating_sub(sent));
+            // Fast start's first packet asks for an ack of its own.
             let opens = self.fast_start.is_some() && window == 0 && sent == 0;
-            let run = tags.advance(cx.host, piece, if opens { 1 } else { others });
+            let run = tags.advance(cx.host, piece, if opens { 1 } else { most });
             let following = tags.next_of(cx, piece.queue);
             let Some(packet) = tags.packet(cx.config, piece) else {
                 break;
@@ -268,7 +269,8 @@ impl<P: Platform> Sender<P> {
             let stamp = Stamp {
                 fsn: flow.tracker.next(),
                 una: flow.tracker.una(),
-                ack_request: next.is_none() || length < cx.config.mtu || eager,
+                ack_request: length < cx.config.mtu || eager,
+                ends_burst: next.is_none(),
                 cause: None,
                 rate: if backlog >= deep.max(1).saturating_add(run) {
                     desired
@@ -323,6 +325,7 @@ impl<P: Platform> Sender<P> {
                 fsn,
                 una: flow.tracker.una(),
                 ack_request: true,
+                ends_burst: true,
                 cause: Some(cause),
                 rate,
             };
@@ -357,8 +360,24 @@ impl<P: Platform> Sender<P> {
             if in_vain || matches!(cause, Cause::Gap | Cause::Timeout) {
                 self.fast_start = None;
                 self.windows.lost(cx, id);
+                if self.windows.is_round_over() {
+                    self.survey(tags);
+                    self.windows.consult(cx);
+                }
             }
         }
+    }
+}
+
+/// Lets a long burst take in the few packets that it would leave over, which spares them an ack of
+/// their own. A message of 64 KiB is just too long for one batch.
+#[inline]
+fn stretch(burst: u32, backlog: u32) -> u32 {
+    let most = burst.saturating_add(burst / LONG_BURST);
+    if backlog <= most {
+        most
+    } else {
+        burst
     }
 }
 
@@ -430,6 +449,7 @@ fn send<P: Platform>(
         header,
         payload: packet.payload,
         packets,
+        ack_request: stamp.ends_burst,
     };
     cx.host.transmit_run(envelope, run)
 }

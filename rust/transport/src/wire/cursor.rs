@@ -138,8 +138,13 @@ impl Header {
     /// Records the padding in the low bits of the byte at `offset`.
     #[inline]
     pub(super) fn disclose_pad(&mut self, offset: usize) {
+        self.set_bits(offset, self.pad & 0xf);
+    }
+
+    #[inline]
+    pub(super) fn set_bits(&mut self, offset: usize, bits: u8) {
         if let Some(byte) = self.bytes.get_mut(offset) {
-            *byte |= self.pad & 0xf;
+            *byte |= bits;
         }
     }
 }

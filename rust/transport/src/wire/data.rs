@@ -25,11 +25,11 @@ const AND_OR: u8 = 0xd7;
 const METH_LEN: usize = 20;
 const RETH_LEN: usize = 16;
 
-const FSN_OFFSET: usize = 12;
-const FLAGS_OFFSET: usize = 17;
-const POSN_OFFSET: usize = 18;
+pub(super) const FSN_OFFSET: usize = 12;
+pub(super) const FLAGS_OFFSET: usize = 17;
+pub(super) const POSN_OFFSET: usize = 18;
 
-const ACK_REQUEST: u8 = 0x80;
+pub(super) const ACK_REQUEST: u8 = 0x80;
 const RETRANSMISSION: u8 = 0x40;
 const TIMEOUT: u8 = 0x20;
 const SOLICITED: u8 = 0x10;
@@ -176,6 +176,17 @@ impl DataKind {
     #[inline]
     pub fn is_response(&self) -> bool {
         matches!(self, Self::ReadResponse | Self::AtomicResponse(_))
+    }
+
+    /// Whether a packet in the middle of a message may have it.
+    #[inline]
+    pub(crate) fn may_continue(&self) -> bool {
+        matches!(
+            self,
+            Self::Send(None)
+                | Self::Write(_, WriteEnd::Plain | WriteEnd::Later)
+                | Self::ReadResponse
+        )
     }
 
     /// The opcode.
@@ -353,5 +364,11 @@ impl Header {
     pub(crate) fn step(&mut self) {
         self.increment(FSN_OFFSET);
         self.increment(POSN_OFFSET);
+    }
+
+    /// Sets the A bit of a data packet.
+    #[inline]
+    pub(crate) fn request_ack(&mut self) {
+        self.set_bits(FLAGS_OFFSET, ACK_REQUEST);
     }
 }

@@ -10,6 +10,7 @@ mod control;
 mod cursor;
 mod data;
 mod framing;
+mod successor;
 
 use crate::Counter;
 use cursor::Reader;
@@ -19,6 +20,7 @@ pub use control::{Control, ControlKind, Datagram, Echo, EchoError};
 pub use cursor::Header;
 pub use data::{Atomic, AtomicOp, Data, DataKind, Remote, Trailer, WriteEnd};
 pub use framing::{Esun, Framing};
+pub use successor::{Follower, Successor};
 
 /// The length of the longest headers: those of a BRNR.
 pub const MAX_HEADER: usize = 96;
