@@ -16,6 +16,9 @@ const MILLI: i64 = ONE / 1000;
 /// One flow looks for a better path in this many rounds.
 const ROUNDS_PER_SEARCH: u32 = 16;
 
+/// One flow may leave a path that marks it in this many rounds.
+const ROUNDS_PER_ESCAPE: u32 = 4;
+
 /// From this size of burst on, a flow whose window cannot fill one wastes its host's time.
 pub(crate) const LONG_BURST: u32 = 8;
 
@@ -205,10 +208,11 @@ impl<P: Platform> Windows<P> {
 
     /// Ends a round after an ack. Returns a flow that should try another source port, if one should.
     pub(crate) fn end_round(&mut self, cx: &mut Cx<'_, impl Host<P>>) -> Option<u16> {
+        let crowded = self.crowded_flow();
         self.consult(cx);
         self.parameters
             .balance
-            .then(|| self.balance(cx, self.round.burst))
+            .then(|| self.balance(cx, self.round.burst).or(crowded))
             .flatten()
     }
 
@@ -397,6 +401,18 @@ impl<P: Platform> Windows<P> {
             share.counts = Counts::default();
         }
         self.rounds = self.rounds.wrapping_add(1);
+    }
+
+    /// Now and then, the flow with the most marks in this round, if most flows have none. Its
+    /// congestion is then inside the fabric, where another path may avoid it.
+    fn crowded_flow(&self) -> Option<u16> {
+        if self.round.marked == 0 || self.rounds % ROUNDS_PER_ESCAPE != 0 {
+            return None;
+        }
+        let marked = self.active().filter(|(_, share)| share.counts.marked != 0);
+        let is_local = marked.clone().count() <= self.active().count() / 3;
+        let (flow, _) = marked.max_by_key(|(_, share)| share.counts.marked)?;
+        is_local.then_some(flow)
     }
 
     /// Gives a packet of the largest window to a path whose flows have all been closed. A small

@@ -54,6 +54,8 @@ pub(crate) struct Sender<P: Platform> {
     /// Whether data is waiting, and whether for the window.
     pending: bool,
     limited: bool,
+    /// Whether the latest burst was a message of one packet, with none behind it.
+    lone: bool,
     /// Whether one refused packet may go beyond the window. The packets in flight may be such that
     /// the peer cannot take them before that one.
     overdraft: bool,
@@ -84,6 +86,7 @@ impl<P: Platform> Sender<P> {
             turn: 0,
             pending: false,
             limited: false,
+            lone: false,
             overdraft: false,
             held_until: None,
             patience: Patience::default(),
@@ -200,11 +203,11 @@ impl<P: Platform> Sender<P> {
         now < self.wary_until
     }
 
-    /// Whether to probe as soon as an ack is overdue. If a small window holds data back, no later
-    /// packet may come to show a loss.
+    /// Whether to probe as soon as an ack is overdue. With a window this small, no later packet may
+    /// come to show a loss. But a timer that short would run once for each message of a ping-pong.
     #[inline]
     fn is_impatient(&self, now: Nanos) -> bool {
-        let thin = self.limited && self.windows.total() < THIN_WINDOW;
+        let thin = !self.lone && self.windows.total() < THIN_WINDOW;
         self.is_wary(now) || self.fast_start.is_none() && thin
     }
 

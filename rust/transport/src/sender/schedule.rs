@@ -241,6 +241,7 @@ impl<P: Platform> Sender<P> {
             self.windows.total().min(LOOKAHEAD / 2),
             self.desired_rate(cx),
         );
+        self.lone = matches!(first, (Piece { packet: 0, .. }, 1));
         let (wary, impatient) = (self.is_wary(cx.now), self.is_impatient(cx.now));
         let flow = self.flows.get_mut(usize::from(id))?;
         if !flow.tracker.reserve(cx.host, packets) {
