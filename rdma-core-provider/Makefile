@@ -34,13 +34,10 @@ flags := -std=gnu11 -fPIC -D_GNU_SOURCE -D_FILE_OFFSET_BITS=64 \
 	$(addprefix -isystem ,$(staged) $(RDMA_CORE) $(RDMA_CORE)/kernel-headers)
 abi_structs = python3 $(RDMA_CORE)/buildlib/make_abi_structs.py
 
-.PHONY: all objects install uninstall
+.PHONY: all install uninstall
 .DELETE_ON_ERROR:
 
 all: $(build)/$(soname)
-
-# Checks the source against an rdma-core other than the installed one.
-objects: $(objects)
 
 # What rdma-core's own build would publish to its providers.
 $(staged)/config.h: ../uapi/rdma/metaroce-abi.h Makefile

@@ -3,8 +3,7 @@
 # Included last by each suite's Makefile, which sets:
 #
 #   TEST_PROGS          scripts that print KTAP, for `make test`
-#   TEST_GEN_PROGS      C programs that do: NAME is built from NAME.c
-#   TEST_PROGS_HOST     scripts that need no VM, for `make unit`
+#   TEST_PROGS_HOST     scripts that run outside the guest, for `make unit`
 #   TEST_PROGS_LONG     scripts for `make test-long`
 #   TEST_PROGS_PAIR     the same, run in two VMs at once
 #   TEST_PROGS_COUNTED  the same, run on the counted clock
@@ -17,7 +16,7 @@ selftests := $(abspath $(dir $(lastword $(MAKEFILE_LIST))))
 OUTPUT ?= $(selftests)/../build/selftests/$(notdir $(CURDIR))
 multiarch := $(shell $(CC) -print-multiarch)
 
-CFLAGS += -O2 -g -Wall -Wextra -Werror -I$(selftests)/lib -I$(selftests)/../uapi
+CFLAGS += -O2 -g -Wall -Wextra -Werror -I$(selftests)/../uapi
 LDLIBS += -libverbs -lrdmacm -lpthread
 # The prefix of a provider that is not installed.
 ifdef PROVIDER
@@ -25,9 +24,9 @@ CFLAGS += -I$(PROVIDER)/include
 LDFLAGS += -L$(PROVIDER)/lib/$(multiarch)
 endif
 
-programs := $(addprefix $(OUTPUT)/,$(TEST_GEN_PROGS) $(TEST_GEN_FILES))
+programs := $(addprefix $(OUTPUT)/,$(TEST_GEN_FILES))
 common := $(addprefix $(OUTPUT)/,$(COMMON_SRCS:.c=.o))
-headers := $(wildcard *.h $(selftests)/lib/*.h $(selftests)/../uapi/rdma/*.h \
+headers := $(wildcard *.h $(selftests)/../uapi/rdma/*.h \
 	$(selftests)/../rdma-core-provider/*.h)
 
 # In a kernel tree, kselftest adds run_tests. The rules that compile stay ours.
@@ -63,6 +62,5 @@ install-programs: all
 
 # One line for each kind of program.
 list:
-	@echo GEN $(TEST_GEN_PROGS)
 	@echo QUICK $(TEST_PROGS)
 	@$(foreach kind,HOST LONG PAIR COUNTED DEBUG SOAK,echo $(kind) $(TEST_PROGS_$(kind));)

@@ -15,6 +15,7 @@
 mod macros;
 
 mod attr;
+mod completion;
 mod device;
 mod events;
 mod link;
@@ -30,6 +31,7 @@ mod work;
 
 pub use self::{
     attr::*,
+    completion::*,
     device::*,
     events::*,
     link::*,

@@ -20,7 +20,6 @@ pub use self::{
         BhGuard,
         BhLock,
         IrqBackend,
-        IrqGuard,
         IrqLock, //
     }, //
 };

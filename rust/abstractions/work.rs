@@ -110,12 +110,6 @@ impl<T: Send + Sync + 'static> Work<T> {
         });
     }
 
-    /// Sleeps until the handler has answered the requests made so far.
-    pub fn flush(&self) {
-        // SAFETY: By the invariant the item is set up.
-        unsafe { bindings::flush_work(self.work.get().cast()) };
-    }
-
     /// # Safety
     ///
     /// Only the workqueue core calls this, with the `work` field of a live `Self`.

@@ -45,13 +45,6 @@ use metaroce_abstractions::{
     },
 };
 
-/// The most that a packet adds to its payload: IPv6, UDP, the headers of a write with immediate
-/// data, and the mCRC.
-const OVERHEAD: u32 = 40 + 8 + 12 + 20 + 16 + 4 + 4;
-
-/// What a source route may add to that: another IPv6 header, and a list of eight segments.
-const SOURCE_ROUTE_OVERHEAD: u32 = 40 + 8 + 8 * 16;
-
 /// Programs take 0 and 0xffffff for rxe. This one is locally administered, so no vendor has it.
 const VENDOR_ID: u32 = 0x02_0000 | uapi::METAROCE_DRIVER_ID;
 
@@ -112,7 +105,7 @@ impl Device {
     fn connect(this: &Arc<Self>, netdev: &NetDevice) -> Result {
         this.report.attach(this.clone(), Self::report)?;
         this.ports.attach(this.clone());
-        this.ports.add_plane(netdev).map(drop)
+        this.ports.add_plane(netdev)
     }
 
     /// Has the device removed soon.
@@ -197,11 +190,8 @@ impl rdma::Operations for Device {
     };
 
     fn query_port(&self) -> PortAttr {
-        let routing = match self.ports.source_routes() {
-            0 => 0,
-            _ => SOURCE_ROUTE_OVERHEAD,
-        };
-        let room = self.ports.mtu().saturating_sub(OVERHEAD + routing);
+        let overhead = metaroce_transport::wire::overhead(self.ports.source_routes() != 0);
+        let room = self.ports.mtu().saturating_sub(overhead);
         let mut sizes = [
             Mtu::Bytes4096,
             Mtu::Bytes2048,

@@ -44,7 +44,7 @@ pub(crate) const MAX_RD_ATOMIC: u32 = 128;
 /// Tags of a queue pair.
 pub(crate) const MAX_TAGS: u32 = 256;
 /// Address pairs of a queue pair.
-pub(crate) const MAX_PATHS: u32 = 16;
+pub(crate) const MAX_PATHS: u32 = metaroce_transport::MAX_PATHS as u32;
 /// Bytes in a message.
 pub(crate) const MAX_MESSAGE: u32 = 1 << 31;
 /// Pages in a fast registration.

@@ -95,7 +95,7 @@ impl rdma::Driver for Links {
     fn new_link(&self, name: &CStr, netdev: &NetDevice) -> Result {
         let _adding = self.adding.lock();
         if let Some(device) = self.devices.find(name) {
-            return device.ports.add_plane(netdev).map(drop);
+            return device.ports.add_plane(netdev);
         }
         let device = Device::create(self.module, name, netdev, self.devices.clone())?;
         self.list(name, &device).inspect_err(|_| device.remove())

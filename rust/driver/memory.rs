@@ -12,7 +12,7 @@
 //! | Window            | Its own lock | Invalidation or binding, likewise               |
 //!
 //! So the common case writes to no shared cache line. The locks nest inside a queue pair's and
-//! outside a CPU's cache, and no two are held at once.
+//! outside a CPU's cache, and no two keys' are held at once.
 
 mod fast;
 mod keys;

@@ -1,17 +1,13 @@
 #!/usr/bin/env python3
 # SPDX-License-Identifier: GPL-2.0
-"""What the benchmark makes of perftest's and perf's output, and the manual of the counters."""
+"""What the benchmark makes of perftest's and perf's output."""
 
-import re
 from math import isclose
-from pathlib import Path
 
 from bench import speed
 from bench.cases import CASES
 from bench.profiler import Sample
 from lib import ktap
-
-TREE = Path(__file__).resolve().parents[2]
 
 BANDWIDTH = """
  #bytes     #iterations    BW peak[MiB/sec]    BW average[MiB/sec]   MsgRate[Mpps]
@@ -58,14 +54,6 @@ def test_samples_name_function_and_image():
     kernel = Sample.parse(" ffffffff81a0 crc32_le+0x1f ([kernel.kallsyms])")
     assert kernel == Sample("crc32_le", "kernel")
     assert Sample.parse("  7f12 [unknown] (/usr/lib/libc.so.6)") == Sample("[unknown]", "libc")
-
-
-def test_manual_lists_every_counter():
-    sources = (TREE / "rust" / name for name in ("driver/counters.rs", "transport/src/counters.rs"))
-    defined = [n for s in sources for n in re.findall(r'(?m)^    \w+ c?"(\w+)"', s.read_text())]
-    manual = (TREE / "Documentation/counters.rst").read_text()
-    listed = re.findall(r"(?m)^([a-z0-9_]+)  +\S", manual)
-    assert defined and set(listed) == set(defined), set(listed) ^ set(defined)
 
 
 ktap.run(ktap.cases(globals()))

@@ -109,6 +109,10 @@ def test_status_top_and_drain_follow_the_traffic():
         wait_for(lambda: [bool(p["bits_per_second"]) for p in planes(a)] == [1, 0], "the drain")
         expect(text(a, f"drain {a.device} eth0", 1), "last working plane")
         expect(text(a, f"drain {a.device} eth7", 1), "only on eth0, eth1")
+        topology.set_carrier(net, 1, a, up=False)
+        wait_for(lambda: [(p["up"], p["drained"]) for p in planes(a)][1] == (0, 1), "no carrier")
+        topology.set_carrier(net, 1, a, up=True)
+        wait_for(lambda: planes(a)[1]["up"], "the carrier")
         expect(text(a, f"undrain {a.device} eth1"), "is up")
         wait_for(lambda: planes(a)[1]["bits_per_second"], "traffic to return")
 

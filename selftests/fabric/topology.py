@@ -16,7 +16,6 @@ from lib import fabric
 from lib.fabric import MTU, ROUTER, Fabric, Faults
 from lib.host import Host, Namespace, Port
 
-CONFIGFS = Path("/sys/kernel/config/metaroce")
 DEAD = Faults(loss=100)
 
 # As in trim.bpf.c.
@@ -37,7 +36,7 @@ def configure(*hosts: Host, **files: object) -> None:
     """Write to files of the hosts' devices in configfs."""
     for host in hosts:
         for name, value in files.items():
-            (CONFIGFS / host.device / name).write_text(f"{value}\n")
+            (host.configfs / name).write_text(f"{value}\n")
 
 
 def carried(net: Fabric) -> list[int]:

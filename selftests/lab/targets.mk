@@ -11,7 +11,7 @@ check = selftests/run $(foreach pattern,$(TESTS),--only '$(pattern)')
 SOAK_SECONDS ?= 1800
 
 .PHONY: test lint unit selftests test-long test-debug test-install soak format deb
-.PHONY: clippy-abstractions clippy-module
+.PHONY: clippy-module
 
 test: ## run the linters, the unit tests and the quick selftests
 	@$(check) lint unit quick
@@ -22,13 +22,10 @@ lint: ## run the linters; lint-NAME runs one
 lint-%:
 	@$(enter) scripts/lint $*
 
-clippy-abstractions:
-	@$(enter) scripts/lint --clippy metaroce_abstractions.o
-
 clippy-module:
 	@$(enter) scripts/lint --clippy rust/driver/metaroce.o
 
-unit: ## run the tests that need no VM
+unit: ## run the tests that run outside the guest
 	@$(check) unit
 
 selftests: ## run the quick selftests

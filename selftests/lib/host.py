@@ -101,6 +101,11 @@ class Host(Namespace):
         """The device's directory."""
         return Path("/sys/class/infiniband", self.device)
 
+    @property
+    def configfs(self) -> Path:
+        """The directory of the device's settings."""
+        return Path("/sys/kernel/config/metaroce", self.device)
+
     def add_device(self, driver: str = "metaroce") -> None:
         """Create the device on every plane, and wait for its GIDs. rxe takes only the first."""
         ports = self.ports if driver == "metaroce" else self.ports[:1]

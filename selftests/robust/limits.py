@@ -8,7 +8,6 @@ from functools import partial
 from pathlib import Path
 
 from lib import fabric, ktap, process
-from lib.fabric import Fabric
 from lib.traffic import counting
 
 from . import support
@@ -41,10 +40,6 @@ def small_limits() -> None:
         support.run("limits", net, cases, {"ROBUST_CGROUP": str(group)})
 
 
-def _settings(net: Fabric) -> Path:
-    return Path("/sys/kernel/config/metaroce", net.a.device)
-
-
 def _refusal(action: partial[object]) -> str:
     try:
         action()
@@ -66,7 +61,7 @@ def planes() -> None:
 def flows_and_profiles() -> None:
     """The most flows carry traffic through loss."""
     with fabric.routed(fabric.Faults(loss=1, delay_ms=2)) as net:
-        settings = _settings(net)
+        settings = net.a.configfs
         too_many = partial((settings / "tx_flows").write_text, str(MAX_FLOWS + 1))
         assert "Invalid argument" in (refusal := _refusal(too_many)), refusal
         wanted = {"tx_flows": MAX_FLOWS, "initial_window": MAX_FLOWS, "fast_start_burst": 1}

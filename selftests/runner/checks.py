@@ -38,7 +38,6 @@ class Kind:
 
 KINDS = {
     "HOST": Kind("unit", 600, lab=None),
-    "GEN": Kind("quick", 600),
     "QUICK": Kind("quick", 600),
     "LONG": Kind("long", 2400),
     "PAIR": Kind("long", 1200, ("--pair",)),
@@ -84,8 +83,7 @@ def selftests(group: str, kernel: str, soak_seconds: int) -> Iterator[Check]:
         kind = KINDS[kind_name]
         if kind.group != group:
             continue
-        # The lab puts compiled programs on the path.
-        program = [name if kind_name == "GEN" else f"./{name}"]
+        program = [f"./{name}"]
         seconds = kind.seconds * (DEBUG_SLOWDOWN if kernel == "debug" else 1)
         if group == "soak":
             seconds += soak_seconds

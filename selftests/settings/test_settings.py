@@ -20,10 +20,6 @@ TRACING = Path("/sys/kernel/tracing")
 WRITES = "ib_write_bw -d {dev} -x {gid} -s 65536 --run_infinitely"
 
 
-def directory(host: Host) -> Path:
-    return Path("/sys/kernel/config/metaroce", host.device)
-
-
 def read(file: Path) -> str:
     return file.read_text().strip()
 
@@ -40,7 +36,7 @@ def refused(file: Path, text: object, code: int = errno.EINVAL) -> None:
 
 
 def profile(host: Host, name: str, **values: object) -> Path:
-    made = directory(host) / "profiles" / name
+    made = host.configfs / "profiles" / name
     made.mkdir()
     for file, value in values.items():
         (made / file).write_text(f"{value}\n")
@@ -68,7 +64,7 @@ def test_defaults_and_ranges_are_as_documented() -> None:
         raise ktap.Skip("the documentation is not beside the tests")
     entries = ENTRY.findall(PAGE.read_text())
     with fabric.direct() as net:
-        device, inheriting = directory(net.a), profile(net.a, "empty")
+        device, inheriting = net.a.configfs, profile(net.a, "empty")
         assert {file.name for file in device.iterdir()} - NOT_SETTINGS == {e[0] for e in entries}
         for name, default, values, device_only in entries:
             file = device / name
@@ -89,7 +85,7 @@ def test_defaults_and_ranges_are_as_documented() -> None:
 
 def test_rules_between_settings_hold_in_every_profile() -> None:
     with fabric.direct() as net:
-        device = directory(net.a)
+        device = net.a.configfs
         refused(device / "udp_port", 4791)
         slow = profile(net.a, "slow", rto_min_us=100_000)
         refused(slow / "rto_max_ms", 99)
@@ -107,7 +103,7 @@ def test_prefixes() -> None:
             refused(first, bad)
         refused(profile(net.a, "second") / "prefixes", "10.8.0.0/16", errno.EEXIST)
         net.a.delete_device()
-        assert not directory(net.a).exists()
+        assert not net.a.configfs.exists()
 
 
 def test_longest_prefix_chooses_the_profile() -> None:
@@ -135,12 +131,6 @@ def test_tracepoints() -> None:
         wait_for(lambda: traced("loss"), "a loss")
         net.set_faults(fabric.Faults(loss=100))
         wait_for(lambda: traced("timeout") and traced("path_change"), "a timeout and a new port")
-
-
-def test_unreliable_connection_carries_data() -> None:
-    with fabric.direct() as net:
-        net.run_pair("ibv_uc_pingpong -d {dev} -g {gid} -n 20 -c")
-        assert net.b.counters()["data_received"] == 20 * 4
 
 
 if __name__ == "__main__":

@@ -3,12 +3,10 @@
 """Every verb gives the right bytes and the right completions, on clean and on hostile links."""
 
 from functools import partial
-from pathlib import Path
 
 import suite
 
 from lib import fabric, ktap
-from lib.host import Host
 from lib.traffic import DRIVER, counting, crossing
 
 CLEAN = ["arguments", "transfer", "errors", "queues", "memory", "datagram", "tags"]
@@ -21,15 +19,11 @@ def test_direct_verbs() -> None:
     suite.on_hostile_link("direct", mtu=JUMBO)
 
 
-def enable_reducing_atomics(host: Host) -> None:
-    Path("/sys/kernel/config/metaroce", host.device, "reducing_atomics").write_text("1")
-
-
 def test_reducing_atomics() -> None:
     with fabric.routed(suite.HOSTILE) as net:
         for host in net.hosts:
             suite.run("reduce", net, "refused_unless_enabled")
-            enable_reducing_atomics(host)
+            (host.configfs / "reducing_atomics").write_text("1")
         with crossing(net.hosts, 1):
             suite.run("reduce", net, "each_applies_once")
 
@@ -42,6 +36,12 @@ def test_only_rc_holds_packets() -> None:
             suite.run("transfer", net, "writes")
     assert [moved["held"] for moved in driver] == [0, 0]
     assert sum(moved["held"] for moved in rc) > 0
+
+
+def test_unreliable_connection_carries_data() -> None:
+    with fabric.direct() as net:
+        net.run_pair("ibv_uc_pingpong -d {dev} -g {gid} -n 20 -c")
+        assert net.b.counters()["data_received"] == 20 * 4
 
 
 def test_ipv6() -> None:

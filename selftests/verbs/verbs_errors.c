@@ -212,6 +212,19 @@ TEST(missing_receive_exhausts_rnr_retries)
 	}
 }
 
+TEST(rnr_timer_can_change_in_rts)
+{
+	double start;
+
+	setup.rnr_retry = 2;
+	connect_pair();
+	OK(modify(&b, (struct ibv_qp_attr){ .min_rnr_timer = 28 }, IBV_QPS_RTS,
+		  IBV_QP_STATE | IBV_QP_MIN_RNR_TIMER));
+	start = now();
+	FAILS(IBV_WC_RNR_RETRY_EXC_ERR, IBV_WR_SEND, .length = 8);
+	CHECK(now() - start > 2 * 0.16);
+}
+
 TEST(error_state_flushes_what_was_posted)
 {
 	connect_pair();

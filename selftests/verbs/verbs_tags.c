@@ -64,6 +64,16 @@ static void connect_tags(int our_count, int their_count)
 	bring_up(theirs, &a, their_count);
 }
 
+TEST(only_the_first_tag_takes_paths)
+{
+	setup.type = IBV_QPT_DRIVER;
+	create_pair();
+	add_tags(ours, &a, 2);
+	OK(modify(ours, qp_attr(&a, &b), IBV_QPS_INIT, INIT_MASK));
+	CHECK_EQ(metarocedv_add_path(ours[1].qp, &a.gid, &b.gid), EINVAL);
+	OK(metarocedv_add_path(ours[0].qp, &a.gid, &b.gid));
+}
+
 TEST(every_operation_on_a_tag)
 {
 	connect_tags(3, 3);

@@ -16,10 +16,6 @@ from wire.verbs import Agent, QpType
 VETH_GBPS = 10
 
 
-def settings(host: Host) -> Path:
-    return Path("/sys/kernel/config/metaroce", host.device)
-
-
 def counters(host: Host) -> Path:
     """The directory of the device's counters, which from now on are never stale."""
     directory = host.sysfs / "ports/1/hw_counters"
@@ -52,7 +48,7 @@ def bench(
     local, remote = (host.ipv6 if ipv6 else host.ipv4 for host in (net.b, net.a))
     net.a.gid_index(remote)
     with ExitStack() as stack:
-        directory = settings(net.a)
+        directory = net.a.configfs
         if profile:
             directory /= "profiles/peer"
             directory.mkdir()

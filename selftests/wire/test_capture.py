@@ -131,7 +131,7 @@ def _at_layer_2(encapsulation):
     """Sends whose last packet has one byte. Returns its length, padding and frame's length."""
     with fabric.direct() as net:
         for host in net.hosts:
-            (device.settings(host) / "encapsulation").write_text(encapsulation.name.lower())
+            (host.configfs / "encapsulation").write_text(encapsulation.name.lower())
         macs = [h.run(f"cat /sys/class/net/{h.netdev}/address").strip() for h in net.hosts]
         program = f"ib_send_bw -m {MTU} -s {MTU + 1} -n 10"
         ends = record(net, program, macs, map(Host.gid_index, net.hosts))

@@ -17,7 +17,7 @@ OTHER_PORT = 2767
 
 def on_two_planes(case, udp_port=UDP_PORT):
     with device.cabled(planes=2) as net:
-        (device.settings(net.a) / "udp_port").write_text(str(udp_port))
+        (net.a.configfs / "udp_port").write_text(str(udp_port))
         with device.bench(net, QpType.DRIVER, ipv6=False, profile=False, port=udp_port) as bench:
             converse(bench, lambda peer: case(net, peer))
 
@@ -51,7 +51,7 @@ def test_any_source_address_on_any_plane():
 
 def test_drained_plane_still_receives():
     def case(net, peer):
-        (device.settings(net.a) / "drain").write_text("eth1")
+        (net.a.configfs / "drain").write_text("eth1")
         write_from_a_strange_address(net, peer)
 
     on_two_planes(case)
@@ -68,7 +68,7 @@ def test_acks_report_the_ready_ports():
             net.b.run(f"ip link set eth1 {state}")
             reports(ports)
         for action, ports in (("drain", 0b01), ("undrain", 0b11)):
-            (device.settings(net.a) / action).write_text("eth1")
+            (net.a.configfs / action).write_text("eth1")
             reports(ports)
 
     on_two_planes(case)

@@ -107,15 +107,7 @@ pub struct SrqEvents(pub(super) Channel<bindings::ib_srq>);
 impl SrqEvents {
     /// Tells the client that fewer requests than its limit remain.
     pub fn limit_reached(&self) {
-        self.raise(bindings::ib_event_type_IB_EVENT_SRQ_LIMIT_REACHED);
-    }
-
-    /// Tells the client that the queue has failed.
-    pub fn error(&self) {
-        self.raise(bindings::ib_event_type_IB_EVENT_SRQ_ERR);
-    }
-
-    fn raise(&self, kind: bindings::ib_event_type) {
+        let kind = bindings::ib_event_type_IB_EVENT_SRQ_LIMIT_REACHED;
         self.0.with(|srq| {
             // SAFETY: The queue is alive.
             unsafe { raise!(srq, srq, srq_context, kind) }

@@ -70,12 +70,6 @@ macro_rules! c_flags {
                 Self(self.0 | other.0)
             }
 
-            /// Returns the flags that are not in `other`.
-            #[inline]
-            pub const fn without(self, other: Self) -> Self {
-                Self(self.0 & !other.0)
-            }
-
             /// Tells whether all of `other` is in the set.
             #[inline]
             pub const fn contains(self, other: Self) -> bool {

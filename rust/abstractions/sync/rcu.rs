@@ -52,11 +52,6 @@ impl<T: 'static> Retired<T> {
         // SAFETY: By this function's requirements, as `entry` is not null.
         (!entry.is_null()).then(|| Self(unsafe { Arc::from_foreign(entry) }))
     }
-
-    /// Sleeps until no reader has the value, and returns it.
-    pub fn wait(self) -> Arc<T> {
-        self.0.clone()
-    }
 }
 
 impl<T> Deref for Retired<T> {

@@ -50,9 +50,6 @@ pub type BhGuard<'a, T> = Guard<'a, T, BhBackend>;
 /// Nested guards must be dropped in the reverse order of their creation.
 pub type IrqLock<T> = Lock<T, IrqBackend>;
 
-/// Holds an [`IrqLock`].
-pub type IrqGuard<'a, T> = Guard<'a, T, IrqBackend>;
-
 /// The backend of [`BhLock`].
 pub struct BhBackend;
 

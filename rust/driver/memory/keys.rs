@@ -278,14 +278,18 @@ impl Keys {
     /// Serves a peer's read.
     pub(crate) fn read(&self, remote: Remote, buffer: &mut [u8], qp: u32) -> Result<(), Fault> {
         let length = buffer.len();
-        self.lend_remote((remote, qp), length, Access::REMOTE_READ, |span| span.read(buffer))?
-            .ok_or(Fault::Range)
+        self.lend_remote((remote, qp), length, Access::REMOTE_READ, |span| {
+            span.read(buffer)
+        })?
+        .ok_or(Fault::Range)
     }
 
     /// Serves a peer's write.
     pub(crate) fn write(&self, remote: Remote, data: &[u8], qp: u32) -> Result<(), Fault> {
-        self.lend_remote((remote, qp), data.len(), Access::REMOTE_WRITE, |span| span.write(data))?
-            .ok_or(Fault::Range)
+        self.lend_remote((remote, qp), data.len(), Access::REMOTE_WRITE, |span| {
+            span.write(data)
+        })?
+        .ok_or(Fault::Range)
     }
 
     /// Serves a peer's atomic, and returns the word's old value. `change` may be called again.

@@ -42,7 +42,8 @@ pub(crate) use self::{
     },
     ports::{
         Client,
-        Ports, //
+        Ports,
+        MAX_PLANES, //
     },
     registry::Stack, //
 };

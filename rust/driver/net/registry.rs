@@ -235,7 +235,7 @@ impl Registry {
         });
     }
 
-    fn add(&mut self, ports: &Arc<Ports>, netdev: &NetDevice, namespace: Namespace) -> Result<u8> {
+    fn add(&mut self, ports: &Arc<Ports>, netdev: &NetDevice, namespace: Namespace) -> Result {
         let client = ports.client.lock().clone().ok_or(ENODEV)?;
         if self.position(|plane| *plane.netdev == *netdev).is_ok() {
             return Err(EEXIST);
@@ -283,7 +283,7 @@ impl Registry {
         };
         self.entries.push(entry, GFP_KERNEL)?;
         self.link_changed(self.entries.len() - 1);
-        Ok(plane.index)
+        Ok(())
     }
 
     fn link_changed(&mut self, position: usize) {
@@ -310,11 +310,11 @@ impl Registry {
 
 /// The changes to a device's planes. All of them sleep.
 impl Ports {
-    /// Adds `netdev` as the lowest free plane, and returns its index. Takes the RTNL.
+    /// Adds `netdev` as the lowest free plane. Takes the RTNL.
     ///
     /// Fails with `EEXIST` if it is a plane of any device, `EXDEV` if it is in another namespace
     /// than the other planes, and `ENOSPC` if there are too many.
-    pub(crate) fn add_plane(self: &Arc<Self>, netdev: &NetDevice) -> Result<u8> {
+    pub(crate) fn add_plane(self: &Arc<Self>, netdev: &NetDevice) -> Result {
         netdev.with_namespace(|namespace| {
             with_registry(|registry| {
                 registry.add(self, netdev, namespace).inspect_err(|_| {

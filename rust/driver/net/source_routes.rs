@@ -9,11 +9,9 @@ use kernel::sync::atomic::{
     Atomic,
     Relaxed, //
 };
-use metaroce_transport::Settings;
+use metaroce_transport::{wire::FIRST_SOURCE_PORT, Settings};
 
-/// The lowest source port (7.1).
-const FIRST_PORT: u16 = 0xc000;
-const PORTS: u32 = (1 << u16::BITS) - FIRST_PORT as u32;
+const PORTS: u32 = (1 << u16::BITS) - FIRST_SOURCE_PORT as u32;
 
 /// The settings `source_routes` and `source_route_mark`.
 pub(super) struct SourceRoutes {
@@ -48,7 +46,7 @@ impl SourceRoutes {
             None | Some(0) => port,
             Some(choices) => {
                 let offset = u32::from(port) % choices * count + u32::from(route) % count;
-                FIRST_PORT | offset as u16
+                FIRST_SOURCE_PORT | offset as u16
             }
         }
     }
@@ -56,7 +54,7 @@ impl SourceRoutes {
     /// The mark for packets from `port`.
     #[inline]
     pub(super) fn mark(&self, port: u16) -> u32 {
-        let route = u32::from(port & !FIRST_PORT).checked_rem(self.count());
+        let route = u32::from(port & !FIRST_SOURCE_PORT).checked_rem(self.count());
         route.map_or(0, |route| self.first_mark.load(Relaxed).wrapping_add(route))
     }
 }

@@ -68,7 +68,6 @@ fn operation(operation: &queue::Operation) -> Operation {
             Operation::Local
         }
         Posted::Invalid(WcStatus::LocalLength) => Operation::Invalid(Status::LocalLength),
-        Posted::Invalid(WcStatus::LocalProtection) => Operation::Invalid(Status::LocalProtection),
         Posted::Invalid(WcStatus::RemoteAccess) => Operation::Invalid(Status::RemoteAccess),
         Posted::Invalid(_) => Operation::Invalid(Status::LocalOperation),
     }
@@ -163,13 +162,13 @@ pub(super) fn limits(qp_type: QpType, attr: &QpAttr) -> Limits {
     }
 }
 
-/// The backoff for `min_rnr_timer`, whose codes from 1 on stand for 1, 2, 3, 4, 6, 8, 12 and so on
+/// On RC, the backoff for `min_rnr_timer`, whose codes from 1 on stand for 1, 2, 3, 4, 6, 8, 12 and so on
 /// times ten microseconds. Zero follows the last.
-pub(super) fn rnr_backoff(min_rnr_timer: u8) -> Backoff {
-    let steps: u64 = match min_rnr_timer % 32 {
+pub(super) fn rnr_backoff(qp_type: QpType, attr: &QpAttr) -> Option<Backoff> {
+    let steps: u64 = match attr.min_rnr_timer % 32 {
         0 => 1 << 16,
         1 => 1,
         code => (2 + u64::from(code % 2)) << (code / 2 - 1),
     };
-    Backoff::at_least(steps * 10_000)
+    (qp_type == QpType::Rc).then(|| Backoff::at_least(steps * 10_000))
 }

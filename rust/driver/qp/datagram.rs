@@ -135,7 +135,8 @@ impl State {
         };
         let header = control.encode(&base, request.length, Framing::Udp);
         // One source port for two queue pairs keeps their datagrams in order.
-        let port = (base.source.wrapping_mul(31) ^ base.destination) as u16 | 0xc000;
+        let port = (base.source.wrapping_mul(31) ^ base.destination) as u16
+            | metaroce_transport::wire::FIRST_SOURCE_PORT;
         let flow = Flow {
             port,
             ..paths::flow_to(&av, device.qps.datagram_dscp())

@@ -93,9 +93,12 @@ impl<'v> Host<'_, 'v> {
         action: impl FnOnce(Span<'_>) -> R,
     ) -> Result<R, Fault> {
         match self.locate(tag, target)? {
-            (keys, Memory::Remote(remote)) => {
-                keys.lend_remote((remote, self.number(tag)), most, rdma::Access::REMOTE_WRITE, action)
-            }
+            (keys, Memory::Remote(remote)) => keys.lend_remote(
+                (remote, self.number(tag)),
+                most,
+                rdma::Access::REMOTE_WRITE,
+                action,
+            ),
             (keys, Memory::List(list, offset)) => {
                 keys.lend_local((list, offset), most, rdma::Access::LOCAL_WRITE, action)
             }
@@ -105,14 +108,21 @@ impl<'v> Host<'_, 'v> {
 
     /// The keys through which `target` is written, and what names it among them.
     #[inline]
-    fn locate<'t>(&self, tag: u8, target: Target<'t, Kernel>) -> Result<(&Keys, Memory<'t>), Fault> {
+    fn locate<'t>(
+        &self,
+        tag: u8,
+        target: Target<'t, Kernel>,
+    ) -> Result<(&Keys, Memory<'t>), Fault> {
         Ok(match target {
             Target::Remote { key, address } => {
                 let remote = Remote {
                     addr: address,
                     rkey: key,
                 };
-                (self.keys_for(rdma::Access::REMOTE_WRITE)?, Memory::Remote(remote))
+                (
+                    self.keys_for(rdma::Access::REMOTE_WRITE)?,
+                    Memory::Remote(remote),
+                )
             }
             Target::Buffer(buffer, offset) => {
                 let keys = &self.lanes.get(tag).ok_or(Fault)?.receive_pd.keys;
@@ -125,7 +135,11 @@ impl<'v> Host<'_, 'v> {
     /// Sends a run with one look at its key. Returns `None`, having sent nothing, unless one key
     /// grants all of its bytes.
     #[inline(never)]
-    fn transmit_whole(&mut self, flow: &Flow, run: &mut Run<'_, Kernel>) -> Option<Result<(), u32>> {
+    fn transmit_whole(
+        &mut self,
+        flow: &Flow,
+        run: &mut Run<'_, Kernel>,
+    ) -> Option<Result<(), u32>> {
         let (payload, each) = (run.payload, run.payload.length() as usize);
         let length = each.checked_mul(run.packets as usize)?;
         let (keys, number) = (self.keys(), self.visit.pair.number);
@@ -135,13 +149,18 @@ impl<'v> Host<'_, 'v> {
             let mut train = self.visit.outbox.train(flow);
             Some(run.each(|header, _| {
                 let part = span.take_front(each).ok_or(Fault)?;
-                packet::append(&mut train, header, each, |room| part.read(room).ok_or(Fault))
+                packet::append(&mut train, header, each, |room| {
+                    part.read(room).ok_or(Fault)
+                })
             }))
         };
         match payload {
-            Payload::Work { work, offset, .. } => {
-                keys.lend_local((work.data().ok()?.sges(), offset), length, rdma::Access::NONE, send)
-            }
+            Payload::Work { work, offset, .. } => keys.lend_local(
+                (work.data().ok()?.sges(), offset),
+                length,
+                rdma::Access::NONE,
+                send,
+            ),
             Payload::Remote { tag, remote } if readable => {
                 let place = (convert::remote(&remote), full_number(number, tag));
                 keys.lend_remote(place, length, rdma::Access::REMOTE_READ, send)

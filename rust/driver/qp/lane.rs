@@ -4,7 +4,7 @@
 
 use crate::{
     device::Device,
-    limits::MAX_TAGS,
+    limits::{MAX_TAGS, MAX_WR},
     pd::Pd,
     queue::{Arrival, Client, Cq, Receive, ReceiveQueue, Request, SendQueue, Sink, Ticket},
 };
@@ -277,15 +277,22 @@ impl Lanes {
     /// Fails what was posted on a tag and has not been fetched. Only on its send queue, unless the
     /// tag has failed.
     pub(super) fn flush(&mut self, tag: u8) {
-        let Some(lane) = self.slots.get_mut(usize::from(tag)).and_then(Option::as_deref_mut) else {
+        let Some(lane) = self
+            .slots
+            .get_mut(usize::from(tag))
+            .and_then(Option::as_deref_mut)
+        else {
             return;
         };
-        let fetched = &mut self.aftermath.fetched;
-        *fetched += lane.send.flush(FETCHES.saturating_sub(*fetched));
         if lane.failed {
+            let fetched = &mut self.aftermath.fetched;
+            *fetched += lane.send.flush(FETCHES.saturating_sub(*fetched));
             *fetched += lane.receive.flush(FETCHES.saturating_sub(*fetched));
+            self.aftermath.unfinished |= *fetched >= FETCHES;
+        } else {
+            // A datagram queue pair has only this ring, and must not find any of it left in RTS.
+            lane.send.flush(MAX_WR);
         }
-        self.aftermath.unfinished |= *fetched >= FETCHES;
         lane.notify();
     }
 

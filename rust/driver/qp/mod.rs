@@ -14,7 +14,7 @@
 //! received batch visit at once, on the CPU that they come on. A kernel client may post with
 //! interrupts off, so it never takes the lock: it fills the ring and *kicks* a work item.
 //!
-//! Lock order: a queue pair's lock comes before every other spinlock of the module, and before
+//! Lock order: a queue pair's lock comes before every spinlock that the module waits for, and before
 //! those that a kernel client takes in its event handlers. No two are held at once.
 
 mod address;

@@ -107,6 +107,10 @@ impl State {
 
     /// Sets the sequence numbers of a tag that are not in use yet, or puts it in error.
     fn modify_tag(&mut self, visit: &mut Visit<'_>, change: &Change) -> Result {
+        // Attributes of the whole queue pair are ignored here, but a path must not be lost so.
+        if change.mask == QpMask::NONE && change.addresses.iter().any(Option::is_some) {
+            return Err(EINVAL);
+        }
         let old = self.attr_of(change.tag);
         let mut new = old;
         new.update(&change.attr, change.mask);
@@ -192,6 +196,7 @@ impl State {
             .for_each(|lane| lane.send.set_open(true));
         if let Some(Reliable { connection, .. }) = self.reliable.as_deref_mut() {
             connection.set_limits(convert::limits(visit.pair.qp_type, &self.attr));
+            connection.set_rnr_backoff(convert::rnr_backoff(visit.pair.qp_type, &self.attr));
             for lane in self.lanes.iter().filter(|_| from == QpState::Rtr) {
                 connection.start_tag(lane.config.tag, lane.send_psn);
             }

@@ -103,11 +103,16 @@ fn unclaimed(device: &Device, origin: &Origin, frame: Frame<'_>, rcu: &rcu::Guar
 
 /// Fills `span` with the payloads of the packets at the front of `batch`, while they continue a run.
 #[inline(never)]
-fn place_followers(batch: &mut Batch<'_>, mut successor: Successor, mut span: Span<'_>) -> Followers {
+fn place_followers(
+    batch: &mut Batch<'_>,
+    mut successor: Successor,
+    mut span: Span<'_>,
+) -> Followers {
     let mut followers = Followers::default();
     while let Some(Frame::Intact(bytes)) = batch.peek() {
         let placed = successor.take(bytes).and_then(|packet| {
-            span.take_front(packet.payload.len())?.write(packet.payload)?;
+            span.take_front(packet.payload.len())?
+                .write(packet.payload)?;
             Some(packet.ack_request)
         });
         let Some(ack_request) = placed else { break };
@@ -120,7 +125,12 @@ fn place_followers(batch: &mut Batch<'_>, mut successor: Successor, mut span: Sp
 impl State {
     /// Takes in a packet. Returns what may follow it.
     #[inline]
-    fn receive(&mut self, visit: &mut Visit<'_>, origin: &Origin, frame: Frame<'_>) -> Option<(Lead, Successor)> {
+    fn receive(
+        &mut self,
+        visit: &mut Visit<'_>,
+        origin: &Origin,
+        frame: Frame<'_>,
+    ) -> Option<(Lead, Successor)> {
         let Frame::Intact(bytes) = frame else {
             self.receive_trimmed(visit, frame.bytes());
             return None;
@@ -152,14 +162,21 @@ impl State {
             let mtu = connection.config().mtu as usize;
             connection.receive_followers(host, lead, |host, tag, target, most| {
                 let place = |span: Span<'_>| place_followers(batch, successor, span);
-                host.lend(tag, target, most as usize * mtu, place).unwrap_or_default()
+                host.lend(tag, target, most as usize * mtu, place)
+                    .unwrap_or_default()
             });
         });
     }
 
     /// Takes a packet that is not for the connection, and tells whether it was one.
     #[inline]
-    fn intercept(&mut self, visit: &mut Visit<'_>, origin: &Origin, packet: &Packet, bytes: &[u8]) -> bool {
+    fn intercept(
+        &mut self,
+        visit: &mut Visit<'_>,
+        origin: &Origin,
+        packet: &Packet,
+        bytes: &[u8],
+    ) -> bool {
         match (&packet.body, self.reliable.as_deref_mut()) {
             (
                 Body::Control(Control {

@@ -7,7 +7,7 @@ use super::{
     host::{Host, Kernel},
     pair::{State, Visit, BUDGET},
     paths::Paths,
-    turns::{Next, Progress, Turn},
+    turns::{Progress, Turn},
 };
 use crate::settings::ProfileName;
 use core::mem::MaybeUninit;
@@ -58,8 +58,7 @@ impl State {
             remote_qp: attr.dest_qp_num,
             mtu: attr.path_mtu.bytes(),
             ordered_placement: pair.qp_type != QpType::Driver,
-            rnr_backoff: (pair.qp_type == QpType::Rc)
-                .then(|| convert::rnr_backoff(attr.min_rnr_timer)),
+            rnr_backoff: convert::rnr_backoff(pair.qp_type, attr),
             settings,
         };
         let paths = Paths::new(&self.addresses, &config, &device.ports, now)?;
@@ -169,7 +168,7 @@ impl State {
                 progress,
                 || connection.in_flight(),
                 now,
-            ) == Next::Continue
+            )
         })
     }
 }

@@ -136,17 +136,6 @@ pub(super) struct Progress {
     pub(super) wants_more: bool,
 }
 
-/// What a connection does next.
-#[derive(Clone, Copy, Eq, PartialEq)]
-pub(super) enum Next {
-    /// Nothing, until a packet, a request or its timer comes.
-    Rest,
-    /// It may send more.
-    Continue,
-    /// It has joined the line, and is kicked when its turn comes.
-    Wait,
-}
-
 /// A connection's own record of its turn.
 pub(super) struct Turn {
     /// The new packets that it may still send.
@@ -196,7 +185,8 @@ impl Turn {
         };
     }
 
-    /// Accounts for what the connection did with [`Self::allowance`].
+    /// Accounts for what the connection did with [`Self::allowance`], and tells whether it may send
+    /// more now. One that has joined the line is kicked when its turn comes.
     #[inline]
     pub(super) fn settle(
         &mut self,
@@ -205,27 +195,23 @@ impl Turn {
         progress: Progress,
         in_flight: impl FnOnce() -> u32,
         now: Nanos,
-    ) -> Next {
+    ) -> bool {
         let turns = &qps.turns;
         if let Some(end) = self.end {
             if turns.waiting.load(Relaxed) != 0 {
                 self.credit = self.credit.saturating_sub(progress.sent);
             }
             if progress.wants_more && self.credit != 0 {
-                return Next::Continue;
+                return true;
             }
             if now < end && in_flight() != 0 {
-                return Next::Rest;
+                return false;
             }
             self.end = None;
             turns.leave(qps, place);
         }
-        if !progress.wants_more || place.0.load(Relaxed) != AWAY {
-            Next::Rest
-        } else if turns.connections.load(Relaxed) <= SEATS || turns.join(number, place) {
-            Next::Continue
-        } else {
-            Next::Wait
-        }
+        progress.wants_more
+            && place.0.load(Relaxed) == AWAY
+            && (turns.connections.load(Relaxed) <= SEATS || turns.join(number, place))
     }
 }

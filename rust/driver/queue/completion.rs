@@ -2,7 +2,10 @@
 
 //! Completion queues.
 
-use super::{receive::SL_IPV4, request::REGISTER, resize};
+use super::{
+    private::{for_kernel, Private},
+    resize,
+};
 use crate::{device::Device, limits::Ticket};
 use kernel::{
     new_mutex,
@@ -14,9 +17,7 @@ use kernel::{
 };
 use metaroce_abstractions::{
     new_irq_lock,
-    rdma::{
-        self, Completion, CqEvents, Mapping, Notify, QpToken, Udata, WcFlags, WcOpcode, WcStatus,
-    },
+    rdma::{self, Completion, CqEvents, Mapping, Notify, QpToken, Udata, WcStatus},
     ring::{
         abi::{self, Cqe},
         Ring, Word,
@@ -70,104 +71,6 @@ impl Mapped {
     }
 }
 
-/// The completions of a kernel client.
-struct Private {
-    /// A power of two of them.
-    slots: KVVec<Completion>,
-    first: usize,
-    count: usize,
-    armed: Option<Notify>,
-}
-
-impl Private {
-    fn new(entries: u32) -> Result<Self> {
-        let slots = entries.checked_next_power_of_two().ok_or(EINVAL)? as usize;
-        let slots = KVVec::from_elem(Completion::default(), slots, GFP_KERNEL)?;
-        Ok(Self {
-            slots,
-            first: 0,
-            count: 0,
-            armed: None,
-        })
-    }
-
-    fn slot(&mut self, position: usize) -> Option<&mut Completion> {
-        let mask = self.slots.len().wrapping_sub(1);
-        self.slots.get_mut(self.first.wrapping_add(position) & mask)
-    }
-
-    fn append(&mut self, completion: Completion) -> Result<(), Overflow> {
-        if self.count == self.slots.len() {
-            return Err(Overflow);
-        }
-        *self.slot(self.count).ok_or(Overflow)? = completion;
-        self.count += 1;
-        Ok(())
-    }
-
-    /// Adds a completion, and tells whether it is to raise an event.
-    fn push(&mut self, completion: Completion, solicited: bool) -> Result<bool, Overflow> {
-        self.append(completion)?;
-        Ok(self
-            .armed
-            .take_if(|armed| solicited || *armed == Notify::Next)
-            .is_some())
-    }
-
-    fn pop(&mut self) -> Option<Completion> {
-        self.count = self.count.checked_sub(1)?;
-        let completion = self.slot(0).copied();
-        self.first = self.first.wrapping_add(1);
-        completion
-    }
-
-    fn forget(&mut self, qp: QpToken) {
-        for _ in 0..self.count {
-            if let Some(completion) = self.pop().filter(|completion| completion.qp != qp) {
-                // There is room, since one was just taken.
-                let _ = self.append(completion);
-            }
-        }
-    }
-}
-
-/// Translates a completion for a kernel client.
-fn for_kernel(cqe: &Cqe, qp: QpToken, vlan: Option<u16>) -> Completion {
-    let flag = |ours, theirs| {
-        if cqe.flags & ours != 0 {
-            theirs
-        } else {
-            WcFlags::NONE
-        }
-    };
-    Completion {
-        wr_id: cqe.wr_id,
-        qp,
-        status: WcStatus::from_raw(cqe.status.into()).unwrap_or(WcStatus::General),
-        opcode: match cqe.opcode {
-            abi::CQE_SEND => WcOpcode::Send,
-            abi::CQE_WRITE => WcOpcode::Write,
-            abi::CQE_READ => WcOpcode::Read,
-            abi::CQE_COMPARE_SWAP => WcOpcode::CompareSwap,
-            abi::CQE_FETCH => WcOpcode::FetchAdd,
-            abi::CQE_BIND_MW => WcOpcode::BindWindow,
-            abi::CQE_LOCAL_INV => WcOpcode::LocalInvalidate,
-            REGISTER => WcOpcode::Register,
-            abi::CQE_RECV => WcOpcode::Receive,
-            // The kernel has no word for a read with immediate data, which leaves no bytes either.
-            _ => WcOpcode::ReceiveWriteWithImm,
-        },
-        flags: flag(abi::CQE_GRH, WcFlags::GRH)
-            | flag(abi::CQE_WITH_IMM, WcFlags::WITH_IMM)
-            | flag(abi::CQE_WITH_INV, WcFlags::WITH_INVALIDATE),
-        byte_len: cqe.byte_len,
-        extra: cqe.data,
-        src_qp: cqe.src_qp,
-        ipv4: cqe.sl == SL_IPV4,
-        vlan,
-    }
-}
-
 enum Entries {
     Mapped(Mapped),
     Private(Private),
@@ -209,7 +112,7 @@ impl Cq {
     const COMPLETION: u32 = 2;
 
     /// Raises the events that completions have earned since the last call. Whoever adds
-    /// completions calls this once it holds no lock, since a kernel client's handler runs at once.
+    /// completions calls this once it has released the queue's lock, since a kernel client's handler runs at once.
     #[inline]
     pub(crate) fn notify(&self) {
         if self.due.load(Relaxed) == 0 {
@@ -263,7 +166,7 @@ impl rdma::CompletionQueue<Device> for Cq {
     fn capacity(&self) -> u32 {
         match &self.state.lock().entries {
             Entries::Mapped(mapped) => mapped.ring.slots(),
-            Entries::Private(private) => private.slots.len() as u32,
+            Entries::Private(private) => private.capacity(),
         }
     }
 
@@ -294,13 +197,10 @@ impl rdma::CompletionQueue<Device> for Cq {
     }
 
     fn arm(&self, notify: Notify) -> bool {
-        let Entries::Private(private) = &mut self.state.lock().entries else {
-            return false;
-        };
-        if private.armed != Some(Notify::Next) {
-            private.armed = Some(notify);
+        match &mut self.state.lock().entries {
+            Entries::Private(private) => private.arm(notify),
+            Entries::Mapped(_) => false,
         }
-        private.count != 0
     }
 
     fn destroy(&self) {

@@ -14,6 +14,7 @@ mod completion;
 mod consumer;
 mod list;
 mod poster;
+mod private;
 mod receive;
 mod request;
 mod resize;

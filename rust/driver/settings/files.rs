@@ -9,7 +9,10 @@
 //! ```
 
 use super::ProfileName;
-use crate::device::Device;
+use crate::{
+    device::Device,
+    net::MAX_PLANES, //
+};
 use core::fmt::Write;
 use kernel::{
     prelude::*,
@@ -20,16 +23,10 @@ use metaroce_abstractions::configfs::{
     Directory,
     Mode, //
 };
-use metaroce_transport::{
-    settings::{
-        Key,
-        Scope, //
-    },
-    MAX_PATHS, //
+use metaroce_transport::settings::{
+    Key,
+    INHERIT, //
 };
-
-/// What a profile's file holds while the device's value applies.
-const INHERIT: &str = "inherit";
 
 /// The module's directory.
 pub(crate) struct Root(Arc<Directory>);
@@ -89,7 +86,7 @@ fn text_of(name: &[u8]) -> &str {
 impl DeviceFiles {
     /// Each plane, with the name of its network device.
     fn planes(&self) -> impl Iterator<Item = (u8, [u8; 16])> + '_ {
-        (0..MAX_PATHS as u8).filter_map(|plane| Some((plane, self.0.ports.netdev(plane)?.name())))
+        (0..MAX_PLANES as u8).filter_map(|plane| Some((plane, self.0.ports.netdev(plane)?.name())))
     }
 
     fn plane(&self, netdev: &str) -> Result<u8> {
@@ -103,10 +100,12 @@ impl DeviceFiles {
     fn show_planes(&self, out: &mut dyn Write) -> Result {
         let ports = &self.0.ports;
         for (plane, name) in self.planes() {
-            let state = match 1 << plane {
-                bit if ports.drained() & bit != 0 => "drained",
-                bit if ports.ready() & bit != 0 => "up",
-                _ => "down",
+            let up = ports.netdev(plane).is_some_and(|netdev| netdev.is_up());
+            let state = match (up, ports.drained() & (1 << plane) != 0) {
+                (true, false) => "up",
+                (true, true) => "drained",
+                (false, false) => "down",
+                (false, true) => "down drained",
             };
             writeln!(out, "{plane} {} {state}", text_of(&name))?;
         }
@@ -174,11 +173,7 @@ struct ProfileFiles {
 }
 
 fn profile_key(file: usize) -> Option<Key> {
-    let mut keys = Key::ALL
-        .iter()
-        .copied()
-        .filter(|key| key.scope() == Scope::Profile);
-    keys.nth(file.checked_sub(1)?)
+    Key::of_profiles().nth(file.checked_sub(1)?)
 }
 
 impl Contents for ProfileFiles {

@@ -27,7 +27,8 @@ use metaroce_abstractions::{
 use metaroce_transport::{
     settings::{
         Invalid,
-        Key, //
+        Key,
+        Overrides, //
     },
     Settings, //
 };
@@ -64,17 +65,13 @@ impl ProfileName {
 
 struct Profile {
     name: ProfileName,
-    /// For each key, the value that replaces the device's.
-    overrides: [Option<u32>; Key::ALL.len()],
+    overrides: Overrides,
     prefixes: KVec<Prefix>,
 }
 
 impl Profile {
-    fn over(&self, mut settings: Settings) -> Settings {
-        for (&key, value) in Key::ALL.iter().zip(self.overrides) {
-            *settings.value_mut(key) = value.unwrap_or(settings.value(key));
-        }
-        settings
+    fn over(&self, settings: Settings) -> Settings {
+        settings.with(&self.overrides)
     }
 
     fn longest_match(&self, address: Ipv6Addr) -> Option<u32> {

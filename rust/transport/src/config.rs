@@ -7,9 +7,6 @@ use crate::{wire::Backoff, Settings};
 /// The most paths that a connection can use (7.5).
 pub const MAX_PATHS: usize = 16;
 
-/// The most reads and atomics that a requester may be configured to keep outstanding.
-pub const MAX_READS: u32 = 128;
-
 /// The attributes that are known at RTR.
 #[derive(Clone, Copy, Debug)]
 pub struct Config {

@@ -8,7 +8,7 @@ use crate::{
     responder::{Incoming, Refusal},
     sender::{Sender, Verdict},
     tags::Tags,
-    wire::{Base, Body, Cancel, Control, ControlKind, EchoError, Packet, MAX_PACKETS},
+    wire::{Backoff, Base, Body, Cancel, Control, ControlKind, EchoError, Packet, MAX_PACKETS},
     Config, ConnectionStatus, Counter, Event, FlowStatus, Host, Limits, Nanos, Path, Platform,
     Status, TagConfig, Target,
 };
@@ -90,6 +90,11 @@ impl<P: Platform> Connection<P> {
             .sender
             .set_limits(&limits, &self.config.settings);
         self.layers.tags.set_limits(limits);
+    }
+
+    /// Changes [`Config::rnr_backoff`].
+    pub fn set_rnr_backoff(&mut self, backoff: Option<Backoff>) {
+        self.config.rnr_backoff = backoff;
     }
 
     /// Lets a tag send requests, with the first CSN and MSN in the upper and lower half of `psn`.
@@ -249,15 +254,6 @@ impl<P: Platform> Connection<P> {
     pub fn fail(&mut self, host: &mut impl Host<P>, now: Nanos) {
         let (layers, mut cx) = self.enter(host, now);
         layers.close_all(&mut cx, None);
-    }
-
-    /// Whether a tag has given back every request that it took.
-    #[inline]
-    pub fn is_drained(&self, tag: u8) -> bool {
-        self.layers
-            .tags
-            .find(tag)
-            .is_none_or(|tag| tag.requester.is_drained())
     }
 
     /// The packets that are not yet acknowledged.

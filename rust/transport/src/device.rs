@@ -2,7 +2,7 @@
 
 //! What the connections of one device share: the entropy counter and a census of senders.
 
-use crate::Nanos;
+use crate::{wire::FIRST_SOURCE_PORT, Nanos};
 use core::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 /// A period of the census lasts two to this power nanoseconds, about a millisecond.
@@ -28,7 +28,7 @@ impl Device {
 
     /// The next UDP source port (7.1).
     pub fn next_port(&self) -> u16 {
-        self.entropy.fetch_add(1, Relaxed) as u16 | 0xc000
+        self.entropy.fetch_add(1, Relaxed) as u16 | FIRST_SOURCE_PORT
     }
 
     #[inline]

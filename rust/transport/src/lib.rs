@@ -47,7 +47,7 @@ pub mod wire;
 mod work;
 
 pub use bitmap::Bitmap;
-pub use config::{Config, Limits, Path, TagConfig, MAX_PATHS, MAX_READS};
+pub use config::{Config, Limits, Path, TagConfig, MAX_PATHS};
 pub use connection::{Connection, Stop};
 pub use counters::Counter;
 pub use device::Device;

@@ -2,7 +2,7 @@
 
 //! `get`.
 
-use super::layout::{parse_key, profile_keys, show_prefixes, Layout, Profile};
+use super::layout::{parse_key, show_prefixes, Layout, Profile};
 use crate::{
     report,
     system::{configfs::Configfs, rdma::Link},
@@ -50,7 +50,7 @@ fn object(values: impl Iterator<Item = (Key, u32)>) -> Map<String, Value> {
 }
 
 fn overrides(profile: &Profile) -> impl Iterator<Item = (Key, u32)> + '_ {
-    profile_keys().filter_map(|key| Some((key, profile.get(key)?)))
+    Key::of_profiles().filter_map(|key| Some((key, profile.get(key)?)))
 }
 
 fn profile_object(profile: &Profile) -> Value {

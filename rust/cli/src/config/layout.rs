@@ -6,16 +6,13 @@ use crate::system::configfs::Configfs;
 use anyhow::{anyhow, bail, ensure, Context, Result};
 use ipnet::IpNet;
 use metaroce_transport::{
-    settings::{Invalid, Key, Scope},
+    settings::{Invalid, Key, Scope, INHERIT},
     Settings,
 };
 use std::{
     collections::{BTreeMap, BTreeSet},
     net::IpAddr,
 };
-
-/// What a profile's setting reads while the device's value applies.
-pub const INHERIT: &str = "inherit";
 
 pub type Prefixes = BTreeSet<IpNet>;
 
@@ -53,11 +50,8 @@ impl Profile {
     }
 
     /// The settings of a queue pair that has this profile.
-    pub fn over(&self, mut settings: Settings) -> Settings {
-        for &key in Key::ALL {
-            *settings.value_mut(key) = self.get(key).unwrap_or(settings.value(key));
-        }
-        settings
+    pub fn over(&self, settings: Settings) -> Settings {
+        settings.with(&self.overrides)
     }
 
     fn read(configfs: &Configfs, directory: &str) -> Result<Self> {
@@ -66,7 +60,7 @@ impl Profile {
             prefixes: parse_prefixes(&prefixes)?,
             ..Self::default()
         };
-        for key in profile_keys() {
+        for key in Key::of_profiles() {
             let text = configfs.read(&format!("{directory}/{}", key.name()))?;
             profile.set(key, parse_override(key, &text)?);
         }
@@ -111,14 +105,6 @@ impl Layout {
         }
         Ok(())
     }
-}
-
-/// The settings that a profile can have.
-pub fn profile_keys() -> impl Iterator<Item = Key> {
-    Key::ALL
-        .iter()
-        .copied()
-        .filter(|key| key.scope() == Scope::Profile)
 }
 
 /// Finds a setting. If `name` is none, the error suggests one, or one of `other_names`.

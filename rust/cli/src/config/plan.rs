@@ -2,9 +2,9 @@
 
 //! The steps from one layout to another, in an order that the module accepts.
 
-use super::layout::{profile_keys, show_prefixes, Layout, Prefixes, Profile, INHERIT};
+use super::layout::{show_prefixes, Layout, Prefixes, Profile};
 use anyhow::{ensure, Context, Result};
-use metaroce_transport::settings::Key;
+use metaroce_transport::settings::{Key, INHERIT};
 use std::fmt;
 
 /// One write to the kernel.
@@ -190,7 +190,7 @@ impl Planner<'_> {
             .iter()
             .map(|&key| Step::Setting(key, wanted.settings.value(key)));
         let overrides = profiles.iter().flat_map(|(name, profile)| {
-            profile_keys().map(|key| Step::Override(name.clone(), key, profile.get(key)))
+            Key::of_profiles().map(|key| Step::Override(name.clone(), key, profile.get(key)))
         });
         let mut pending: Vec<_> = own.chain(overrides).collect();
         while !pending.is_empty() {

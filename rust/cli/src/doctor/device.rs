@@ -15,17 +15,13 @@ use crate::{
 };
 use anyhow::{Context, Result};
 use metaroce_transport::{
-    wire::{Framing, CRC_LEN, MAX_PAYLOAD_HEADER},
+    wire::{self, Framing},
     Settings,
 };
 use std::{
     fs, io,
     net::{IpAddr, Ipv6Addr},
 };
-
-/// What IPv6, UDP and MetaRoCE add to a payload at most.
-const OVERHEAD: u32 = 40 + 8 + (MAX_PAYLOAD_HEADER + CRC_LEN) as u32;
-const BEST_MTU: u32 = 4096 + OVERHEAD;
 
 /// Without any of these, the kernel handles each packet of a batch alone.
 const OFFLOADS: [(&str, &str); 4] = [
@@ -122,10 +118,12 @@ fn state(device: &str, plane: &Plane, interface: &Interface) -> Outcome {
     }
 }
 
-fn mtu(interface: &Interface) -> Outcome {
+fn mtu(interface: &Interface, settings: &Settings) -> Outcome {
+    let overhead = wire::overhead(settings.source_routes != 0);
+    let best = 4096 + overhead;
     let Interface { name, mtu, .. } = interface;
-    let cure = format!("sudo ip link set {name} mtu {BEST_MTU}, as on every switch and peer");
-    match mtu.saturating_sub(OVERHEAD) {
+    let cure = format!("sudo ip link set {name} mtu {best}, as on every switch and peer");
+    match mtu.saturating_sub(overhead) {
         4096.. => ok(format!("{mtu} carries packets of 4096 bytes")),
         room @ 256.. => warning(
             format!("{mtu} carries packets of only {} bytes", 1 << room.ilog2()),
@@ -230,7 +228,7 @@ pub fn examine(findings: &mut Findings, link: &Link, peers: &[IpAddr]) -> Result
         };
         let subject = &format!("{device}/{}", plane.netdev);
         findings.add(subject, "link", Ok(state(device, plane, interface)));
-        findings.add(subject, "mtu", Ok(mtu(interface)));
+        findings.add(subject, "mtu", Ok(mtu(interface, &settings)));
         if settings.framing() == Framing::Udp {
             findings.add(subject, "offloads", offloads(interface));
             findings.add(subject, "routes", routes(&plane.netdev, peers));

@@ -18,7 +18,7 @@ use crate::{
 use anyhow::{bail, ensure, Context, Result};
 use clap::value_parser;
 use echo::{Listener, Sender};
-use metaroce_transport::Settings;
+use metaroce_transport::{wire::FIRST_SOURCE_PORT, Settings};
 use path::{Path, Verdict};
 use serde::Serialize;
 use serde_json::json;
@@ -30,7 +30,6 @@ use std::{
 
 /// Between any two probes. A device limits how fast it answers strangers.
 const LEAST_GAP: Duration = Duration::from_millis(2);
-const FIRST_SOURCE_PORT: u16 = 0xc000;
 
 /// Find out which paths to a peer work
 ///

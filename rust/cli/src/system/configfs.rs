@@ -32,7 +32,7 @@ impl Plane {
             index: index.parse().ok()?,
             netdev: netdev.into(),
             up: state != "down",
-            drained: state == "drained",
+            drained: words.next().unwrap_or(state) == "drained",
         })
     }
 

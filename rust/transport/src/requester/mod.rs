@@ -93,11 +93,6 @@ impl<P: Platform> Requester<P> {
     }
 
     #[inline]
-    pub(crate) fn is_drained(&self) -> bool {
-        self.queue.items.is_empty() && self.waiting.is_none()
-    }
-
-    #[inline]
     pub(crate) fn backlog(&self) -> u32 {
         self.queue.backlog()
     }

@@ -97,7 +97,10 @@ impl Send {
     ) -> u32 {
         // A packet that fills the buffer ends the send.
         let most = config.packets(drawn.receive.length);
-        let last = self.end.map_or(most, |end| end.packets.min(most)).saturating_sub(1);
+        let last = self
+            .end
+            .map_or(most, |end| end.packets.min(most))
+            .saturating_sub(1);
         let target = Target::Buffer(&drawn.buffer, first.saturating_mul(config.mtu));
         let packets = place(target, last.saturating_sub(first.max(arrived)));
         self.reach = self.reach.max(first.saturating_add(packets));

@@ -142,7 +142,7 @@ settings! {
     WqeTimeoutMs wqe_timeout_ms: Profile, Integer(0, 86_400_000), 0,
         "How long a request may stay the oldest of its queue. Zero is for ever.";
     BrnrBackoff brnr_backoff: Profile, Integer(0, 15), 10,
-        "The wait asked for when no receive is posted, as 5 us times two to this power.";
+        "The wait asked for when no receive is posted, as 5 us times two to this power. RC uses `min_rnr_timer` instead.";
     HrnrBackoff hrnr_backoff: Profile, Integer(0, 15), 10,
         "The same when a queue pair is not ready.";
     HrnrTimeoutMs hrnr_timeout_ms: Profile, Integer(0, 86_400_000), 0,
@@ -196,6 +196,12 @@ settings! {
         "Extension: report packets that a switch trimmed, and act on such reports.";
 }
 
+/// The text of a profile's setting while the device's value applies.
+pub const INHERIT: &str = "inherit";
+
+/// For each key, the value by which a profile replaces its device's.
+pub type Overrides = [Option<u32>; Key::ALL.len()];
+
 /// Where a setting can be set.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub enum Scope {
@@ -230,6 +236,12 @@ impl Key {
     pub fn named(name: &str) -> Option<Self> {
         Self::ALL.iter().copied().find(|key| key.name() == name)
     }
+
+    /// The settings that a profile can have.
+    pub fn of_profiles() -> impl Iterator<Item = Self> {
+        let all = Self::ALL.iter().copied();
+        all.filter(|key| key.scope() == Scope::Profile)
+    }
 }
 
 impl Default for Settings {
@@ -251,6 +263,15 @@ impl Settings {
         changed.check()?;
         *self = changed;
         Ok(())
+    }
+
+    /// These settings under a profile.
+    #[must_use]
+    pub fn with(mut self, overrides: &Overrides) -> Self {
+        for (&key, value) in Key::ALL.iter().zip(overrides) {
+            *self.value_mut(key) = value.unwrap_or(self.value(key));
+        }
+        self
     }
 
     /// Checks the rules that bind two settings.

@@ -34,6 +34,21 @@ pub const CRC_LEN: usize = 4;
 /// The most packets in a message (2.3).
 pub const MAX_PACKETS: u32 = 1 << 16;
 
+/// The lowest UDP source port (7.1). All above it are used.
+pub const FIRST_SOURCE_PORT: u16 = 0xc000;
+
+/// The most that a link must carry beside a payload: IPv6, UDP, the headers and the mCRC. A source
+/// route adds another IPv6 header and up to eight segments.
+pub const fn overhead(source_routed: bool) -> u32 {
+    const PLAIN: u32 = 40 + 8 + (MAX_PAYLOAD_HEADER + CRC_LEN) as u32;
+    const ROUTED: u32 = PLAIN + 40 + 8 + 8 * 16;
+    if source_routed {
+        ROUTED
+    } else {
+        PLAIN
+    }
+}
+
 const BASE_LEN: usize = 12;
 
 const TRANSPORT: u8 = 0b110;
