@@ -31,8 +31,8 @@ def _move_home(host: Host, peer: Host, table: int, stack: ExitStack) -> Host:
     host.batch("ip", f"link set {host.netdev} down", f"link set {host.netdev} name {link} netns 1")
     moved = Host(None, host.device, [replace(host.ports[0], netdev=link)])
     rule = f"priority {table} from {host.ipv4} to {peer.ipv4} iif lo lookup {table}"
-    # The two may be ends of one cable, which go together.
-    stack.callback(run, f"ip link delete {link}", check=False)
+    # Deleting it would take the router's end, and its count of drops, along.
+    stack.callback(run, f"ip link set {link} netns {host.netns}")
     moved.sysctl(f"net.ipv4.conf.{link}.accept_local", 1)
     moved.batch(
         "ip",

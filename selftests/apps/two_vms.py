@@ -4,8 +4,6 @@
 
 import os
 import re
-import socket
-from contextlib import suppress
 from functools import cache, partial
 
 import programs
@@ -14,22 +12,16 @@ from catalogue import LOSSY
 from lib import ktap
 from lib.fabric import Fabric, Faults
 from lib.host import Host, Port
-from lib.process import TIMEOUT, wait_for, words
+from lib.process import TIMEOUT, words
+from lib.rendezvous import Rendezvous
 from lib.traffic import DRIVER, crossing
 
 NAMES = ["ibv_rc_pingpong", "ib_write_bw", "ib_read_bw_cm", "ib_atomic_lat", "rping", "ucx_tag_bw"]
-CONTROL_PORT = 7000
 SERVING = os.environ.get("LAB_NODE") == "1"
 
 
-def _dial(address: str) -> socket.socket | None:
-    with suppress(OSError):
-        return socket.create_connection((address, CONTROL_PORT), TIMEOUT)
-    return None
-
-
 @cache
-def join() -> tuple[Fabric, socket.socket]:
+def join() -> tuple[Fabric, Rendezvous]:
     """A fabric whose host a is this VM, and a connection to the other VM's copy of this script."""
     if "LAB_PEER" not in os.environ:
         raise ktap.Skip("needs the lab's --pair")
@@ -38,24 +30,12 @@ def join() -> tuple[Fabric, socket.socket]:
         for name in ("LAB_ADDRESS", "LAB_PEER")
     )
     here.add_device(DRIVER)
-    if SERVING:
-        with socket.create_server((here.ipv4, CONTROL_PORT)) as listener:
-            control, _ = listener.accept()
-    else:
-        control = wait_for(lambda: _dial(there.ipv4), "the other VM", TIMEOUT)
-    control.settimeout(TIMEOUT)
-    return Fabric(here, there), control
-
-
-def meet(control: socket.socket, step: bytes) -> None:
-    """Wait until the other VM has reached the same step."""
-    control.sendall(step)
-    assert control.recv(1) == step, "the other VM failed"
+    return Fabric(here, there), Rendezvous(here.ipv4, there.ipv4, SERVING, TIMEOUT)
 
 
 def run(pair: programs.Pair, faults: Faults | None) -> None:
     """Run this VM's end of a pair."""
-    net, control = join()
+    net, other = join()
     here = net.a
     here.run(f"tc qdisc replace dev eth0 root {faults.netem() if faults else 'pfifo'}")
     with crossing((here,), 1):
@@ -65,13 +45,13 @@ def run(pair: programs.Pair, faults: Faults | None) -> None:
                 server.wait_until(
                     lambda: here.tcp_listeners() - known or here.cm_listeners(), "a listener"
                 )
-                meet(control, b"l")
+                other.meet("listening")
                 server.wait()
         else:
-            meet(control, b"l")
+            other.meet("listening")
             output = here.run(net.expand(pair.client or [*words(pair.server), "{peer}"], here))
             assert re.search(pair.result, output), output
-    meet(control, b"e")
+    other.meet("done")
 
 
 ktap.run(

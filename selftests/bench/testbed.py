@@ -2,19 +2,17 @@
 """Where the two ends of a run are: in namespaces of this host, or on two hosts."""
 
 import json
-import socket
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Protocol
 
 from lib import fabric
 from lib.fabric import Fabric
 from lib.host import Host, Port
-from lib.process import wait_for
+from lib.rendezvous import Rendezvous
 
 from .cases import Link
 
-CONTROL_PORT = 18514
 DEVICE = "bench0"
 OFFLOADS = ("tx-tcp-segmentation", "generic-segmentation-offload", "tx-udp-segmentation")
 # Emulated on a busy host, rxe can take this long over one case.
@@ -81,33 +79,7 @@ class TwoHosts:
             raise ValueError(f"{netdev} has no IPv4 address")
         here.ports = [Port(netdev, addresses[0], "")]
         self._net = Fabric(here, Host(None, DEVICE, [Port(netdev, peer, "")]))
-        self._control = self._accept(addresses[0], peer) if serving else self._dial(peer)
-        self._control.settimeout(TIMEOUT)
-
-    @staticmethod
-    def _accept(address: str, peer: str) -> socket.socket:
-        with socket.create_server((address, CONTROL_PORT)) as listener:
-            while True:
-                control, (caller, _) = listener.accept()
-                if caller == peer:
-                    return control
-                control.close()
-
-    @staticmethod
-    def _dial(peer: str) -> socket.socket:
-        def attempt() -> socket.socket | None:
-            with suppress(OSError):
-                return socket.create_connection((peer, CONTROL_PORT), 5)
-            return None
-
-        return wait_for(attempt, f"the benchmark on {peer}", TIMEOUT)
-
-    def _meet(self, step: str) -> None:
-        """Wait until the other host has come as far."""
-        message = step.encode().ljust(256)
-        self._control.sendall(message)
-        if self._control.recv(len(message), socket.MSG_WAITALL) != message:
-            raise ConnectionError("the other host failed, or was given other options")
+        self._meet = Rendezvous(addresses[0], peer, serving, TIMEOUT).meet
 
     def _run(self, command: str) -> str:
         here = self._net.a

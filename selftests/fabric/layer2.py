@@ -13,15 +13,17 @@ from .stream import transfer
 from .topology import Tally, configure
 
 ETHER_TYPES = {"ethernet": 0x88B6, "esun": 0xFC0E}
+# Datagrams, whose opcode is df, take UDP whatever the encapsulation.
+CONNECTED_UDP = "udp dport 2766 @th,64,8 != 0xdf"
 
 
 @contextmanager
 def cable(encapsulation: str) -> Iterator[Fabric]:
-    """A cable that must carry frames of this encapsulation, and of no other."""
+    """A cable on which connections must use this encapsulation, and no other."""
     with fabric.direct() as net:
         configure(*net.hosts, encapsulation=encapsulation)
         matches = {name: f"ether type {number}" for name, number in ETHER_TYPES.items()}
-        tallies = [Tally(host, udp="udp dport 2766", **matches) for host in net.hosts]
+        tallies = [Tally(host, udp=CONNECTED_UDP, **matches) for host in net.hosts]
         yield net
         for tally in tallies:
             frames = tally.read()
