@@ -7,6 +7,7 @@ import json
 import sys
 import tempfile
 from collections import Counter
+from contextlib import nullcontext
 from functools import cache
 from pathlib import Path
 
@@ -55,7 +56,7 @@ def results(driver: str, lossy: bool) -> Results:
             impair_loopback(host)
         runner = Path(__file__).with_name("rdma_core_runner.py")
         command = [sys.executable, runner, scratch, "--dev", host.device, "--gid", host.gid_index()]
-        with crossing((host,), 100_000):
+        with crossing((host,), 100_000) if driver == DRIVER else nullcontext():
             output = host.run(command, timeout=1800)
         if lossy:
             qdiscs = json.loads(host.run("tc -j -s qdisc show dev lo"))

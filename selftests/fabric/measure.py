@@ -146,10 +146,11 @@ def connections(qps: int) -> Figures:
             stream.reach(qps * writes, TIMEOUT)
             time.sleep(1)
             memory = kernel_bytes() - before - ring_bytes(stream)
-            times = [[stream.start] for _ in range(qps)]
+            start = stream.start
+            times = [[start] for _ in range(qps)]
             for qp, when in stream.completions():
                 times[qp].append(when)
-        total = max(own[-1] for own in times) - times[0][0]
+        total = max(own[-1] for own in times) - start
         return {
             "ms_per_qp": total / qps * 1000,
             "longest_wait": max(b - a for own in times for a, b in pairwise(own)) / total,

@@ -16,7 +16,8 @@ use metaroce_abstractions::net::{
     RouteKey, //
 };
 
-const SLOT_BITS: u32 = 8;
+/// Enough for the busy flows of a few hundred connections.
+const SLOT_BITS: u32 = 10;
 
 /// What the device's settings add to a flow.
 #[derive(Clone, Copy, PartialEq)]
