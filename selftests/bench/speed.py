@@ -11,6 +11,8 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from statistics import median
 
+from lib.process import CommandError
+
 from .cases import Case
 from .testbed import Testbed
 
@@ -28,7 +30,7 @@ class Row:
     title: str
     unit: str
     metaroce: float
-    rxe: float
+    rxe: float | None
     advantage: float
     versus: str
     goal: float | None
@@ -46,7 +48,14 @@ def outputs(
     for _, (link, group), driver in itertools.product(range(repeat), by_link, DRIVERS):
         with bed.connect(driver, link) as run:
             for case in group:
-                yield case, driver, run(case.command(scale))
+                try:
+                    yield case, driver, run(case.command(scale))
+                except CommandError as error:
+                    # On two CPUs rxe can fail with many queue pairs, and no ratio depends on that.
+                    if driver == OURS or not case.versus:
+                        raise
+                    cause = str(error).partition("\n")[0]
+                    print(f"{driver}, {case.title}: failed: {cause}", file=sys.stderr)
 
 
 def serve(bed: Testbed, cases: list[Case], repeat: int, scale: int) -> None:
@@ -68,8 +77,9 @@ def measure(bed: Testbed, cases: list[Case], repeat: int, scale: int) -> Samples
 def summarise(cases: list[Case], samples: Samples) -> Iterator[Row]:
     """A row for each case."""
     for case in cases:
-        ours, theirs = (median(samples[case.name, driver]) for driver in DRIVERS)
-        base = median(samples[case.versus, OURS]) if case.versus else theirs
+        ours = median(samples[case.name, OURS])
+        theirs = median(samples[case.name, THEIRS]) if samples[case.name, THEIRS] else None
+        base = median(samples[case.versus, OURS] if case.versus else samples[case.name, THEIRS])
         yield Row(
             case=case.name,
             title=case.title,
@@ -89,7 +99,8 @@ def table(rows: list[Row], goals: bool) -> str:
     if not goals:
         lines = [lines[0].removesuffix("goal").rstrip()]
     for row in rows:
-        line = f"{row.title:28}{row.metaroce:10.2f}{row.rxe:10.2f} {row.unit:5}"
+        theirs = "failed" if row.rxe is None else f"{row.rxe:.2f}"
+        line = f"{row.title:28}{row.metaroce:10.2f}{theirs:>10} {row.unit:5}"
         line += f"{row.advantage:9.2f}x {row.versus:12}"
         if goals and row.goal:
             line += f"{row.goal:5g}x {'met' if row.advantage >= row.goal else 'MISSED'}"

@@ -50,6 +50,12 @@ def test_advantages_are_of_medians_and_judged():
     assert verdicts == ["MISSED", "met", "met"]
 
 
+def test_a_row_survives_a_failure_of_rxe_that_no_ratio_needs():
+    samples = {("write", "metaroce"): [5], ("many", "metaroce"): [4], ("many", "rxe"): []}
+    rows = [*speed.summarise([CASES["many"]], samples)]
+    assert rows[0].advantage == 0.8 and " failed " in speed.table(rows, goals=False)
+
+
 def test_samples_name_function_and_image():
     kernel = Sample.parse(" ffffffff81a0 crc32_le+0x1f ([kernel.kallsyms])")
     assert kernel == Sample("crc32_le", "kernel")
