@@ -16,8 +16,7 @@ use metaroce_abstractions::net::{
     RouteKey, //
 };
 
-/// Enough for the busy flows of a few hundred connections.
-const SLOT_BITS: u32 = 10;
+const SLOT_BITS: u32 = 8;
 
 /// What the device's settings add to a flow.
 #[derive(Clone, Copy, PartialEq)]
