@@ -10,7 +10,8 @@ from pathlib import Path
 
 from . import LabError, say
 from .build import Build, Kernel
-from .machine import Machine, Settings, cable, supervise
+from .cable import cable
+from .machine import Machine, Settings, supervise
 
 LAB_FAILED = 125
 

@@ -26,6 +26,7 @@ from typing import BinaryIO, Self
 
 from . import CACHE, LAB, TREE, LabError, qemu
 from .build import Kernel
+from .cable import Plug
 from .template import WAITING, Monitor
 
 VIRTIO_PORTS = ("control", "stdin", "stdout", "stderr")
@@ -57,11 +58,6 @@ class Settings:
     counted: bool
 
 
-def cable() -> list[socket.socket | None]:
-    """The two ends of an Ethernet link."""
-    return list(socket.socketpair())
-
-
 def copy_to(stream: BinaryIO) -> Callable[[bytes], None]:
     """A reader that passes its bytes on at once."""
 
@@ -84,7 +80,7 @@ def forward_stdin(port: socket.socket) -> None:
 class Machine:
     """One QEMU process, stopped on leaving the context."""
 
-    def __init__(self, settings: Settings, node: int, link: socket.socket | None) -> None:
+    def __init__(self, settings: Settings, node: int, link: Plug | None) -> None:
         self.settings = settings
         self.node = node
         self.link = link
@@ -191,7 +187,8 @@ class Machine:
         options = processor + qemu.boot(settings.kernel, "lab_template=1")
         hardware = (
             (options, settings.cpus, settings.memory_gib, len(settings.shares), self.node),
-            (bool(settings.command), bool(self.link), qemu.ROOT_IMAGE.stat().st_size),
+            (bool(settings.command), self.link.is_tap if self.link else None),
+            qemu.ROOT_IMAGE.stat().st_size,
             [Path(file).stat().st_mtime_ns for file in (qemu.BASE[0], __file__, qemu.__file__)],
         )
         key = hashlib.sha256(repr(hardware).encode()).hexdigest()[:16]
@@ -233,7 +230,7 @@ class Machine:
         """Run QEMU, with a socket in `ports` for each of its streams."""
         command = ["setpriv", "--pdeathsig", "TERM", *qemu.BASE, *options]
         with ExitStack() as theirs:
-            inherited = [self.link.fileno()] if self.link else []
+            inherited = [self.link.fd] if self.link else []
             for name in ("console", "monitor", *VIRTIO_PORTS):
                 self.ports[name], end = socket.socketpair()
                 inherited.append(theirs.enter_context(end).fileno())
@@ -265,8 +262,7 @@ class Machine:
         for tag, path in exports.items():
             options += qemu.export(tag, path)
         if self.link:
-            address = f"addr.type=fd,addr.str={self.link.fileno()}"
-            options += ["-netdev", f"stream,id=link,server=off,{address}", "-device"]
+            options += ["-netdev", self.link.backend("link"), "-device"]
             options += [f"virtio-net-pci,netdev=link,romfile=,mac=02:00:00:00:00:0{self.node + 1}"]
         return options
 
