@@ -18,7 +18,18 @@ use crate::{
         PORT, //
     },
 };
-use kernel::prelude::*;
+use core::{
+    mem,
+    ptr::{
+        self,
+        NonNull, //
+    }, //
+};
+use kernel::{
+    prelude::*,
+    sync::aref::ARef,
+    task::Task, //
+};
 
 /// The only partition: the default one, with full membership.
 const PKEY: u16 = 0xffff;
@@ -153,13 +164,33 @@ pub(super) unsafe extern "C" fn alloc_ucontext<T: Operations>(
             Udata::without_context(udata),
         )
     };
-    status(|| {
-        driver.open(&mut udata)?;
-        let mappings = Mappings::new()?;
-        // SAFETY: The context is being created.
-        unsafe { ContextObject::init(context, mappings) };
-        Ok(())
-    })
+    match driver.open(&mut udata).and_then(|()| Mappings::new()) {
+        Ok(mappings) => {
+            // SAFETY: The context is being created.
+            unsafe { ContextObject::init(context, mappings) };
+            0
+        }
+        Err(error) => {
+            // SAFETY: The context is being created, and that fails.
+            unsafe { release_owner(context) };
+            error.to_errno()
+        }
+    }
+}
+
+/// Drops a context's reference to its task. The core's ioctl frees a context that it could not
+/// create without doing so. Its other paths drop the reference only if they find one.
+///
+/// # Safety
+///
+/// `context` is the argument of a running `alloc_ucontext` that will fail.
+unsafe fn release_owner(context: *mut bindings::ib_ucontext) {
+    // SAFETY: The context is valid, and not yet tracked, so no other thread can reach it.
+    let task = unsafe { mem::replace(&mut (*context).res.task, ptr::null_mut()) };
+    if let Some(task) = NonNull::new(task) {
+        // SAFETY: The field owned a reference, and `Task` is a transparent `task_struct`.
+        drop(unsafe { ARef::<Task>::from_raw(task.cast()) });
+    }
 }
 
 pub(super) unsafe extern "C" fn dealloc_ucontext(context: *mut bindings::ib_ucontext) {
