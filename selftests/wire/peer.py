@@ -14,6 +14,7 @@ from types import ModuleType
 from lib import ktap
 from wire.cases import (
     acking,
+    bursts,
     errors,
     failures,
     holding,
@@ -31,7 +32,7 @@ from wire.packet import UDP_PORT
 from wire.session import Bench, Peer, converse
 from wire.verbs import Agent, QpType
 
-_RESPONDER = (validation, placement, acking, errors, refusing)
+_RESPONDER = (validation, placement, acking, bursts, errors, refusing)
 _REQUESTER = (sending, recovery, holding, failures, windows, tags)
 SPECIFIED = (*_RESPONDER, *_REQUESTER)
 

@@ -72,7 +72,7 @@ class Peer:
         self._inbox: list[Packet] = []
         self._envelopes: dict[int, tuple[Packet, Frame]] = {}
         self._wr_ids = itertools.count(1)
-        self._clock = itertools.count(1)
+        self._clock: Iterator[int] = itertools.count(1)
         self._next_receive = RECEIVES
         self.agent.store(0, b"\0", SOURCE)
         self.agent.store(SOURCE, pattern(251), (END - SOURCE) // 251)
@@ -187,6 +187,10 @@ class Peer:
         fields = vars(packet) | {"payload": len(packet.payload)}
         shown = " ".join(f"{name}={value}" for name, value in fields.items() if value)
         self.transcript.append(f"{arrow} {packet.opcode:02x} {shown}")
+
+    def stop_clock(self) -> None:
+        """Gives all further packets one timestamp, as those of a burst have."""
+        self._clock = itertools.repeat(next(self._clock))
 
     def encode(self, packet: Packet) -> bytes:
         """Addresses and stamps `packet`, and returns it without an mCRC."""

@@ -115,6 +115,14 @@ static void do_reset(void)
 	printf("%d", err);
 }
 
+/* Destroys the newest object. */
+static void do_drop(void)
+{
+	if (!object_count--)
+		error(1, 0, "no object");
+	printf("%d", destroy(objects[object_count].kind, objects[object_count].handle));
+}
+
 static void do_gid(void)
 {
 	struct ibv_gid_entry table[GID_TABLE_SIZE];
@@ -327,6 +335,7 @@ static const struct {
 	{ "srq", do_srq },	 { "qp", do_qp },	{ "modify", do_modify },
 	{ "state", do_state },	 { "send", do_send },	{ "window", do_window },
 	{ "recv", do_recv },	 { "poll", do_poll },	{ "event", do_event },
+	{ "drop", do_drop },
 };
 
 /* A line is "COMMAND NUMBER... [:TEXT]". */

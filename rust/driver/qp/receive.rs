@@ -18,7 +18,7 @@ use metaroce_abstractions::rdma::{Gid, QpEvent, QpState, Span};
 use metaroce_transport::{
     self as transport,
     wire::{Body, Control, ControlKind, Echo, EchoError, Packet, Successor},
-    Followers, Lead,
+    Followers,
 };
 
 /// Takes every packet of `batch`. Those in a row for one queue pair share one visit, and one ack.
@@ -33,10 +33,11 @@ pub(crate) fn receive(device: &Device, batch: &mut Batch<'_>) {
         };
         pair.visit(Some(&origin), |state, visit| {
             while let Some(frame) = batch.peek().filter(|frame| destination(*frame) == number) {
-                let run = state.receive(visit, &origin, frame);
-                batch.advance();
-                if let Some(run) = run.filter(|_| !batch.is_empty()) {
-                    state.receive_followers(visit, batch, run);
+                if state.continues_run(&origin, frame) {
+                    state.receive_followers(visit, batch);
+                } else {
+                    state.receive(visit, &origin, frame);
+                    batch.advance();
                 }
             }
             state.with_connection(visit, &[], |connection, host, now| {
@@ -105,7 +106,7 @@ fn unclaimed(device: &Device, origin: &Origin, frame: Frame<'_>, rcu: &rcu::Guar
 #[inline(never)]
 fn place_followers(
     batch: &mut Batch<'_>,
-    mut successor: Successor,
+    successor: &mut Successor,
     mut span: Span<'_>,
 ) -> Followers {
     let mut followers = Followers::default();
@@ -123,49 +124,62 @@ fn place_followers(
 }
 
 impl State {
-    /// Takes in a packet. Returns what may follow it.
     #[inline]
-    fn receive(
-        &mut self,
-        visit: &mut Visit<'_>,
-        origin: &Origin,
-        frame: Frame<'_>,
-    ) -> Option<(Lead, Successor)> {
+    fn receive(&mut self, visit: &mut Visit<'_>, origin: &Origin, frame: Frame<'_>) {
         let Frame::Intact(bytes) = frame else {
-            self.receive_trimmed(visit, frame.bytes());
-            return None;
+            return self.receive_trimmed(visit, frame.bytes());
         };
         let parsed = Packet::parse(bytes, bytes.len());
-        let packet = parsed
-            .as_ref()
-            .inspect_err(|reason| visit.device.counters.inc(reason.counter()))
-            .ok()?;
+        let packet = match &parsed {
+            Ok(packet) => packet,
+            Err(reason) => return visit.device.counters.inc(reason.counter()),
+        };
         if self.intercept(visit, origin, packet, bytes) {
-            return None;
+            return;
         }
         let payload = packet::payload(packet, bytes);
-        let lead = self.with_connection(visit, payload, |connection, host, now| {
+        let leads = self.with_connection(visit, payload, |connection, host, now| {
             connection.receive(host, now, packet, origin.congested())
-        })??;
-        Some((lead, Successor::of(packet, bytes)?))
+        });
+        self.expect(
+            (leads == Some(true))
+                .then(|| Successor::of(packet, bytes))
+                .flatten(),
+        );
     }
 
-    /// Places the packets at the front of `batch` that continue a run.
-    #[inline(never)]
-    fn receive_followers(
-        &mut self,
-        visit: &mut Visit<'_>,
-        batch: &mut Batch<'_>,
-        (lead, successor): (Lead, Successor),
-    ) {
-        self.with_connection(visit, &[], |connection, host, _| {
+    #[inline]
+    fn expect(&mut self, successor: Option<Successor>) {
+        if let Some(reliable) = &mut self.reliable {
+            reliable.successor = successor;
+        }
+    }
+
+    #[inline]
+    fn continues_run(&self, origin: &Origin, frame: Frame<'_>) -> bool {
+        let expected = self.reliable.as_ref().and_then(|it| it.successor.as_ref());
+        matches!((expected, frame), (Some(successor), Frame::Intact(bytes))
+            if !origin.congested() && successor.is(bytes))
+    }
+
+    /// Places the packets at the front of `batch` that continue a run. The run ends if any is left.
+    #[inline]
+    fn receive_followers(&mut self, visit: &mut Visit<'_>, batch: &mut Batch<'_>) {
+        let Some(mut successor) = self.reliable.as_mut().and_then(|it| it.successor.take()) else {
+            return;
+        };
+        self.with_connection(visit, &[], |connection, host, now| {
             let mtu = connection.config().mtu as usize;
-            connection.receive_followers(host, lead, |host, tag, target, most| {
-                let place = |span: Span<'_>| place_followers(batch, successor, span);
+            connection.receive_followers(host, now, |host, tag, target, most| {
+                let place = |span: Span<'_>| place_followers(batch, &mut successor, span);
                 host.lend(tag, target, most as usize * mtu, place)
                     .unwrap_or_default()
             });
         });
+        // Without receive offload, the rest of a burst comes a packet to a batch.
+        if batch.is_empty() {
+            self.expect(Some(successor));
+        }
     }
 
     /// Takes a packet that is not for the connection, and tells whether it was one.

@@ -13,7 +13,7 @@ use crate::settings::ProfileName;
 use core::mem::MaybeUninit;
 use kernel::prelude::*;
 use metaroce_abstractions::rdma::{QpAttr, QpType};
-use metaroce_transport::{Config, Connection, Settings, Stop};
+use metaroce_transport::{wire::Successor, Config, Connection, Settings, Stop};
 
 /// The connection of a queue pair.
 pub(super) struct Reliable {
@@ -23,6 +23,8 @@ pub(super) struct Reliable {
     pub(super) profile: Option<ProfileName>,
     /// Whether any data has come from the peer.
     pub(super) established: bool,
+    /// What continues the run of the connection's latest packet.
+    pub(super) successor: Option<Successor>,
     turn: Turn,
 }
 
@@ -32,11 +34,20 @@ const CROWD: u32 = 8;
 /// The packets that fast start then puts on a flow: enough to fill a batch.
 const CROWD_BURST: u32 = 16;
 
-/// Starts a connection among many on few flows. It may never send enough for its windows to grow,
-/// and each flow's window bounds its batches.
+/// The window that each flow then reaches before another opens: two batches.
+const CROWD_WINDOW: u32 = 2 * CROWD_BURST;
+
+/// Keeps a connection among many on few flows. It may never send enough for the windows of more to
+/// grow, and each flow's window bounds its batches.
 fn favour_batches(settings: &mut Settings, connections: u32) {
-    if connections >= CROWD && settings.fast_start_burst == Settings::DEFAULT.fast_start_burst {
+    if connections < CROWD {
+        return;
+    }
+    if settings.fast_start_burst == Settings::DEFAULT.fast_start_burst {
         settings.fast_start_burst = CROWD_BURST;
+    }
+    if settings.average_window == Settings::DEFAULT.average_window {
+        settings.average_window = CROWD_WINDOW;
     }
 }
 
@@ -90,6 +101,7 @@ impl State {
             paths,
             profile,
             established: false,
+            successor: None,
             turn,
         };
         self.reliable = Some(KBox::write(room, reliable));

@@ -4,7 +4,7 @@
 
 use crate::{
     context::{Cx, MS},
-    receiver::{stamp, Followers, Lead, Receiver},
+    receiver::{stamp, Followers, Receiver},
     responder::{Incoming, Refusal},
     sender::{Sender, Verdict},
     tags::Tags,
@@ -135,7 +135,7 @@ impl<P: Platform> Connection<P> {
     /// Takes in a packet whose mCRC is right. `marked` says whether it has a congestion mark.
     ///
     /// The packets of a batch share their addresses and ports. [`end_batch`](Self::end_batch)
-    /// follows the last. A lead that is returned is good for the very next call only.
+    /// follows the last. Returns whether the packet may have [followers](Self::receive_followers).
     #[inline]
     pub fn receive(
         &mut self,
@@ -143,18 +143,20 @@ impl<P: Platform> Connection<P> {
         now: Nanos,
         packet: &Packet,
         marked: bool,
-    ) -> Option<Lead> {
+    ) -> bool {
         let (layers, mut cx) = self.enter(host, now);
+        layers.receiver.lead = None;
         if packet.base.source != cx.config.remote_qp {
             cx.host.count(Counter::DropSourceQp, 1);
-            return None;
+            return false;
         }
-        let lead = layers.receive(&mut cx, packet, marked);
+        layers.receive(&mut cx, packet, marked);
         layers.review(&mut cx);
-        lead
+        layers.receiver.lead.is_some()
     }
 
-    /// Takes in the successors of `lead`, as [`receive`](Self::receive) would but much faster.
+    /// Takes in the unmarked successors of the latest packet, as [`receive`](Self::receive) would
+    /// but much faster. They may be in a later batch than that packet.
     ///
     /// `place` is given a tag, a target and the most packets that may go there, back to back. It
     /// copies their payloads as long as the batch has the next successor and memory takes it. The
@@ -163,21 +165,27 @@ impl<P: Platform> Connection<P> {
     pub fn receive_followers<H: Host<P>>(
         &mut self,
         host: &mut H,
-        lead: Lead,
+        now: Nanos,
         place: impl FnOnce(&mut H, u8, Target<'_, P>, u32) -> Followers,
     ) {
+        let (layers, mut cx) = self.enter(host, now);
+        let Some(lead) = layers.receiver.lead else {
+            return;
+        };
         let mut followers = Followers::default();
-        self.layers
-            .tags
-            .follow(&self.config, &lead, |target, most| {
-                let most = most.min(MAX_PACKETS.saturating_sub(lead.next));
-                if most != 0 {
-                    followers = place(host, lead.tag, target, most);
-                }
-                followers.packets()
-            });
-        self.layers.receiver.followed(&lead, followers);
-        host.count(Counter::DataReceived, followers.packets());
+        layers.tags.follow(cx.config, &lead, |target, most| {
+            let most = most.min(MAX_PACKETS.saturating_sub(lead.next));
+            if most != 0 {
+                followers = place(cx.host, lead.tag, target, most);
+            }
+            followers.packets()
+        });
+        if followers.packets() != 0 {
+            layers.receiver.followed(&mut cx, lead, followers);
+            if lead.response {
+                layers.sender.responded(now);
+            }
+        }
     }
 
     /// Reports a packet that a switch cut down to its headers. As no mCRC covers those, it changes
@@ -212,6 +220,10 @@ impl<P: Platform> Connection<P> {
     #[inline]
     pub fn transmit(&mut self, host: &mut impl Host<P>, now: Nanos, mut budget: u32) -> Stop {
         let (layers, mut cx) = self.enter(host, now);
+        // So it is for an end that only receives, and after the last ack of a lone message.
+        if layers.sender.is_at_rest() && layers.tags.is_at_rest() {
+            return Stop::Idle;
+        }
         for _ in 0..ROUNDS {
             let before = budget;
             let stop = layers
@@ -299,17 +311,12 @@ impl<P: Platform> Connection<P> {
 
 impl<P: Platform> Layers<P> {
     #[inline]
-    fn receive(
-        &mut self,
-        cx: &mut Cx<'_, impl Host<P>>,
-        packet: &Packet,
-        marked: bool,
-    ) -> Option<Lead> {
+    fn receive(&mut self, cx: &mut Cx<'_, impl Host<P>>, packet: &Packet, marked: bool) {
         let flow = packet.base.flow;
         match &packet.body {
             Body::Data(data) => {
                 let length = packet.length;
-                return self.data(cx, &Incoming { flow, data, length }, marked);
+                self.data(cx, &Incoming { flow, data, length }, marked);
             }
             Body::Ack(ack) => {
                 let verdict = self.sender.ack(cx, &mut self.tags, flow, ack);
@@ -328,30 +335,22 @@ impl<P: Platform> Layers<P> {
                 self.close_all(cx, Some(Event::InvalidRequest));
             }
         }
-        None
     }
 
     #[inline]
-    fn data(
-        &mut self,
-        cx: &mut Cx<'_, impl Host<P>>,
-        packet: &Incoming<'_>,
-        marked: bool,
-    ) -> Option<Lead> {
+    fn data(&mut self, cx: &mut Cx<'_, impl Host<P>>, packet: &Incoming<'_>, marked: bool) {
         if u32::from(packet.flow) >= cx.config.settings.rx_flows {
-            self.receiver.reject_flow(cx, packet);
-            return None;
+            return self.receiver.reject_flow(cx, packet);
         }
-        let outcome = self.receiver.receive(cx, &mut self.tags, packet, marked);
-        match outcome {
-            Ok(_) if packet.data.kind.is_response() => self.sender.responded(cx.now),
+        match self.receiver.receive(cx, &mut self.tags, packet, marked) {
+            Ok(()) if packet.data.kind.is_response() => self.sender.responded(cx.now),
             Err(Refusal::Forbidden) => self.close_all(cx, Some(Event::Fatal)),
             _ => {}
         }
-        outcome.ok()?
     }
 
     fn timer(&mut self, cx: &mut Cx<'_, impl Host<P>>) {
+        self.receiver.lead = None;
         let verdict = self.sender.timer(cx, &self.tags);
         self.abide(cx, verdict);
         self.tags.timer(cx);

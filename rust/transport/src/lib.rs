@@ -55,7 +55,7 @@ pub use host::{
     Access, Class, Envelope, Event, Fault, Host, Link, Location, Payload, Platform, Run, Source,
     Target, Trace,
 };
-pub use receiver::{Followers, Lead};
+pub use receiver::Followers;
 pub use serial::Serial;
 pub use settings::Settings;
 pub use status::{ConnectionStatus, FlowStatus};

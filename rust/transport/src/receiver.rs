@@ -30,11 +30,14 @@ struct Pending {
 
 /// A packet that others may follow: a full one that arrived in order, at its first attempt.
 ///
-/// Most of a batch are its [successors](crate::wire::Successor). The checks that it has passed hold
+/// Most of a burst are its [successors](crate::wire::Successor). The checks that it has passed hold
 /// for them too, so they need only be placed.
-#[derive(Debug)]
-pub struct Lead {
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Lead {
     flow: u16,
+    timestamp: u32,
+    /// Whether its sender has more to send.
+    has_more: bool,
     pub(crate) tag: u8,
     pub(crate) response: bool,
     pub(crate) msn: Serial,
@@ -42,7 +45,7 @@ pub struct Lead {
     pub(crate) next: u32,
 }
 
-/// The successors of a [`Lead`] that a host has placed.
+/// The successors of a packet that a host has placed.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Followers {
     packets: u32,
@@ -68,6 +71,8 @@ pub(crate) struct Receiver<P: Platform> {
     flows: P::Array<ReceiveFlow>,
     pending: Option<Pending>,
     membership: Membership,
+    /// The latest packet, if others may follow it and nothing has happened since.
+    pub(crate) lead: Option<Lead>,
 }
 
 impl<P: Platform> Receiver<P> {
@@ -76,6 +81,7 @@ impl<P: Platform> Receiver<P> {
             flows: Default::default(),
             pending: None,
             membership: Membership::default(),
+            lead: None,
         }
     }
 
@@ -87,7 +93,7 @@ impl<P: Platform> Receiver<P> {
         tags: &mut Tags<P>,
         packet: &Incoming<'_>,
         marked: bool,
-    ) -> Result<Option<Lead>, Refusal> {
+    ) -> Result<(), Refusal> {
         let data = packet.data;
         if self
             .pending
@@ -145,26 +151,47 @@ impl<P: Platform> Receiver<P> {
             }
         }
         let is_plain = !(notable || marked || data.retransmission) && data.kind.may_continue();
-        outcome.map(|()| {
-            (is_plain && packet.length == cx.config.mtu).then(|| Lead {
+        if outcome.is_ok() && is_plain && packet.length == cx.config.mtu {
+            self.lead = Some(Lead {
                 flow: packet.flow,
+                timestamp: data.timestamp,
+                has_more: data.rate != 0,
                 tag: data.tag,
                 response: data.kind.is_response(),
                 msn: data.msn,
                 next: u32::from(data.posn).wrapping_add(1),
-            })
-        })
+            });
+        }
+        outcome
     }
 
-    /// Adds the followers of `lead` to its flow, and to the pending ack.
+    /// Adds the followers of `lead` to its flow, and to the pending ack. The last is the next lead.
     #[inline]
-    pub(crate) fn followed(&mut self, lead: &Lead, followers: Followers) {
+    pub(crate) fn followed(
+        &mut self,
+        cx: &mut Cx<'_, impl Host<P>>,
+        lead: Lead,
+        followers: Followers,
+    ) {
         if let Some(flow) = self.flows.get_mut(usize::from(lead.flow)) {
             flow.accept_next(followers.packets);
         }
-        if let Some(pending) = &mut self.pending {
-            pending.required |= followers.ack_request;
-        }
+        cx.host.count(Counter::DataReceived, followers.packets);
+        self.membership
+            .observe(cx.host.device(), cx.now, lead.has_more);
+        let pending = self.pending.get_or_insert(Pending {
+            flow: lead.flow,
+            tag: lead.tag,
+            msn: lead.msn.previous(),
+            timestamp: lead.timestamp,
+            marks: 0,
+            required: false,
+        });
+        pending.required |= followers.ack_request;
+        self.lead = Some(Lead {
+            next: lead.next.wrapping_add(followers.packets),
+            ..lead
+        });
     }
 
     /// Answers a packet on a flow beyond the setting `rx_flows` (5.2.1).

@@ -6,11 +6,12 @@ use crate::{
     context::Cx,
     flow::{Fate, Piece, Queue},
     outbound::Outgoing,
+    receiver::Lead,
     requester::{Allowance, Requester},
     responder::{Incoming, Refusal, Responder, Usage},
     wire::{Ack, Nak},
-    Bitmap, Config, Counter, Event, Host, Lead, Limits, Platform, Serial, Settings, Status,
-    TagConfig, Target,
+    Bitmap, Config, Counter, Event, Host, Limits, Platform, Serial, Settings, Status, TagConfig,
+    Target,
 };
 
 pub(crate) struct Tag<P: Platform> {
@@ -217,7 +218,9 @@ impl<P: Platform> Tags<P> {
     /// Passes the turn on from a queue that has sent a burst.
     #[inline]
     pub(crate) fn rotate(&mut self, queue: Queue) {
-        self.rota(queue.responses).turn = u32::from(queue.slot).wrapping_add(1);
+        let next = u32::from(queue.slot).wrapping_add(1);
+        let is_last = next as usize >= self.list.len();
+        self.rota(queue.responses).turn = if is_last { 0 } else { next };
         self.responses_first = !queue.responses;
     }
 
@@ -368,7 +371,10 @@ impl<P: Platform> Tags<P> {
         place: impl FnOnce(Target<'_, P>, u32) -> u32,
     ) -> Option<()> {
         let slot = self.slot(lead.tag)?;
-        let tag = self.list.get_mut(usize::from(slot))?;
+        let tag = self
+            .list
+            .get_mut(usize::from(slot))
+            .filter(|tag| !tag.failed)?;
         if lead.response {
             tag.requester.follow(config, lead, place)
         } else {
@@ -380,6 +386,12 @@ impl<P: Platform> Tags<P> {
     #[inline]
     pub(crate) fn is_touched(&self) -> bool {
         !self.touched.is_empty()
+    }
+
+    /// Whether no tag has a packet to send, or awaits its review.
+    #[inline]
+    pub(crate) fn is_at_rest(&self) -> bool {
+        self.requests.ready.is_empty() && self.responses.ready.is_empty() && !self.is_touched()
     }
 
     /// Completes what the touched tags have finished, and closes those whose failure is due.

@@ -12,7 +12,7 @@ use std::rc::Rc;
 
 use metaroce_transport::wire::{Ack, AckStatus, Backoff, Body, Control, ControlKind, Echo, Packet};
 use metaroce_transport::{
-    Config, Connection, Counter, Device, Host, Lead, Limits, Link, Operation, Path, Rdma, Receive,
+    Config, Connection, Counter, Device, Host, Limits, Link, Operation, Path, Rdma, Receive,
     Request, Settings, Status, Stop, TagConfig,
 };
 
@@ -103,6 +103,8 @@ pub struct Endpoint {
     connection: Connection<Sim>,
     services: Services,
     ready: bool,
+    /// The connection's latest packet, if others may follow it.
+    lead: Option<Incoming>,
 }
 
 fn paths(ports: u16) -> Vec<Option<Path>> {
@@ -130,6 +132,7 @@ impl Endpoint {
             connection,
             services,
             ready: setup.ready,
+            lead: None,
         }
     }
 
@@ -230,22 +233,27 @@ impl Endpoint {
     /// Processes packets that came from one source port.
     pub fn receive(&mut self, now: Nanos, batch: impl IntoIterator<Item = Incoming>) {
         let mut batch = batch.into_iter().peekable();
-        while let Some(incoming) = batch.next() {
-            self.services.make_current(incoming);
-            if let Some(lead) = self.dispatch(now, &incoming) {
+        loop {
+            if let Some(lead) = &mut self.lead {
                 self.connection.receive_followers(
                     &mut self.services,
-                    lead,
-                    |host, tag, target, most| host.place_followers(&mut batch, tag, target, most),
+                    now,
+                    |host, tag, target, most| {
+                        host.place_followers(lead, &mut batch, (tag, target), most)
+                    },
                 );
             }
+            let Some(incoming) = batch.next() else { break };
+            self.services.make_current(incoming);
+            self.lead = self.dispatch(now, &incoming).then_some(incoming);
         }
         self.connection.end_batch(&mut self.services, now);
         self.services.events.push(Event::BatchEnded);
         self.services.current = None;
     }
 
-    fn dispatch(&mut self, now: Nanos, incoming: &Incoming) -> Option<Lead> {
+    /// Returns whether other packets may follow this one.
+    fn dispatch(&mut self, now: Nanos, incoming: &Incoming) -> bool {
         let (packet, host) = (&incoming.packet, &mut self.services);
         let settings = &self.connection.config().settings;
         match packet.body {
@@ -263,7 +271,7 @@ impl Endpoint {
             _ if incoming.trimmed => self.connection.receive_trimmed(host, packet),
             _ => return self.connection.receive(host, now, packet, incoming.marked),
         }
-        None
+        false
     }
 
     fn answer_echo(&mut self, request: &Packet, tag: u8, id: u16, timestamp: u32) {

@@ -132,23 +132,24 @@ impl Services {
         self.events.push(Event::Received(incoming));
     }
 
-    /// Places the packets at the front of `batch` that follow the current one.
+    /// Places the packets at the front of `batch` that follow `lead`, which the last replaces.
     pub(super) fn place_followers(
         &mut self,
+        lead: &mut Incoming,
         batch: &mut Peekable<impl Iterator<Item = Incoming>>,
-        tag: u8,
-        target: Target<'_, Sim>,
+        (tag, target): (u8, Target<'_, Sim>),
         most: u32,
     ) -> Followers {
         let mut followers = Followers::default();
         while let Some(&next) = batch.peek().filter(|_| followers.packets() < most) {
-            let Some(ack_request) = next.follows(self.current()) else {
+            let Some(ack_request) = next.follows(lead) else {
                 break;
             };
             let length = next.packet.length;
             let Ok((place, at)) = resolve(&target, followers.packets() * length, length) else {
                 break;
             };
+            *lead = next;
             self.make_current(next);
             self.working(tag);
             self.events

@@ -9,9 +9,9 @@ use crate::{
     context::{nanos, Cx, MS},
     flow::Fate,
     outbound::{Item, Outbound, Outgoing, Position},
+    receiver::Lead,
     wire::Data,
-    Config, Counter, Host, Lead, Limits, Nanos, Operation, Platform, Request, Serial, Status,
-    Target,
+    Config, Counter, Host, Limits, Nanos, Operation, Platform, Request, Serial, Status, Target,
 };
 use hold::Hold;
 use work::Work;

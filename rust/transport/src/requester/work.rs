@@ -8,9 +8,9 @@
 use crate::{
     context::Cx,
     outbound::Outgoing,
+    receiver::Lead,
     wire::{Data, DataKind, Remote, Trailer, WriteEnd, MAX_PACKETS},
-    Config, Host, Lead, Operation, Payload, Platform, Rdma, Request, Serial, Source, Status,
-    Target,
+    Config, Host, Operation, Payload, Platform, Rdma, Request, Serial, Source, Status, Target,
 };
 
 /// A request that has its sequence numbers.

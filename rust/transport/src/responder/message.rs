@@ -10,8 +10,9 @@ use super::{
 };
 use crate::{
     context::Cx,
+    receiver::Lead,
     wire::{Atomic, DataKind, Nak, Remote, Trailer, WriteEnd, MAX_PACKETS},
-    Access, Arrival, ArrivalKind, Config, Counter, Host, Lead, Location, Platform, Status, Target,
+    Access, Arrival, ArrivalKind, Config, Counter, Host, Location, Platform, Status, Target,
 };
 
 pub(super) enum Kind<P: Platform> {

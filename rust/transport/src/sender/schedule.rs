@@ -94,6 +94,12 @@ impl<P: Platform> Sender<P> {
         stop
     }
 
+    /// Whether [`transmit`](Self::transmit) would change nothing, unless a tag has a packet.
+    #[inline]
+    pub(crate) fn is_at_rest(&self) -> bool {
+        !self.pending && !self.limited && self.repairs.is_empty()
+    }
+
     /// Notes that there is data again.
     #[inline]
     fn resume<H>(&mut self, cx: &Cx<'_, H>) {

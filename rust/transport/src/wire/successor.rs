@@ -16,6 +16,7 @@ const COMMON_WORDS: usize = 4;
 /// The headers that follow those of a data packet in its flow and in its message.
 ///
 /// A successor has the next FSN and the next POSN, and differs in nothing else but its A bit.
+#[derive(Clone, Debug)]
 pub struct Successor {
     /// The headers of the latest packet, with the A bit set.
     words: [u64; WORDS],
@@ -45,6 +46,12 @@ impl Successor {
             payload: packet.length as usize,
             length: bytes.len(),
         })
+    }
+
+    /// Whether `bytes` are the expected packet.
+    #[inline]
+    pub fn is(&self, bytes: &[u8]) -> bool {
+        self.clone().take(bytes).is_some()
     }
 
     /// Takes `bytes` if they are the expected packet, and then expects the next.
