@@ -71,7 +71,7 @@ pub(crate) struct Receiver<P: Platform> {
     flows: P::Array<ReceiveFlow>,
     pending: Option<Pending>,
     membership: Membership,
-    /// The latest packet, if others may follow it and nothing has happened since.
+    /// The latest packet, if others may follow it. Its tag or its message may have failed since.
     pub(crate) lead: Option<Lead>,
 }
 
