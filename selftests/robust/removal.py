@@ -105,8 +105,10 @@ def reloading(rounds: int) -> None:
 
         cycle()
         with support.flat_memory(2 * support.MIB):
-            for _ in range(rounds):
+            for done in range(1, rounds + 1):
                 cycle()
+                if done % 10 == 0:
+                    ktap.log(f"{done} of {rounds} rounds")
     process.run("modprobe metaroce")
 
 
