@@ -11,7 +11,7 @@ from lib import fabric, ktap, process
 from lib.fabric import Fabric
 from lib.process import Process, wait_for
 
-from . import support
+from . import memory, support
 
 
 @contextmanager
@@ -104,7 +104,7 @@ def reloading(rounds: int) -> None:
             assert not Path("/sys/module/metaroce").exists()
 
         cycle()
-        with support.flat_memory(2 * support.MIB):
+        with memory.flat(2 * support.MIB):
             for done in range(1, rounds + 1):
                 cycle()
                 if done % 10 == 0:

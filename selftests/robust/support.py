@@ -2,12 +2,9 @@
 """Starts this suite's C programs, and watches the kernel around them."""
 
 import os
-import re
 import signal
-import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from pathlib import Path
 
 from lib import ktap, process
 from lib.fabric import Fabric
@@ -56,33 +53,6 @@ def traffic(net: Fabric, *cases: str) -> Iterator[list[Process]]:
                 os.killpg(program.popen.pid, signal.SIGTERM)
         for program in programs:
             finish(program)
-
-
-def kernel_memory() -> int:
-    """The bytes that the kernel holds, once it has given back all that it can."""
-    Path("/proc/sys/vm/drop_caches").write_text("3")
-    for cache in Path("/sys/kernel/slab").iterdir():
-        if not cache.is_symlink():
-            # This also empties KASAN's quarantine.
-            (cache / "shrink").write_text("1")
-    zones = Path("/proc/zoneinfo").read_text()
-    names = "count:|pages free|nr_zone_(?:in)?active_(?:anon|file)|nr_zone_unevictable"
-    others = sum(map(int, re.findall(rf"^ +(?:{names}) +(\d+)$", zones, re.MULTILINE)))
-    total = sum(map(int, re.findall(r"managed +(\d+)", zones)))
-    return (total - others) * os.sysconf("SC_PAGE_SIZE")
-
-
-@contextmanager
-def flat_memory(tolerance: int) -> Iterator[None]:
-    """Require that the block leaves the kernel with at most `tolerance` more bytes."""
-    before = kernel_memory()
-    yield
-    # Much is freed in the background.
-    deadline = time.monotonic() + 30
-    while (growth := kernel_memory() - before) > tolerance and time.monotonic() < deadline:
-        time.sleep(1)
-    ktap.log(f"the kernel's memory grew by {growth >> 10} KiB")
-    assert growth <= tolerance
 
 
 @contextmanager
