@@ -5,12 +5,13 @@ import argparse
 import os
 import signal
 import sys
+from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
 from . import LabError, say
 from .build import Build, Kernel
-from .cable import cable
+from .cable import Plug, cable
 from .machine import Machine, Settings, supervise
 
 LAB_FAILED = 125
@@ -82,7 +83,7 @@ def run(arguments: argparse.Namespace) -> int:
         counted=arguments.counted,
     )
     with ExitStack() as stack:
-        ends = cable() if arguments.pair else [None]
+        ends: Sequence[Plug | None] = cable() if arguments.pair else [None]
         machines = [
             stack.enter_context(Machine(settings, node, end)) for node, end in enumerate(ends)
         ]
