@@ -5,7 +5,6 @@ import argparse
 import os
 import signal
 import sys
-from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -83,7 +82,7 @@ def run(arguments: argparse.Namespace) -> int:
         counted=arguments.counted,
     )
     with ExitStack() as stack:
-        ends: Sequence[Plug | None] = cable() if arguments.pair else [None]
+        ends: list[Plug | None] = [*cable()] if arguments.pair else [None]
         machines = [
             stack.enter_context(Machine(settings, node, end)) for node, end in enumerate(ends)
         ]

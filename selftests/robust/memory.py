@@ -4,6 +4,7 @@
 import os
 import re
 import time
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -49,6 +50,12 @@ def packet_blocks() -> int:
     )
 
 
+def _slabs() -> Counter[str]:
+    """The bytes of each slab cache's pages."""
+    rows = (line.split() for line in Path("/proc/slabinfo").read_text().splitlines()[2:])
+    return Counter({row[0]: int(row[5]) * int(row[-2]) * PAGE for row in rows})
+
+
 def _survey() -> dict[str, int]:
     total = _kernel()
     parts = {"stack traces": _stack_traces(), "packet blocks": packet_blocks()}
@@ -61,7 +68,7 @@ def flat(tolerance: int, packet_cache: int = 0) -> Iterator[None]:
 
     Beyond that, packet blocks may grow by `packet_cache`, and stack traces by any amount.
     """
-    before = _survey()
+    before, slabs = _survey(), _slabs()
     yield
     # Much is freed in the background.
     deadline = time.monotonic() + 30
@@ -73,4 +80,6 @@ def flat(tolerance: int, packet_cache: int = 0) -> Iterator[None]:
         time.sleep(1)
     for name, size in growth.items():
         ktap.log(f"growth of the kernel's memory, {name}: {size >> 10} KiB")
+    for name, size in (_slabs() - slabs).most_common(5):
+        ktap.log(f"of which the slab cache {name}: {size >> 10} KiB")
     assert excess <= tolerance
