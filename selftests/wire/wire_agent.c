@@ -105,22 +105,25 @@ static int destroy(enum kind kind, void *handle)
 	return EINVAL;
 }
 
+static int destroy_newest(void)
+{
+	if (!object_count--)
+		error(1, 0, "no object");
+	return destroy(objects[object_count].kind, objects[object_count].handle);
+}
+
 static void do_reset(void)
 {
 	int err = 0;
 
-	while (object_count--)
-		err = destroy(objects[object_count].kind, objects[object_count].handle) ?: err;
-	object_count = 0;
+	while (object_count)
+		err = destroy_newest() ?: err;
 	printf("%d", err);
 }
 
-/* Destroys the newest object. */
 static void do_drop(void)
 {
-	if (!object_count--)
-		error(1, 0, "no object");
-	printf("%d", destroy(objects[object_count].kind, objects[object_count].handle));
+	printf("%d", destroy_newest());
 }
 
 static void do_gid(void)

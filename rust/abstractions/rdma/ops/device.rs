@@ -164,18 +164,14 @@ pub(super) unsafe extern "C" fn alloc_ucontext<T: Operations>(
             Udata::without_context(udata),
         )
     };
-    match driver.open(&mut udata).and_then(|()| Mappings::new()) {
-        Ok(mappings) => {
-            // SAFETY: The context is being created.
-            unsafe { ContextObject::init(context, mappings) };
-            0
-        }
-        Err(error) => {
-            // SAFETY: The context is being created, and that fails.
-            unsafe { release_owner(context) };
-            error.to_errno()
-        }
-    }
+    status(|| {
+        let opened = driver.open(&mut udata).and_then(|()| Mappings::new());
+        // SAFETY: The context is being created, and that fails.
+        let mappings = opened.inspect_err(|_| unsafe { release_owner(context) })?;
+        // SAFETY: The context is being created.
+        unsafe { ContextObject::init(context, mappings) };
+        Ok(())
+    })
 }
 
 /// Drops a context's reference to its task. The core's ioctl frees a context that it could not
