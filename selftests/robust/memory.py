@@ -10,9 +10,11 @@ from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
-from lib import ktap
+from lib import ktap, process
 
 PAGE = os.sysconf("SC_PAGE_SIZE")
+# What counts as flat: slabs that are partly used come and go by about half of this.
+TOLERANCE = 2 << 20
 STACK_DEPOT = Path("/sys/kernel/debug/stackdepot/stats")
 DEPOT_POOL = 4 * PAGE
 PACKET_BLOCK = 1 << 16
@@ -20,9 +22,25 @@ PACKET_BLOCK = 1 << 16
 LRU, SLAB, ANON, HEAD, TAIL = (1 << bit for bit in (5, 7, 12, 15, 16))
 
 
+def shrink_caches() -> None:
+    """Call every shrinker, as a shortage of memory does."""
+    Path("/proc/sys/vm/drop_caches").write_text("3")
+
+
+def _purge_vmalloc() -> None:
+    """Release the freed stacks' and rings' addresses, and KASAN's shadow of them.
+
+    The kernel lets 64 MiB of such addresses pile up on two CPUs, which is 8 MiB of shadow. Loading
+    any module makes it release them.
+    """
+    process.run("modprobe tcp_bbr")
+    process.run("rmmod tcp_bbr")
+
+
 def _kernel() -> int:
     """The bytes that the kernel holds, once it has given back all that it can."""
-    Path("/proc/sys/vm/drop_caches").write_text("3")
+    _purge_vmalloc()
+    shrink_caches()
     for cache in Path("/sys/kernel/slab").iterdir():
         if not cache.is_symlink():
             # This also empties KASAN's quarantine.
@@ -50,36 +68,31 @@ def packet_blocks() -> int:
     )
 
 
-def _slabs() -> Counter[str]:
-    """The bytes of each slab cache's pages."""
+def _parts() -> Counter[str]:
+    """The bytes of each slab cache, and of some other uses. They help to find a leak."""
     rows = (line.split() for line in Path("/proc/slabinfo").read_text().splitlines()[2:])
-    return Counter({row[0]: int(row[5]) * int(row[-2]) * PAGE for row in rows})
+    parts = Counter({f"slab cache {row[0]}": int(row[5]) * int(row[-2]) * PAGE for row in rows})
+    uses = r"^(VmallocUsed|Percpu|PageTables): +(\d+)"
+    for name, kib in re.findall(uses, Path("/proc/meminfo").read_text(), re.MULTILINE):
+        parts[name] = int(kib) << 10
+    parts["packet blocks"] = packet_blocks()
+    return parts
 
 
-def _survey() -> dict[str, int]:
-    total = _kernel()
-    parts = {"stack traces": _stack_traces(), "packet blocks": packet_blocks()}
-    return parts | {"the rest": total - sum(parts.values())}
+def _held() -> int:
+    return _kernel() - _stack_traces()
 
 
 @contextmanager
-def flat(tolerance: int, packet_cache: int = 0) -> Iterator[None]:
-    """Require that the block leaves the kernel with at most `tolerance` more bytes.
-
-    Beyond that, packet blocks may grow by `packet_cache`, and stack traces by any amount.
-    """
-    before, slabs = _survey(), _slabs()
+def flat() -> Iterator[None]:
+    """Require that the block leaves the kernel with no more memory, stack traces aside."""
+    before, parts = _held(), _parts()
     yield
     # Much is freed in the background.
     deadline = time.monotonic() + 30
-    while True:
-        growth = {name: size - before[name] for name, size in _survey().items()}
-        excess = growth["the rest"] + max(growth["packet blocks"] - packet_cache, 0)
-        if excess <= tolerance or time.monotonic() > deadline:
-            break
+    while (growth := _held() - before) > TOLERANCE and time.monotonic() < deadline:
         time.sleep(1)
-    for name, size in growth.items():
-        ktap.log(f"growth of the kernel's memory, {name}: {size >> 10} KiB")
-    for name, size in (_slabs() - slabs).most_common(5):
-        ktap.log(f"of which the slab cache {name}: {size >> 10} KiB")
-    assert excess <= tolerance
+    ktap.log(f"growth of the kernel's memory: {growth >> 10} KiB")
+    for name, size in (_parts() - parts).most_common(5):
+        ktap.log(f"growth of {name}: {size >> 10} KiB")
+    assert growth <= TOLERANCE

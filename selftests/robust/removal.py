@@ -104,7 +104,7 @@ def reloading(rounds: int) -> None:
             assert not Path("/sys/module/metaroce").exists()
 
         cycle()
-        with memory.flat(2 * support.MIB):
+        with memory.flat():
             for done in range(1, rounds + 1):
                 cycle()
                 if done % 10 == 0:

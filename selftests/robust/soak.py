@@ -9,14 +9,11 @@ import time
 from fabric import topology
 from lib import ktap
 from lib.fabric import Fabric, Faults
-from lib.process import wait_for
 from lib.traffic import counting
 from robust import memory, support
 
 SECONDS = float(os.environ.get("SOAK_SECONDS", "60"))
 CASES = ("small_packets", "large_packets_to_a_shared_queue", "long_lists", "short_connections")
-# What each CPU may keep for the packets of each of the two namespaces.
-PACKET_CACHE = 2 * 4 * support.MIB * len(os.sched_getaffinity(0))
 dice = random.Random(os.environ.get("ROBUST_SEED", "1"))
 
 
@@ -42,16 +39,14 @@ def weather(net: Fabric, seconds: float) -> None:
 
 
 def test_soak() -> None:
-    blocks = memory.packet_blocks()
     with topology.planes(2) as net, counting(*net.hosts) as moved:
         # The first tenth fills the caches.
         weather(net, SECONDS / 10)
-        with memory.flat(4 * support.MIB, PACKET_CACHE):
+        with memory.flat():
             weather(net, SECONDS * 9 / 10)
     for name in ("rx_packets", "rx_bytes", "retransmits", "duplicates", "path_failovers"):
         ktap.log(f"{name}: {(total := sum(counters[name] for counters in moved))}")
         assert total
-    wait_for(lambda: memory.packet_blocks() <= blocks + support.MIB, "the caches to be freed")
 
 
 ktap.run(ktap.cases(globals()))
