@@ -17,6 +17,7 @@ pub mod percpu;
 pub mod random;
 pub mod rdma;
 pub mod ring;
+pub mod shrinker;
 pub mod sync;
 pub mod timer;
 pub mod trace;

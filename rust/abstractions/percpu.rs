@@ -5,7 +5,10 @@
 //! C header: `include/linux/percpu.h`
 
 use crate::bindings;
-use core::ptr::NonNull;
+use core::{
+    iter,
+    ptr::NonNull, //
+};
 use kernel::{
     cpu::{
         nr_cpu_ids,
@@ -110,5 +113,10 @@ impl<T> PerCpu<T> {
     pub fn local(&self) -> &T {
         let other = (CpuId::current().as_u32() as usize).wrapping_sub(1);
         &self.others.get(other).unwrap_or(&self.first).value
+    }
+
+    /// The values of all CPUs.
+    pub fn iter(&self) -> impl Iterator<Item = &T> {
+        Iterator::chain(iter::once(&self.first), &self.others).map(|aligned| &aligned.value)
     }
 }

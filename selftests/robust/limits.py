@@ -10,7 +10,7 @@ from pathlib import Path
 from lib import fabric, ktap, process
 from lib.traffic import counting
 
-from . import support
+from . import memory, support
 
 CGROUPS = Path("/sys/fs/cgroup")
 MAX_PLANES = 16
@@ -38,6 +38,24 @@ def small_limits() -> None:
     cases = "rings_are_charged_to_the_cgroup keys_are_unrelated reads_in_flight address_pairs"
     with fabric.direct() as net, _cgroup() as group:
         support.run("limits", net, cases, {"ROBUST_CGROUP": str(group)})
+
+
+def packet_pages() -> None:
+    """Reclaim harms no traffic, and gets back all the pages that are kept for packets."""
+
+    def reclaimed() -> int:
+        memory.shrink_caches()
+        return memory.packet_blocks()
+
+    with fabric.direct() as net:
+        idle = reclaimed()
+        with support.traffic(net, "large_packets_to_a_shared_queue"):
+            for _ in range(10):
+                memory.shrink_caches()
+        with support.traffic(net, "large_packets_to_a_shared_queue"):
+            pass
+        assert memory.packet_blocks() > idle
+        process.wait_for(lambda: reclaimed() <= idle, "the pages to be freed")
 
 
 def _refusal(action: partial[object]) -> str:

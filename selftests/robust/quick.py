@@ -12,5 +12,6 @@ ktap.run(
         misuse.rings,
         misuse.packets,
         limits.small_limits,
+        limits.packet_pages,
     ]
 )

@@ -4,6 +4,7 @@
 #include <linux/configfs.h>
 #include <linux/mm.h>
 #include <linux/random.h>
+#include <linux/shrinker.h>
 #include <linux/vmalloc.h>
 #include <rdma/ib_cache.h>
 #include <rdma/ib_mad.h>

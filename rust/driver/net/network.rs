@@ -15,7 +15,14 @@ use metaroce_abstractions::{
     net::Namespace,
     new_bh_lock,
     percpu::PerCpu,
-    sync::BhLock, //
+    shrinker::{
+        Shrink,
+        Shrinker, //
+    },
+    sync::{
+        BhGuard,
+        BhLock, //
+    }, //
 };
 
 /// What a CPU keeps at hand for sending.
@@ -24,26 +31,50 @@ pub(super) struct Cache {
     pub(super) routes: Routes,
 }
 
+/// The caches of all CPUs.
+pub(super) struct Caches(PerCpu<BhLock<Cache>>);
+
+impl Caches {
+    fn new() -> Result<Self> {
+        let cache = || {
+            let (pages, routes) = (Pages::new()?, Routes::new()?);
+            Ok(new_bh_lock!(Cache { pages, routes }, "Caches"))
+        };
+        PerCpu::new(cache).map(Self)
+    }
+
+    /// Locks the cache of the CPU that the caller is running on.
+    #[inline]
+    pub(super) fn local(&self) -> BhGuard<'_, Cache> {
+        self.0.local().lock()
+    }
+}
+
+impl Shrink for Caches {
+    fn count(&self) -> usize {
+        self.0.iter().map(|cache| cache.lock().pages.count()).sum()
+    }
+
+    fn shrink(&self, most: usize) -> usize {
+        self.0.iter().fold(0, |freed, cache| {
+            freed + cache.lock().pages.shrink(most - freed)
+        })
+    }
+}
+
 /// A namespace that has planes. It must be dropped in process context.
 pub(super) struct Network {
     pub(super) namespace: Namespace,
     pub(super) demux: Arc<Demux>,
-    pub(super) caches: PerCpu<BhLock<Cache>>,
+    pub(super) caches: Shrinker<Caches>,
 }
 
 impl Network {
     pub(super) fn new(namespace: Namespace) -> Result<Arc<Self>> {
-        let caches = PerCpu::new(|| {
-            let cache = Cache {
-                pages: Pages::new()?,
-                routes: Routes::new()?,
-            };
-            Ok(new_bh_lock!(cache, "Network::caches"))
-        })?;
         let network = Self {
             demux: Demux::new(namespace.clone())?,
             namespace,
-            caches,
+            caches: Shrinker::register(c"metaroce-packets", Caches::new()?)?,
         };
         Ok(Arc::new(network, GFP_KERNEL)?)
     }

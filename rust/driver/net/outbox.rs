@@ -111,7 +111,7 @@ impl<'a> Outbox<'a> {
             self.close();
         }
         let network = self.ports.network(&self.rcu).ok_or(Counter::TxNoRoute)?;
-        let mut cache = network.caches.local().lock();
+        let mut cache = network.caches.local();
         if self
             .chunk
             .as_ref()
@@ -164,7 +164,7 @@ impl<'a> Outbox<'a> {
 
     fn transmit(&mut self) {
         if let Some((chunk, network)) = self.chunk.take().zip(self.ports.network(&self.rcu)) {
-            network.caches.local().lock().pages.put(chunk);
+            network.caches.local().pages.put(chunk);
         }
         let mut rounds = 0;
         while let Some(mut bursts) = self.turn.take() {

@@ -5,6 +5,7 @@
 //! The page allocator zeroes what it gives out, which would cost as much as a copy. So chunks are
 //! kept while the stack uses them, and filled again when it has let go.
 
+use core::iter;
 use kernel::prelude::*;
 use metaroce_abstractions::net::Chunk;
 
@@ -61,6 +62,22 @@ impl Pages {
         if let Some(previous) = self.current.replace(chunk) {
             self.retire(previous);
         }
+    }
+
+    /// How many chunks there are.
+    pub(super) fn count(&self) -> usize {
+        usize::from(self.current.is_some()) + self.in_use + self.unused.len()
+    }
+
+    /// Gives up at most that many chunks, and returns how many. Those that the stack still uses go
+    /// last, and are freed when it lets go.
+    pub(super) fn shrink(&mut self, most: usize) -> usize {
+        let next = || {
+            (self.unused.pop())
+                .or_else(|| self.pop_oldest())
+                .or_else(|| self.current.take())
+        };
+        iter::from_fn(next).take(most).count()
     }
 
     /// Keeps `chunk` until the stack lets go of it. The oldest makes room, so that a buffer stuck
