@@ -17,13 +17,14 @@ use kernel::{
 /// A cache of objects that can be freed at any time.
 ///
 /// The methods are called from inside any allocation that may sleep, on many CPUs at once. They
-/// must not take a lock under which such an allocation is made.
+/// must not take a lock under which such an allocation is made. Numbers beyond [`isize::MAX`] have
+/// special meanings to reclaim, and must not be returned.
 pub trait Shrink: Send + Sync + 'static {
-    /// About how many objects there are.
+    /// About how many objects there are. Reclaim presses on each as hard as on a page.
     fn count(&self) -> usize;
 
-    /// Frees up to `most` objects, and returns how many it freed.
-    fn shrink(&self, most: usize) -> usize;
+    /// Frees about `wanted` objects, and returns how many it freed.
+    fn shrink(&self, wanted: usize) -> usize;
 }
 
 /// A cache that memory reclaim knows of. Dropping it sleeps.
@@ -64,7 +65,7 @@ impl<T: Shrink> Shrinker<T> {
 
     /// # Safety
     ///
-    /// Only reclaim calls this, with the `raw` of a `Self`.
+    /// Only the shrinker core calls this, with the `raw` of a `Self`.
     unsafe extern "C" fn count_objects(
         shrinker: *mut bindings::shrinker,
         _: *mut bindings::shrink_control,
@@ -75,7 +76,7 @@ impl<T: Shrink> Shrinker<T> {
 
     /// # Safety
     ///
-    /// Only reclaim calls this, with the `raw` of a `Self` and a valid `control`.
+    /// Only the shrinker core calls this, with the `raw` of a `Self` and a valid `control`.
     unsafe extern "C" fn scan_objects(
         shrinker: *mut bindings::shrinker,
         control: *mut bindings::shrink_control,

@@ -23,7 +23,7 @@ LRU, SLAB, ANON, HEAD, TAIL = (1 << bit for bit in (5, 7, 12, 15, 16))
 
 
 def shrink_caches() -> None:
-    """Call every shrinker, as a shortage of memory does."""
+    """Have every shrinker free all that it can."""
     Path("/proc/sys/vm/drop_caches").write_text("3")
 
 

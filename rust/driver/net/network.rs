@@ -50,14 +50,15 @@ impl Caches {
     }
 }
 
+/// The objects are pages, so that reclaim weighs these caches as it does the page cache.
 impl Shrink for Caches {
     fn count(&self) -> usize {
         self.0.iter().map(|cache| cache.lock().pages.count()).sum()
     }
 
-    fn shrink(&self, most: usize) -> usize {
+    fn shrink(&self, wanted: usize) -> usize {
         self.0.iter().fold(0, |freed, cache| {
-            freed + cache.lock().pages.shrink(most - freed)
+            freed + cache.lock().pages.shrink(wanted.saturating_sub(freed))
         })
     }
 }

@@ -6,11 +6,16 @@
 //! kept while the stack uses them, and filled again when it has let go.
 
 use core::iter;
-use kernel::prelude::*;
+use kernel::{
+    page::PAGE_SIZE,
+    prelude::*, //
+};
 use metaroce_abstractions::net::Chunk;
 
 /// Enough for a full batch.
 const CHUNK_SIZE: u16 = u16::MAX;
+
+const CHUNK_PAGES: usize = (CHUNK_SIZE as usize).div_ceil(PAGE_SIZE);
 
 /// The most chunks kept: 4 MiB.
 const CAPACITY: usize = 64;
@@ -64,20 +69,21 @@ impl Pages {
         }
     }
 
-    /// How many chunks there are.
+    /// About how many pages there are.
     pub(super) fn count(&self) -> usize {
-        usize::from(self.current.is_some()) + self.in_use + self.unused.len()
+        (usize::from(self.current.is_some()) + self.in_use + self.unused.len()) * CHUNK_PAGES
     }
 
-    /// Gives up at most that many chunks, and returns how many. Those that the stack still uses go
+    /// Gives up about that many pages, and returns how many. Those that the stack still uses go
     /// last, and are freed when it lets go.
-    pub(super) fn shrink(&mut self, most: usize) -> usize {
+    pub(super) fn shrink(&mut self, wanted: usize) -> usize {
+        let chunks = wanted.div_ceil(CHUNK_PAGES);
         let next = || {
             (self.unused.pop())
                 .or_else(|| self.pop_oldest())
                 .or_else(|| self.current.take())
         };
-        iter::from_fn(next).take(most).count()
+        iter::from_fn(next).take(chunks).count() * CHUNK_PAGES
     }
 
     /// Keeps `chunk` until the stack lets go of it. The oldest makes room, so that a buffer stuck
