@@ -27,11 +27,11 @@ def shrink_caches() -> None:
     Path("/proc/sys/vm/drop_caches").write_text("3")
 
 
-def _purge_vmalloc() -> None:
-    """Release the freed stacks' and rings' addresses, and KASAN's shadow of them.
+def purge_vmalloc() -> None:
+    """Have the kernel reuse the addresses of freed stacks and rings, as loading any module does.
 
-    The kernel lets 64 MiB of such addresses pile up on two CPUs, which is 8 MiB of shadow. Loading
-    any module makes it release them.
+    Left alone it takes 64 MiB of new addresses first, on two CPUs. KASAN's shadow of them is 8 MiB,
+    and the pages of it that neighbours shared are never freed. So a long test must purge often.
     """
     process.run("modprobe tcp_bbr")
     process.run("rmmod tcp_bbr")
@@ -39,7 +39,7 @@ def _purge_vmalloc() -> None:
 
 def _kernel() -> int:
     """The bytes that the kernel holds, once it has given back all that it can."""
-    _purge_vmalloc()
+    purge_vmalloc()
     shrink_caches()
     for cache in Path("/sys/kernel/slab").iterdir():
         if not cache.is_symlink():

@@ -2,6 +2,7 @@
 # SPDX-License-Identifier: GPL-2.0
 """Checked traffic of every kind over two planes, whose faults keep changing, for $SOAK_SECONDS."""
 
+import itertools
 import os
 import random
 import time
@@ -14,6 +15,7 @@ from robust import memory, support
 
 SECONDS = float(os.environ.get("SOAK_SECONDS", "60"))
 CASES = ("small_packets", "large_packets_to_a_shared_queue", "long_lists", "short_connections")
+SHIFTS_PER_PURGE = 8
 dice = random.Random(os.environ.get("ROBUST_SEED", "1"))
 
 
@@ -31,7 +33,11 @@ def weather(net: Fabric, seconds: float) -> None:
     """Run the traffic for that long."""
     with support.traffic(net, *CASES) as programs:
         end = time.monotonic() + seconds
-        while time.monotonic() < end and all(program.status is None for program in programs):
+        for shifts in itertools.count():
+            if time.monotonic() >= end or any(program.status is not None for program in programs):
+                break
+            if shifts % SHIFTS_PER_PURGE == 0:
+                memory.purge_vmalloc()
             shift_faults(net)
             time.sleep(dice.uniform(1, 5))
         net.set_faults(Faults())
