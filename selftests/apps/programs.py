@@ -35,6 +35,8 @@ class Pair:
     result: str
     # The program sends datagrams, and waits for ever if one is lost.
     unreliable: bool = False
+    # The server's TCP port, if that is not its first listener.
+    port: int | None = None
 
     def __call__(self, net: Fabric) -> None:
         """Run both ends.
@@ -51,7 +53,10 @@ class Pair:
             self._run(net)
 
     def _run(self, net: Fabric) -> None:
-        with crossing(net.hosts, self.payload), net.pair(self.server, self.client) as ends:
+        with (
+            crossing(net.hosts, self.payload),
+            net.pair(self.server, self.client, port=self.port) as ends,
+        ):
             server, client = ends
             _finish(server, client)
         assert re.search(self.result, client.output), client.output
@@ -101,7 +106,8 @@ def libfabric(provider: str, endpoint: str) -> Pair:
 def ucx(test: str, size: int, count: int) -> Pair:
     """ucx_perftest, whose client tells the server what to run."""
     client = f"{UCX} ucx_perftest {{peer}} -P 0 -t {test} -s {size} -n {count} -w 10"
-    return Pair(f"{UCX} ucx_perftest -P 0", client, size * count, rf"Final: +{count} ")
+    # Even with -P 0 it starts MPI, which listens on ports of its own.
+    return Pair(f"{UCX} ucx_perftest -P 0", client, size * count, rf"Final: +{count} ", port=13337)
 
 
 def open_mpi(net: Fabric) -> None:

@@ -40,11 +40,7 @@ def run(pair: programs.Pair, faults: Faults | None) -> None:
     here.run(f"tc qdisc replace dev eth0 root {faults.netem() if faults else 'pfifo'}")
     with crossing((here,), 1):
         if SERVING:
-            known = here.tcp_listeners()
-            with here.spawn(net.expand(pair.server, here)) as server:
-                server.wait_until(
-                    lambda: here.tcp_listeners() - known or here.cm_listeners(), "a listener"
-                )
+            with here.serve(net.expand(pair.server, here), port=pair.port) as server:
                 other.meet("listening")
                 server.wait()
         else:

@@ -112,28 +112,18 @@ class Fabric:
         server: Command,
         client: Command | None = None,
         env: Environment = None,
-        ready: str | None = None,
+        port: int | None = None,
     ) -> Iterator[tuple[Process, Process]]:
-        """Start `server` on b, and `client` on a once the server is ready.
+        """Start `server` on b, and `client` on a once the server listens, as in `Host.serve`.
 
-        Both are expanded. The default client is the server's command with b's address added. The
-        server is ready when it listens on TCP or rdma_cm, or when it prints `ready`, if given.
+        Both are expanded. The default client is the server's command with b's address added.
         """
         client = client or [*words(server), "{peer}"]
-        tcp = self.b.tcp_listeners()
-        with self.b.spawn(self.expand(server, self.b), env) as serving:
-            if ready:
-                serving.wait_output(ready)
-            else:
-                polls = itertools.count(1)
-                serving.wait_until(
-                    # Asking rdma_cm costs a process, so do it less often.
-                    lambda: self.b.tcp_listeners() - tcp
-                    or (next(polls) % 8 == 0 and self.b.sysfs.exists() and self.b.cm_listeners()),
-                    "a listener",
-                )
-            with self.a.spawn(self.expand(client, self.a), env) as calling:
-                yield serving, calling
+        with (
+            self.b.serve(self.expand(server, self.b), env, port) as serving,
+            self.a.spawn(self.expand(client, self.a), env) as calling,
+        ):
+            yield serving, calling
 
     def run_pair(
         self,
@@ -141,10 +131,10 @@ class Fabric:
         client: Command | None = None,
         timeout: float = TIMEOUT,
         env: Environment = None,
-        ready: str | None = None,
+        port: int | None = None,
     ) -> tuple[str, str]:
         """Run a `pair` to its end, which must be a success, and return both standard outputs."""
-        with self.pair(server, client, env, ready) as (serving, calling):
+        with self.pair(server, client, env, port) as (serving, calling):
             try:
                 called = calling.wait(timeout)
             except CommandError as error:

@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0
 """Network namespaces, and hosts: namespaces with an RDMA device."""
 
+import itertools
 import json
 import os
 from collections.abc import Iterator
@@ -146,3 +147,25 @@ class Host(Namespace):
         """The rdma_cm identifiers that listen on the device."""
         identifiers = json.loads(run(f"rdma -j resource show cm_id link {self.device}") or "[]")
         return {entry["cm-idn"] for entry in identifiers if entry.get("state") == "LISTEN"}
+
+    @contextmanager
+    def serve(
+        self, command: Command, env: Environment = None, port: int | None = None
+    ) -> Iterator[Process]:
+        """Start a server, and wait until it listens on TCP or rdma_cm.
+
+        Name its TCP `port` if it opens other listeners first.
+        """
+        known = self.tcp_listeners()
+        polls = itertools.count(1)
+
+        def listening() -> object:
+            opened = self.tcp_listeners() - known
+            if port:
+                return port in opened
+            # Asking rdma_cm costs a process, so do it less often.
+            return opened or (next(polls) % 8 == 0 and self.sysfs.exists() and self.cm_listeners())
+
+        with self.spawn(command, env) as server:
+            server.wait_until(listening, "a listener")
+            yield server
