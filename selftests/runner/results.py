@@ -49,11 +49,12 @@ def from_ktap(output: str, status: int) -> Results:
             results.skipped += 1
         else:
             results.passed += 1
-    plan = KTAP_PLAN.search(output)
-    if not plan:
+    # A pair of VMs prints two plans.
+    plans = [int(count) for count in KTAP_PLAN.findall(output)]
+    if not plans:
         results.failed.append(f"no plan, exit status {status}")
-    elif int(plan[1]) != len(lines):
-        results.failed.append(f"{len(lines)} results for {plan[1]} cases, exit status {status}")
+    elif sum(plans) != len(lines):
+        results.failed.append(f"{len(lines)} results for {sum(plans)} cases, exit status {status}")
     elif status not in (EXIT_PASS, EXIT_SKIP) and not results.failed:
         results.failed.append(f"exit status {status}")
     elif not lines:

@@ -19,6 +19,11 @@ def test_a_program_that_stops_early_fails():
     assert str(from_ktap("1..2\nok 1 a\n", 0)) == "1 passed, 1 failed"
 
 
+def test_both_vms_of_a_pair_must_report():
+    assert str(from_ktap("1..1\n1..1\nok 1 a\nok 1 a\n", 0)) == "2 passed, 0 failed"
+    assert str(from_ktap("1..1\n1..1\nok 1 a\n", 0)) == "1 passed, 1 failed"
+
+
 def test_a_silent_program_fails():
     assert str(from_ktap("", 0)) == "0 passed, 1 failed"
 
