@@ -87,7 +87,8 @@ def test_traffic() -> None:
         support.traffic(net, *cases),
         injecting(depth=10, percent=10),
     ):
-        wait_for(lambda: all(h.counters()["drop_no_memory"] > 10 for h in net.hosts), "drops", 300)
+        # A running connection seldom allocates on receiving: a slow host sees two drops a minute.
+        wait_for(lambda: all(h.counters()["drop_no_memory"] > 10 for h in net.hosts), "drops", 900)
     assert all(counters["tx_no_memory"] for counters in moved)
 
 
