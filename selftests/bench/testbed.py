@@ -86,9 +86,7 @@ class TwoHosts:
         if not self._serving:
             self._meet(command)
             return here.run(self._net.expand(f"{command} {{peer}}", here), TIMEOUT)
-        known = here.tcp_listeners()
-        with here.spawn(self._net.expand(command, here)) as server:
-            server.wait_until(lambda: here.tcp_listeners() - known, "a listener", TIMEOUT)
+        with here.serve(self._net.expand(command, here)) as server:
             self._meet(command)
             return server.wait(TIMEOUT)
 

@@ -131,10 +131,9 @@ class Fabric:
         client: Command | None = None,
         timeout: float = TIMEOUT,
         env: Environment = None,
-        port: int | None = None,
     ) -> tuple[str, str]:
         """Run a `pair` to its end, which must be a success, and return both standard outputs."""
-        with self.pair(server, client, env, port) as (serving, calling):
+        with self.pair(server, client, env) as (serving, calling):
             try:
                 called = calling.wait(timeout)
             except CommandError as error:

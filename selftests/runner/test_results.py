@@ -19,7 +19,7 @@ def test_a_program_that_stops_early_fails():
     assert str(from_ktap("1..2\nok 1 a\n", 0)) == "1 passed, 1 failed"
 
 
-def test_both_vms_of_a_pair_must_report():
+def test_the_plans_of_a_pair_add_up():
     assert str(from_ktap("1..1\n1..1\nok 1 a\nok 1 a\n", 0)) == "2 passed, 0 failed"
     assert str(from_ktap("1..1\n1..1\nok 1 a\n", 0)) == "1 passed, 1 failed"
 
