@@ -6,6 +6,7 @@ from lib.traffic import counting, crossing
 
 from . import support
 
+MUTATIONS = "ordered_connection unordered_connection datagrams"
 # The mutants must get far enough to meet each of these.
 REACHED = (
     *("data_received", "acks_received", "datagrams_received", "duplicates"),
@@ -36,6 +37,18 @@ def packets() -> None:
     """A peer sends nonsense."""
     with fabric.direct() as net:
         with support.quiet_log(), counting(net.b) as moved:
-            support.run("packets", net)
+            support.run("packets", net, MUTATIONS)
         ktap.log(" ".join(f"{name}={count}" for name, count in moved[0].items()))
         assert not [name for name in REACHED if not moved[0][name]]
+
+
+def strangers() -> None:
+    """A flood for no queue pair gets few answers. A very slow machine skips this."""
+    with fabric.direct() as net, support.quiet_log():
+        support.run("packets", net, "strangers_get_few_answers")
+
+
+def held_packets() -> None:
+    """A peer withholds the packet that all the others wait for."""
+    with fabric.direct() as net, support.quiet_log():
+        support.run("packets", net, "peer_cannot_make_us_hold_more_than_the_limit")

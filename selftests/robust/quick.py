@@ -11,6 +11,8 @@ ktap.run(
         misuse.races,
         misuse.rings,
         misuse.packets,
+        misuse.strangers,
+        misuse.held_packets,
         limits.small_limits,
         limits.packet_pages,
     ]

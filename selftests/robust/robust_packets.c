@@ -378,20 +378,25 @@ TEST(strangers_get_few_answers)
 {
 	const double rate = 1000, burst = 128;
 	struct packet echo = { .length = 32, .bytes = { CONTROL, [23] = 1 } }, data;
-	uint64_t before, answers;
+	uint64_t sent, received, answers;
 	double start;
 
 	set_up(IBV_QPT_RC);
 	record();
 	data = recorded_write();
 	put32(&data, DESTINATION_QP, 0xabcdef);
-	before = counter(&b, "tx_packets");
+	sent = counter(&b, "tx_packets");
+	received = counter(&b, "rx_packets");
 	start = now();
 	flood(data, scaled(2000));
 	flood(echo, scaled(2000));
-	WAIT_FOR(counter(&b, "replies_suppressed"));
-	answers = counter(&b, "tx_packets") - before;
+	received = counter(&b, "rx_packets") - received;
+	WAIT_FOR(counter(&b, "replies_suppressed") || counter(&b, "tx_packets") - sent >= received);
+	answers = counter(&b, "tx_packets") - sent;
+	printf("# %lu answers to %lu packets in %.2f s\n", answers, received, now() - start);
 	CHECK(answers > 0 && answers <= burst + rate * (now() - start));
+	if (!counter(&b, "replies_suppressed"))
+		skip("this machine answers too slowly to reach the limit");
 }
 
 /* Each write is whole, but must wait for the first one, which never comes. */

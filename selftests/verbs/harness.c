@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #define CASE_SECONDS 600
+#define EXIT_SKIP 4
 
 struct place places[2];
 
@@ -33,6 +34,12 @@ void fail_at(const char *file, int line, const char *format, ...)
 	_exit(EXIT_FAILURE);
 }
 
+void skip(const char *reason)
+{
+	printf("# %s\n", reason);
+	_exit(EXIT_SKIP);
+}
+
 double now(void)
 {
 	struct timespec time;
@@ -52,7 +59,8 @@ void disrupt(void)
 	OK(system(disruption));
 }
 
-static bool passes(const struct test *test)
+/* Returns EXIT_SUCCESS, EXIT_SKIP or EXIT_FAILURE. */
+static int run_test(const struct test *test)
 {
 	pid_t child = fork();
 	int status;
@@ -66,7 +74,9 @@ static bool passes(const struct test *test)
 	CHECK_EQ(waitpid(child, &status, 0), child);
 	if (WIFSIGNALED(status))
 		printf("# %s\n", strsignal(WTERMSIG(status)));
-	return status == 0;
+	if (WIFEXITED(status) && WEXITSTATUS(status) == EXIT_SKIP)
+		return EXIT_SKIP;
+	return status ? EXIT_FAILURE : EXIT_SUCCESS;
 }
 
 static bool chosen(const struct test *test, char **names)
@@ -89,14 +99,14 @@ static int run_tests(char **names, int wanted)
 	printf("KTAP version 1\n1..%d\n", count);
 	for (struct test *test = tests; test; test = test->next) {
 		double start = now();
-		bool ok;
+		int result;
 
 		if (!chosen(test, names))
 			continue;
-		ok = passes(test);
-		printf("%s %d %s # %.1f s\n", ok ? "ok" : "not ok", ++number,
-		       test->name, now() - start);
-		if (!ok)
+		result = run_test(test);
+		printf("%s %d %s # %s%.1f s\n", result == EXIT_FAILURE ? "not ok" : "ok", ++number,
+		       test->name, result == EXIT_SKIP ? "SKIP after " : "", now() - start);
+		if (result == EXIT_FAILURE)
 			status = EXIT_FAILURE;
 	}
 	return status;

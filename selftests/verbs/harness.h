@@ -37,6 +37,9 @@ void add_test(struct test *test);
 __attribute__((noreturn, format(printf, 3, 4)))
 void fail_at(const char *file, int line, const char *format, ...);
 
+/* End a case that cannot show its point here. */
+__attribute__((noreturn)) void skip(const char *reason);
+
 #define FAIL(...) fail_at(__FILE__, __LINE__, __VA_ARGS__)
 
 #define CHECK(condition)                                          \

@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0
 """Runs the suite's C programs, each of which holds both ends of its connections."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -21,13 +22,15 @@ def start(name: str, *ends: tuple[Host, str], cases: str = "", disruption: str =
 
 
 def finish(program: Process) -> None:
-    """Wait for a program, and show its results as a nested test's."""
+    """Wait for a program, and show its results as a nested test's. A skip there is one here."""
     with program:
         try:
             program.wait(TIMEOUT, check=False)
         finally:
             ktap.log(program.output)
     assert program.status == 0, f"exit status {program.status}"
+    if skipped := re.findall(r"^ok \d+ (\w+) # SKIP", program.stdout, re.MULTILINE):
+        raise ktap.Skip(" ".join(skipped))
 
 
 def run(name: str, net: Fabric, cases: str = "", disruption: str = "") -> None:
