@@ -42,7 +42,7 @@ KINDS = {
     "LONG": Kind("long", 2400),
     "PAIR": Kind("long", 1200, ("--pair",)),
     "COUNTED": Kind("long", 2400, ("--counted",)),
-    "DEBUG": Kind("debug", 1200),
+    "DEBUG": Kind("debug", 1800),
     "SOAK": Kind("soak", 300),
 }
 
