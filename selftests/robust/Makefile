@@ -1,7 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0
 
 TEST_PROGS := quick.py
-TEST_PROGS_LONG := full.py
+TEST_PROGS_LONG := full.py prompt_removal.py
 TEST_PROGS_DEBUG := thorough.py million_packets.py reloads.py allocation.py
 TEST_PROGS_SOAK := soak.py
 TEST_GEN_FILES := $(basename $(wildcard robust_*.c))

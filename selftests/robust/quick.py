@@ -5,9 +5,11 @@
 from lib import ktap
 from robust import limits, misuse, removal
 
+REMOVALS = ("rdma_link_delete", "netns_delete", "unloading", "sigkill")
+
 ktap.run(
     [
-        *removal.cases(30, "rdma_link_delete", "netns_delete", "unloading", "sigkill"),
+        *removal.cases(removal.PATIENCE, *REMOVALS),
         misuse.races,
         misuse.rings,
         misuse.packets,

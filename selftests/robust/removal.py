@@ -9,9 +9,14 @@ from pathlib import Path
 
 from lib import fabric, ktap, process
 from lib.fabric import Fabric
+from lib.host import Host
 from lib.process import Process, wait_for
 
 from . import memory, support
+
+GOAL = 5
+# Tells a slow machine from a removal that waits for the programs, which all run for longer.
+PATIENCE = 60
 
 
 @contextmanager
@@ -20,8 +25,12 @@ def within(seconds: float) -> Iterator[None]:
     start = time.monotonic()
     yield
     taken = time.monotonic() - start
-    ktap.log(f"took {taken:.2f} s")
+    ktap.log(f"took {taken:.2f} s of the {seconds} allowed")
     assert taken < seconds
+
+
+def _await_removal(*hosts: Host) -> None:
+    wait_for(lambda: not any(host.sysfs.exists() for host in hosts), "devices to go", PATIENCE)
 
 
 def _remove_device(command: str, seconds: float) -> None:
@@ -29,7 +38,7 @@ def _remove_device(command: str, seconds: float) -> None:
         holder.wait_output("# moving")
         with within(seconds):
             process.run(command.format(a=net.a))
-            wait_for(lambda: not net.a.sysfs.exists(), "the device to go")
+            _await_removal(net.a)
         holder.wait_output("# failed")
 
 
@@ -69,15 +78,19 @@ def address_changes(seconds: float) -> None:
         holder.wait_output("# failed")
 
 
+def _objects() -> str:
+    return process.run("rdma resource show")
+
+
 def sigkill(seconds: float) -> None:
     """The kernel destroys what a killed program leaves."""
     with fabric.direct() as net:
-        before = process.run("rdma resource show")
+        before = _objects()
         with support.start("traffic", net, "holder") as holder:
             holder.wait_output("# moving")
             with within(seconds):
                 holder.kill()
-                wait_for(lambda: process.run("rdma resource show") == before, "objects to go")
+                wait_for(lambda: _objects() == before, "objects to go", PATIENCE)
 
 
 def under_perftest(seconds: float) -> None:
@@ -87,7 +100,7 @@ def under_perftest(seconds: float) -> None:
         assert all(program.status is None for program in programs)
         with within(seconds):
             process.run(f"ip -n {net.b.netns} link delete eth0")
-            wait_for(lambda: not any(host.sysfs.exists() for host in net.hosts), "devices to go")
+            _await_removal(*net.hosts)
 
 
 def reloading(rounds: int) -> None:
