@@ -5,7 +5,7 @@ import os
 import re
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
@@ -56,16 +56,22 @@ def _stack_traces() -> int:
     return int(STACK_DEPOT.read_text().split()[1]) * DEPOT_POOL if STACK_DEPOT.exists() else 0
 
 
+def count_blocks(flags: Sequence[int]) -> int:
+    """How many plain compound pages of PACKET_BLOCK bytes these page flags show."""
+    pages = PACKET_BLOCK // PAGE
+    return sum(
+        flags[start] & (HEAD | LRU | SLAB | ANON) == HEAD
+        and all(page & TAIL for page in flags[start + 1 : start + pages])
+        and not any(page & TAIL for page in flags[start + pages : start + pages + 1])
+        for start in range(0, len(flags) - pages + 1, pages)
+    )
+
+
 def packet_blocks() -> int:
-    """The bytes in plain compound pages of the size that the module builds packets in."""
+    """The bytes in blocks like those that the module builds packets in."""
     with open("/proc/kpageflags", "rb", buffering=0) as file:
         flags = memoryview(b"".join(iter(partial(file.read, 1 << 20), b""))).cast("Q")
-    step = PACKET_BLOCK // PAGE
-    edges = zip(flags[::step], flags[step - 1 :: step], flags[step::step], strict=False)
-    return PACKET_BLOCK * sum(
-        first & (HEAD | LRU | SLAB | ANON) == HEAD and last & TAIL != 0 and following & TAIL == 0
-        for first, last, following in edges
-    )
+    return PACKET_BLOCK * count_blocks(flags)
 
 
 def _parts() -> Counter[str]:
