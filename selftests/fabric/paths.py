@@ -4,7 +4,7 @@
 from collections.abc import Sequence
 from functools import partial
 
-from lib import fabric, ktap, process
+from lib import fabric, ktap
 from lib.fabric import Fabric
 from lib.process import CommandError
 from lib.traffic import counting
@@ -124,7 +124,7 @@ def device_outlives_all_planes_but_the_last() -> None:
                 net.a.run(f"ip link delete {netdev}")
                 stream.advance(24)
         net.a.run("ip link delete eth2")
-        process.wait_for(lambda: not net.a.sysfs.exists(), "the device to go")
+        net.a.await_removal()
 
 
 def sixteen_planes_and_one_port() -> None:

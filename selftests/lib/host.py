@@ -120,6 +120,10 @@ class Host(Namespace):
         if self.sysfs.exists():
             run(["rdma", "link", "delete", self.device])
 
+    def await_removal(self, timeout: float = 30) -> None:
+        """Wait until the device is gone."""
+        wait_for(lambda: not self.sysfs.exists(), f"{self.device} to go", timeout)
+
     def gid_index(self, address: str | None = None) -> int:
         """The index of an address's GID, once it has one. The default is the IPv4 address."""
         address = address or self.ipv4

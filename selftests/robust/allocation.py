@@ -72,7 +72,7 @@ def test_adding_a_device() -> None:
             for worked in each_failure(add, net.a.netns):
                 if worked:
                     process.run(f"rdma link delete {net.a.device}")
-                wait_for(lambda: not net.a.sysfs.exists(), "the device to go")
+                net.a.await_removal()
         for host in net.hosts:
             host.add_device()
         with support.traffic(net, "small_packets"):

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from lib import fabric, ktap, process
 from lib.fabric import Fabric
-from lib.host import Host
 from lib.process import Process, wait_for
+from verbs.suite import await_resources, resources
 
 from . import memory, support
 
@@ -29,16 +29,12 @@ def within(seconds: float) -> Iterator[None]:
     assert taken < seconds
 
 
-def _await_removal(*hosts: Host) -> None:
-    wait_for(lambda: not any(host.sysfs.exists() for host in hosts), "devices to go", PATIENCE)
-
-
 def _remove_device(command: str, seconds: float) -> None:
     with fabric.direct() as net, support.traffic(net, "holder") as (holder,):
         holder.wait_output("# moving")
         with within(seconds):
             process.run(command.format(a=net.a))
-            _await_removal(net.a)
+            net.a.await_removal(PATIENCE)
         holder.wait_output("# failed")
 
 
@@ -78,19 +74,15 @@ def address_changes(seconds: float) -> None:
         holder.wait_output("# failed")
 
 
-def _objects() -> str:
-    return process.run("rdma resource show")
-
-
 def sigkill(seconds: float) -> None:
     """The kernel destroys what a killed program leaves."""
     with fabric.direct() as net:
-        before = _objects()
+        before = resources()
         with support.start("traffic", net, "holder") as holder:
             holder.wait_output("# moving")
             with within(seconds):
                 holder.kill()
-                wait_for(lambda: _objects() == before, "objects to go", PATIENCE)
+                await_resources(before, PATIENCE)
 
 
 def under_perftest(seconds: float) -> None:
@@ -100,7 +92,8 @@ def under_perftest(seconds: float) -> None:
         assert all(program.status is None for program in programs)
         with within(seconds):
             process.run(f"ip -n {net.b.netns} link delete eth0")
-            _await_removal(*net.hosts)
+            for host in net.hosts:
+                host.await_removal(PATIENCE)
 
 
 def reloading(rounds: int) -> None:

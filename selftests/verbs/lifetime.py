@@ -9,7 +9,6 @@ import suite
 
 from lib import fabric, ktap
 from lib.host import Host
-from lib.process import wait_for
 from lib.traffic import DRIVER, counting, crossing
 
 RPING_BYTES = 2 * 10 * 8000
@@ -93,7 +92,7 @@ def test_connections_leave_nothing() -> None:
 def test_peer_namespace_is_deleted() -> None:
     with fabric.routed(driver=DRIVER) as net:
         suite.run("lifetime", net, "peer_is_deleted", f"ip netns delete {net.b.netns}")
-        wait_for(lambda: not net.b.sysfs.exists(), "the peer's device to go")
+        net.b.await_removal()
 
 
 def test_peer_falls_silent() -> None:
@@ -111,7 +110,7 @@ def test_netdev_is_deleted_while_in_use() -> None:
     with fabric.routed(driver=DRIVER) as net:
         delete = f"timeout 20 ip -n {net.a.netns} link delete eth0"
         suite.run("lifetime", net, "device_is_removed", delete)
-        wait_for(lambda: not net.a.sysfs.exists(), "the device to go")
+        net.a.await_removal()
 
 
 def test_port_follows_the_link() -> None:

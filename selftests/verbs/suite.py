@@ -52,9 +52,19 @@ def on_hostile_link(name: str, cases: str = "", mtu: int = fabric.MTU) -> None:
         assert net.drops(), "the link lost nothing"
 
 
+def resources() -> str:
+    """How many objects of each kind every device has."""
+    return process.run("rdma resource show")
+
+
+def await_resources(before: str, timeout: float = 30) -> None:
+    """Wait until the devices have the objects that they had `before`."""
+    process.wait_for(lambda: resources() == before, "resources to be freed", timeout)
+
+
 @contextmanager
 def leaving_no_resources() -> Iterator[None]:
     """Require that `rdma resource` ends where it started."""
-    before = process.run("rdma resource show")
+    before = resources()
     yield
-    process.wait_for(lambda: process.run("rdma resource show") == before, "resources to be freed")
+    await_resources(before)
