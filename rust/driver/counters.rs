@@ -34,10 +34,8 @@ counters! {
     DropEncapsulation c"drop_encapsulation" "Batches for another UDP port or encapsulation.";
     DatagramsSent c"datagrams_sent" "Packets sent by datagram queue pairs.";
     DatagramsReceived c"datagrams_received" "Packets delivered to them.";
-    DropNoQp c"drop_no_qp" "Packets for a queue pair that is missing, not ready or of another type.";
     DropQkey c"drop_qkey" "Datagrams with a wrong Q_Key.";
     DropNoReceive c"drop_no_receive" "Datagrams that found no receive posted.";
-    RepliesSuppressed c"replies_suppressed" "Answers to strangers that the rate limit held back.";
 }
 
 /// How many counters there are.

@@ -60,7 +60,7 @@ impl Quota {
     }
 
     /// Counts one more object, or fails with `ENOMEM`. Works in any context.
-    pub(crate) fn take(&self) -> Result<Ticket> {
+    pub(crate) fn take(&self) -> Result<Charge> {
         let mut left = self.0.load(Relaxed);
         while let Err(now) = self
             .0
@@ -68,14 +68,14 @@ impl Quota {
         {
             left = now;
         }
-        Ok(Ticket(self.clone()))
+        Ok(Charge(self.clone()))
     }
 }
 
 /// One object's share of a [`Quota`], which it gives back when dropped.
-pub(crate) struct Ticket(Quota);
+pub(crate) struct Charge(Quota);
 
-impl Drop for Ticket {
+impl Drop for Charge {
     fn drop(&mut self) {
         self.0 .0.add(1, Relaxed);
     }

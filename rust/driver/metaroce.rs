@@ -4,18 +4,23 @@
 //!
 //! This crate joins the transport, which knows the protocol, to the abstractions, which know the
 //! kernel. `Documentation/architecture.rst` describes the whole, and gives the lock order.
+//!
+//! Each folder uses only those to its right:
+//!
+//! ```text
+//!   verbs --> qp --> engine --+--> queue  --> memory
+//!                             `--> config --> net
+//! ```
 
-mod ah;
+mod config;
 mod counters;
-mod device;
+mod engine;
 mod limits;
-mod link;
 mod memory;
 mod net;
-mod pd;
 mod qp;
 mod queue;
-mod settings;
+mod verbs;
 
 use kernel::prelude::*;
 use metaroce_abstractions::rdma;
@@ -29,13 +34,13 @@ module! {
 }
 
 struct MetaRoce {
-    _links: rdma::Registration<link::Links>,
+    _links: rdma::Registration<verbs::Links>,
 }
 
 impl kernel::Module for MetaRoce {
     fn init(module: &'static ThisModule) -> Result<Self> {
         Ok(Self {
-            _links: rdma::Registration::new(link::Links::new(module)?)?,
+            _links: rdma::Registration::new(verbs::Links::new(module)?)?,
         })
     }
 }

@@ -6,7 +6,6 @@ use super::{
     keys::index,
     Fault,
     Grant,
-    Location,
     Origin,
     Request,
     Target, //
@@ -27,6 +26,7 @@ use metaroce_abstractions::{
         IrqLock, //
     },
 };
+use metaroce_transport::Location;
 
 #[pin_data]
 pub(super) struct FastRegion {

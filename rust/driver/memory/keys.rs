@@ -5,19 +5,18 @@
 //! A key is a random 24-bit index above a byte that starts out random too, but that belongs to the
 //! owner of a window or of a fast registration. Local and remote keys are the same.
 //!
-//! Apart from [`Listing`], all of this works in atomic context, though not with interrupts off.
+//! Apart from [`Reservation`], all of this works in atomic context, though not with interrupts off.
 
 use super::{
     fast::FastRegion,
     user::UserRegion,
     window::WindowState,
     Fault,
-    Location,
     Origin,
     Request,
     Target, //
 };
-use crate::pd::Pd;
+use crate::memory::Pd;
 use core::ops::Range;
 use kernel::{
     prelude::*,
@@ -42,6 +41,7 @@ use metaroce_abstractions::{
     },
     uapi,
 };
+use metaroce_transport::Location;
 
 const INDEX_SHIFT: u32 = 8;
 
@@ -68,12 +68,12 @@ pub(super) enum Entry {
 }
 
 /// An index in a domain's table. Dropping it sleeps until nothing is accessed through it.
-pub(super) struct Listing {
+pub(super) struct Reservation {
     pd: Arc<Pd>,
     key: u32,
 }
 
-impl Listing {
+impl Reservation {
     /// Reserves a random key.
     pub(super) fn new(pd: &Arc<Pd>) -> Result<Self> {
         loop {
@@ -111,7 +111,7 @@ impl Listing {
     }
 }
 
-impl Drop for Listing {
+impl Drop for Reservation {
     fn drop(&mut self) {
         drop(self.pd.keys.table.remove(index(self.key)));
     }
@@ -170,7 +170,7 @@ impl Keys {
         let mut done = 0;
         while done < length {
             let at = offset.checked_add(done as u32).ok_or(Fault::Range)?;
-            let end = self.lend_local((list, at), length - done, access, |span| {
+            let end = self.with_local((list, at), length - done, access, |span| {
                 let end = done + span.length();
                 action(span, done..end).and(Some(end))
             })?;
@@ -181,7 +181,7 @@ impl Keys {
 
     /// Lends `action` the bytes of `list` from `offset` on: `most`, or fewer if their entry ends.
     #[inline]
-    pub(crate) fn lend_local<R>(
+    pub(crate) fn with_local<R>(
         &self,
         (list, mut offset): (&[Sge], u32),
         most: usize,
@@ -208,7 +208,7 @@ impl Keys {
 
     /// Lends `action` the `length` bytes at `remote`, if the peer of `qp` has `access` to them.
     #[inline]
-    pub(crate) fn lend_remote<R>(
+    pub(crate) fn with_remote<R>(
         &self,
         (remote, qp): (Remote, u32),
         length: usize,
@@ -275,18 +275,9 @@ impl Keys {
         })
     }
 
-    /// Serves a peer's read.
-    pub(crate) fn read(&self, remote: Remote, buffer: &mut [u8], qp: u32) -> Result<(), Fault> {
-        let length = buffer.len();
-        self.lend_remote((remote, qp), length, Access::REMOTE_READ, |span| {
-            span.read(buffer)
-        })?
-        .ok_or(Fault::Range)
-    }
-
     /// Serves a peer's write.
     pub(crate) fn write(&self, remote: Remote, data: &[u8], qp: u32) -> Result<(), Fault> {
-        self.lend_remote((remote, qp), data.len(), Access::REMOTE_WRITE, |span| {
+        self.with_remote((remote, qp), data.len(), Access::REMOTE_WRITE, |span| {
             span.write(data)
         })?
         .ok_or(Fault::Range)

@@ -6,15 +6,11 @@ use super::{
     fast::FastRegion,
     keys::{
         Entry,
-        Listing, //
+        Reservation, //
     },
     user::UserRegion,
 };
-use crate::{
-    device::Device,
-    limits::Ticket,
-    pd::Pd, //
-};
+use crate::{limits::Charge, memory::Pd};
 use kernel::{
     prelude::*,
     sync::{
@@ -37,21 +33,21 @@ use metaroce_abstractions::{
 
 pub(crate) struct Region {
     /// Dropped first, so that the memory is released only when nothing accesses it.
-    listing: Listing,
+    reservation: Reservation,
     entry: Arc<Entry>,
-    _ticket: Ticket,
+    _quota: Charge,
 }
 
 impl Region {
     /// Lists what `entry` makes of a new key.
     fn new(pd: &Arc<Pd>, entry: impl FnOnce(u32) -> Result<Entry>) -> Result<Self> {
-        let _ticket = pd.mr_quota.take()?;
-        let listing = Listing::new(pd)?;
-        let entry = listing.publish(entry(listing.key())?)?;
+        let _quota = pd.mr_quota.take()?;
+        let reservation = Reservation::new(pd)?;
+        let entry = reservation.publish(entry(reservation.key())?)?;
         Ok(Self {
-            listing,
+            reservation,
             entry,
-            _ticket,
+            _quota,
         })
     }
 
@@ -64,7 +60,7 @@ impl Region {
     }
 }
 
-impl rdma::MemoryRegion<Device> for Region {
+impl<D: rdma::Operations<Pd = Pd>> rdma::MemoryRegion<D> for Region {
     fn register(pd: &Arc<Pd>, memory: UserMemory<'_>, access: Access) -> Result<Self> {
         Self::new(pd, |key| {
             let cell = RcuCell::new();
@@ -94,27 +90,27 @@ impl rdma::MemoryRegion<Device> for Region {
     }
 
     fn key(&self) -> u32 {
-        self.listing.key()
+        self.reservation.key()
     }
 
     fn reregister(&mut self, change: RegionChange<'_, Pd>) -> Result {
         let old = self.user().ok_or(EINVAL)?;
         let access = change.access.unwrap_or(old.grant.access);
         let new = match &change.memory {
-            Some(memory) => UserRegion::new(self.key(), memory, access)?,
+            Some(memory) => UserRegion::new(self.reservation.key(), memory, access)?,
             None => old.with_access(access)?,
         };
         // In another domain the key names nothing until the last step that can fail is past.
         let moved = change.pd.map(|pd| -> Result<_> {
-            let listing = Listing::with_key(pd, self.key())?;
-            let entry = listing.publish(Entry::User(RcuCell::new()))?;
-            Ok((listing, entry))
+            let reservation = Reservation::with_key(pd, self.reservation.key())?;
+            let entry = reservation.publish(Entry::User(RcuCell::new()))?;
+            Ok((reservation, entry))
         });
         let moved = moved.transpose()?;
         old.retire()?;
 
-        if let Some((listing, entry)) = moved {
-            self.listing = listing;
+        if let Some((reservation, entry)) = moved {
+            self.reservation = reservation;
             self.entry = entry;
         }
         if let Entry::User(cell) = &*self.entry {

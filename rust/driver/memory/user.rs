@@ -5,7 +5,6 @@
 use super::{
     Fault,
     Grant,
-    Location,
     Request,
     Target, //
 };
@@ -26,6 +25,7 @@ use metaroce_abstractions::rdma::{
     PinnedMemory,
     UserMemory, //
 };
+use metaroce_transport::Location;
 
 /// The count of windows of a region that takes no more.
 const RETIRED: u32 = u32::MAX;

@@ -5,7 +5,7 @@
 use super::{
     keys::{
         Entry,
-        Listing, //
+        Reservation, //
     },
     user::UserRegion,
     Fault,
@@ -14,11 +14,7 @@ use super::{
     Request,
     Target, //
 };
-use crate::{
-    device::Device,
-    limits::Ticket,
-    pd::Pd, //
-};
+use crate::{limits::Charge, memory::Pd};
 use kernel::{
     prelude::*,
     sync::{
@@ -163,23 +159,26 @@ impl WindowState {
 }
 
 pub(crate) struct Window {
-    listing: Listing,
-    _ticket: Ticket,
+    reservation: Reservation,
+    _quota: Charge,
 }
 
-impl rdma::MemoryWindow<Device> for Window {
+impl<D: rdma::Operations<Pd = Pd>> rdma::MemoryWindow<D> for Window {
     fn create(pd: &Arc<Pd>, kind: WindowType) -> Result<Self> {
-        let _ticket = pd.mw_quota.take()?;
+        let _quota = pd.mw_quota.take()?;
         let state = pin_init!(WindowState {
             kind,
             binding <- new_bh_lock!(None, "WindowState::binding"),
         });
-        let listing = Listing::new(pd)?;
-        listing.publish(Entry::Window(Arc::pin_init(state, GFP_KERNEL_ACCOUNT)?))?;
-        Ok(Self { listing, _ticket })
+        let reservation = Reservation::new(pd)?;
+        reservation.publish(Entry::Window(Arc::pin_init(state, GFP_KERNEL_ACCOUNT)?))?;
+        Ok(Self {
+            reservation,
+            _quota,
+        })
     }
 
     fn key(&self) -> u32 {
-        self.listing.key()
+        self.reservation.key()
     }
 }

@@ -11,10 +11,7 @@ use super::{
     Encapsulation,
     Flow, //
 };
-use crate::counters::{
-    Counter,
-    Counters, //
-};
+use crate::counters::{Counter, Counters};
 use kernel::{
     prelude::*,
     sync::rcu, //

@@ -3,12 +3,12 @@
 //! Finding the device that a received buffer is for.
 
 use super::{
-    batch::{
+    flow::ESUN_LEN,
+    ports::Plane,
+    rx::{
         Batch,
         Scratch, //
     },
-    flow::ESUN_LEN,
-    ports::Plane,
     Encapsulation,
     Flow,
     Origin, //
@@ -34,7 +34,7 @@ use metaroce_abstractions::{
     percpu::PerCpu,
     sync::RcuTable, //
 };
-use metaroce_transport::wire::Framing;
+use metaroce_transport::settings::Framing;
 
 /// Takes everything that the listeners of a namespace receive.
 #[pin_data]

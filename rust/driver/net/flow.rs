@@ -7,9 +7,10 @@ use metaroce_abstractions::net::{
     Mac,
     UdpHeaders, //
 };
-use metaroce_transport::wire::{
-    Esun,
-    Framing, //
+use metaroce_transport::{
+    framing::{Esun, CRC_LEN},
+    settings::Framing,
+    Outer,
 };
 
 const ECN_MASK: u8 = 3;
@@ -169,10 +170,14 @@ pub(crate) struct Origin {
 }
 
 impl Origin {
-    /// Whether a switch marked the packets as having met congestion.
+    /// What an engine needs of the headers.
     #[inline]
-    pub(crate) fn congested(&self) -> bool {
-        self.flow.traffic_class & ECN_MASK == ECN_CE
+    pub(crate) fn outer(&self) -> Outer {
+        Outer {
+            framing: self.flow.encapsulation.framing(),
+            congested: self.flow.traffic_class & ECN_MASK == ECN_CE,
+            multicast: self.flow.destination.to_canonical().is_multicast(),
+        }
     }
 
     /// The way back, with the same source port (7.1.1). The caller sets the class and hop limit.
@@ -185,9 +190,9 @@ impl Origin {
         }
     }
 
-    /// The 40 bytes with which a datagram's receive starts, for a packet of `len` bytes.
+    /// The 40 bytes with which a datagram's receive starts, for a packet of `len` bytes and a CRC.
     pub(crate) fn network_header(&self, len: usize) -> [u8; 40] {
-        let len = u16::try_from(len).unwrap_or(u16::MAX);
+        let len = u16::try_from(len + CRC_LEN).unwrap_or(u16::MAX);
         self.flow.udp_headers(0).ip_header(len)
     }
 }

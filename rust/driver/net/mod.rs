@@ -3,7 +3,7 @@
 //! The path between a device and the network stack. Its unit of work is the batch.
 //!
 //! ```text
-//!            Outbox --> Egress --> GSO buffer --> route or link
+//!            TxBatch -> TxQueue --> GSO buffer --> route or link
 //!   device                                                        network
 //!            Client <-- Batch  <-- Demux      <-- GRO socket or link
 //! ```
@@ -11,34 +11,26 @@
 //! A device has one [`Ports`], with up to 16 planes. The planes of a namespace share its sockets,
 //! and each CPU's pages and routes.
 //!
-//! Lock order: RTNL, the registry, a queue pair's lock, then an [`Egress`] or a CPU's cache.
+//! Lock order: RTNL, the registry, a queue pair's lock, then an [`TxQueue`] or a CPU's cache.
 
-mod batch;
 mod burst;
 mod demux;
 mod flow;
 mod network;
-mod outbox;
+
 mod pages;
 mod ports;
 mod registry;
 mod routes;
+mod rx;
 mod source_routes;
+mod tx;
 
 pub(crate) use self::{
-    batch::{
-        Batch,
-        Frame, //
-    },
     flow::{
         Encapsulation,
         Flow,
         Origin, //
-    },
-    outbox::{
-        Egress,
-        Outbox,
-        Train, //
     },
     ports::{
         Client,
@@ -46,5 +38,11 @@ pub(crate) use self::{
         MAX_PLANES, //
     },
     registry::Stack, //
+    rx::Batch,
+    tx::{
+        PacketWriter, //
+        TxBatch,
+        TxQueue,
+    },
 };
 pub(crate) use metaroce_abstractions::net::Membership;

@@ -9,7 +9,7 @@ use kernel::sync::atomic::{
     Atomic,
     Relaxed, //
 };
-use metaroce_transport::{wire::FIRST_SOURCE_PORT, Settings};
+use metaroce_transport::{framing::FIRST_SOURCE_PORT, Settings};
 
 const PORTS: u32 = (1 << u16::BITS) - FIRST_SOURCE_PORT as u32;
 

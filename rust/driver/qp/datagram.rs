@@ -1,25 +1,26 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Unreliable datagrams, which travel as control packets of a type of their own.
+//! Sending and receiving on UD queue pairs and queue pair 1.
 
-use super::{
-    packet,
-    pair::{is_datagram, State, Visit, BUDGET},
-    paths,
-};
+use super::context::{is_datagram, QpContext, State, BUDGET};
 use crate::{
-    ah::Ah,
     counters::Counter,
-    net::{Flow, Origin},
-    queue::{Arrival, ArrivalKind, Operation, Poster, Request, SendQueue},
+    engine::{self, Io},
+    memory::Ah,
+    net::Batch,
+    queue::{DatagramInfo, Destination, Producer, SendQueue, Work},
 };
 use kernel::prelude::*;
 use metaroce_abstractions::{
     new_irq_lock,
-    rdma::{AhAttr, Mtu, QpCap, QpState, QpType, SendWr, WcStatus},
+    rdma::{AhAttr, Mtu, QpCap, QpState, QpType, SendWr},
     sync::IrqLock,
 };
-use metaroce_transport::wire::{Base, Control, ControlKind, Datagram, Framing, Packet, CRC_LEN};
+use metaroce_transport::{
+    self as transport, Arrival, ArrivalKind, Datagram, Operation, Request, Status, Trailer,
+};
+
+const QPN_MASK: u32 = 0xff_ffff;
 
 /// The Q_Key of queue pair 1.
 const GSI_QKEY: u32 = 0x8001_0000;
@@ -33,7 +34,7 @@ const OWN_QKEY: u32 = 1 << 31;
 /// The addresses of the datagrams in a kernel client's send queue. It may destroy a handle in any
 /// context, so they are copied as it posts.
 #[pin_data]
-pub(super) struct Destinations {
+pub(crate) struct Destinations {
     /// One slot more than the queue has, and the next to fill: that one is never in use.
     #[pin]
     ring: IrqLock<(KVVec<AhAttr>, usize)>,
@@ -42,7 +43,7 @@ pub(super) struct Destinations {
 impl Destinations {
     /// Returns `None` unless `queue` is a kernel client's, and for datagrams.
     pub(super) fn new(qp_type: QpType, queue: &SendQueue) -> Result<Option<Pin<KBox<Self>>>> {
-        if !is_datagram(qp_type) || queue.poster().is_none() {
+        if !is_datagram(qp_type) || queue.producer().is_none() {
             return Ok(None);
         }
         let mut cap = QpCap::default();
@@ -52,10 +53,10 @@ impl Destinations {
         KBox::pin_init(ring, GFP_KERNEL).map(Some)
     }
 
-    pub(super) fn post(&self, poster: &Poster, wr: &SendWr<'_, Ah>) -> Result {
+    pub(crate) fn post(&self, producer: &Producer, wr: &SendWr<'_, Ah>) -> Result {
         let (slots, next) = &mut *self.ring.lock();
         *slots.get_mut(*next).ok_or(EINVAL)? = wr.destination.as_ref().ok_or(EINVAL)?.ah.attr;
-        poster.post_send(wr, *next as u32)?;
+        producer.post_send(wr, *next as u32)?;
         *next = Some(*next + 1)
             .filter(|next| *next < slots.len())
             .unwrap_or(0);
@@ -68,152 +69,132 @@ impl Destinations {
 }
 
 impl State {
-    fn qkey(&self, visit: &Visit<'_>) -> u32 {
-        match visit.pair.qp_type {
+    fn qkey(&self, qp: &QpContext) -> u32 {
+        match qp.qp_type {
             QpType::Gsi => GSI_QKEY,
             _ => self.attr.qkey,
         }
     }
 
     /// Sends and completes the requests that wait.
-    pub(super) fn send_datagrams(&mut self, visit: &mut Visit<'_>) {
+    pub(super) fn send_datagrams(&mut self, qp: &QpContext, io: &mut Io<'_, '_>) {
         for _ in 0..BUDGET {
-            let Some(request) = self.lanes.next_request(0) else {
+            let Some((request, work, to)) = self.queues.next_request(0) else {
                 return;
             };
-            let status = self
-                .send_datagram(visit, &request)
-                .err()
-                .unwrap_or(WcStatus::Success);
-            self.lanes.complete_request(0, request.ticket, status);
-            if status != WcStatus::Success {
-                (self.attr.state, self.lanes.sending) = (QpState::Sqe, false);
-                return self.attend(visit, 0);
+            let sent = self.send_datagram(qp, io, (&request, &work), to);
+            self.queues
+                .complete_request(0, work.wr, sent.err().unwrap_or(Status::Success));
+            if sent.is_err() {
+                (self.attr.state, self.queues.sending) = (QpState::Sqe, false);
+                return self.queues.flush(0);
             }
         }
-        self.lanes.aftermath.unfinished = true;
+        self.queues.deferred.more_work = true;
     }
 
-    fn send_datagram(&self, visit: &mut Visit<'_>, request: &Request) -> Result<(), WcStatus> {
-        let (pair, device, to) = (visit.pair, visit.device, request.destination);
+    fn send_datagram(
+        &self,
+        qp: &QpContext,
+        io: &mut Io<'_, '_>,
+        (request, work): (&Request, &Work),
+        to: Destination,
+    ) -> Result<(), Status> {
+        let (counters, pd) = (&qp.qps.shared.counters, &self.endpoint.pd);
         let immediate = match request.operation {
-            Operation::Send => None,
-            Operation::SendWithImm(immediate) => Some(u32::from_be(immediate)),
+            Operation::Send(Trailer::None) => None,
+            Operation::Send(Trailer::Immediate(immediate)) => Some(immediate),
             Operation::Invalid(status) => return Err(status),
-            _ => return Err(WcStatus::LocalQpOperation),
+            _ => return Err(Status::LocalOperation),
         };
-        let av = match &pair.destinations {
+        let av = match &qp.destinations {
             Some(destinations) => destinations.get(to.ah_num),
-            None => pair.pd.address(to.ah_num),
+            None => pd.address(to.ah_num),
         };
-        let av = av.ok_or(WcStatus::LocalQpOperation)?;
+        let (av, data) = av.zip(work.data()).ok_or(Status::LocalOperation)?;
         // InfiniBand asks that a datagram beyond the MTU be lost without an error.
         if request.length > Mtu::Bytes4096.bytes() {
-            device.counters.inc(Counter::TxTooBig);
+            counters.inc(Counter::TxTooBig);
             return Ok(());
         }
-
         let datagram = Datagram {
+            destination: to.qpn & QPN_MASK,
+            source: qp.number,
             qkey: if to.qkey & OWN_QKEY == 0 {
                 to.qkey
             } else {
-                self.qkey(visit)
+                self.qkey(qp)
             },
             length: request.length as u16,
             immediate,
             solicited: request.solicited,
         };
-        let base = Base {
-            flow: 0,
-            destination: to.qpn & 0xff_ffff,
-            source: pair.number,
-        };
-        let control = Control {
-            kind: ControlKind::Datagram(datagram),
-            id: 0,
-            timestamp: 0,
-        };
-        let header = control.encode(&base, request.length, Framing::Udp);
-        // One source port for two queue pairs keeps their datagrams in order.
-        let port = (base.source.wrapping_mul(31) ^ base.destination) as u16
-            | metaroce_transport::wire::FIRST_SOURCE_PORT;
-        let flow = Flow {
-            port,
-            ..paths::flow_to(&av, device.qps.datagram_dscp())
-        };
-        let fill = |room: &mut [u8]| packet::gather(&pair.pd.keys, &request.data, 0, room);
-        packet::push(
-            &mut visit.outbox,
-            &flow,
-            &header,
-            request.length as usize,
-            fill,
-        )
-        .or(Err(WcStatus::LocalProtection))?;
-        device.counters.inc(Counter::DatagramsSent);
+        engine::send_datagram(io, &av, &datagram, (pd, data)).or(Err(Status::LocalProtection))?;
+        counters.inc(Counter::DatagramsSent);
         Ok(())
     }
 
-    /// Puts a datagram, whose headers and payload are `bytes`, in the next receive.
+    /// Puts the current packet of `batch`, whose payload begins at `offset`, in the next receive.
     pub(super) fn receive_datagram(
         &mut self,
-        visit: &mut Visit<'_>,
-        origin: &Origin,
-        (packet, datagram): (&Packet, &Datagram),
-        bytes: &[u8],
+        qp: &QpContext,
+        batch: &Batch<'_>,
+        (datagram, offset): &(Datagram, u32),
     ) {
-        let (counters, qkey) = (&visit.device.counters, self.qkey(visit));
+        let (counters, qkey, origin) = (&qp.qps.shared.counters, self.qkey(qp), batch.origin());
         let ready = !matches!(
             self.attr.state,
             QpState::Reset | QpState::Init | QpState::Error
         );
-        let Some(lane) = self
-            .lanes
+        let Some(queues) = self
+            .queues
             .get_mut(0)
-            .filter(|_| ready && visit.pair.is_datagram())
+            .filter(|_| ready && is_datagram(qp.qp_type))
         else {
-            return counters.inc(Counter::DropNoQp);
+            return counters.inc(transport::Counter::DropNoQp);
         };
         if datagram.qkey != qkey {
             return counters.inc(Counter::DropQkey);
         }
         // The core never posts again a receive of queue pair 1 that has failed.
-        if visit.pair.qp_type == QpType::Gsi && packet.length > MAD_SIZE {
+        if qp.qp_type == QpType::Gsi && u32::from(datagram.length) > MAD_SIZE {
             return counters.inc(Counter::DropUnreadable);
         }
-        let Ok(Some(receive)) = lane.receive.fetch() else {
+        let Ok(Some(receive)) = queues.receive.fetch() else {
             return counters.inc(Counter::DropNoReceive);
         };
 
-        let network = origin.network_header(bytes.len() + CRC_LEN);
-        let payload = packet::payload(packet, bytes);
-        let length = (network.len() + payload.len()) as u32;
-        let (keys, list) = (&lane.receive_pd.keys, receive.data.sges());
-        let place = || {
-            keys.scatter(list, 0, &network)?;
-            keys.scatter(list, network.len() as u32, payload)
-        };
-        let status = if length > receive.length {
-            WcStatus::LocalLength
-        } else {
-            place().map_or(WcStatus::LocalProtection, |()| WcStatus::Success)
-        };
-        let immediate = datagram.immediate.map(u32::to_be);
+        let packet = batch.current().unwrap_or_default();
+        let network = origin.network_header(packet.len());
+        let payload = packet
+            .get(*offset as usize..)
+            .and_then(|rest| rest.get(..datagram.length.into()))
+            .unwrap_or_default();
         let arrival = Arrival {
-            status,
-            kind: immediate.map_or(ArrivalKind::Send, ArrivalKind::SendWithImm),
-            length,
+            kind: ArrivalKind::Send,
+            length: (network.len() + payload.len()) as u32,
+            trailer: datagram.immediate.map_or(Trailer::None, Trailer::Immediate),
             solicited: datagram.solicited,
-            src_qp: packet.base.source & 0xff_ffff,
-            ipv4: Some(origin.flow.source.to_ipv4_mapped().is_some()),
+        };
+        let (keys, list) = (&queues.receive_pd.keys, receive.data.sges());
+        let outcome = if arrival.length > receive.length {
+            Err(Status::LocalLength)
+        } else {
+            (keys.scatter(list, 0, &network))
+                .and_then(|()| keys.scatter(list, network.len() as u32, payload))
+                .map_or(Err(Status::LocalProtection), |()| Ok(arrival))
+        };
+        let info = DatagramInfo {
+            src_qp: datagram.source & QPN_MASK,
+            ipv4: origin.flow.source.to_ipv4_mapped().is_some(),
             vlan: origin.vlan,
         };
-        // Anyone can send a datagram that is too long, so that costs only its receive.
-        self.lanes.complete_receive(0, &receive, arrival);
-        match status {
-            WcStatus::Success => counters.inc(Counter::DatagramsReceived),
-            WcStatus::LocalProtection => self.lanes.fail(0, None),
-            _ => {}
+        self.queues
+            .complete_receive(0, &receive, outcome, Some(info));
+        match outcome {
+            Ok(_) => counters.inc(Counter::DatagramsReceived),
+            Err(Status::LocalProtection) => self.queues.fail(0, None),
+            Err(_) => {}
         }
     }
 }

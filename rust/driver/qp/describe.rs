@@ -2,12 +2,12 @@
 
 //! What `rdma res show qp -dd` prints. The name `flow` starts the values of each flow.
 
-use super::{pair::Pair, reliable::Reliable};
-use crate::net::Ports;
+use super::QpContext;
+use crate::{engine::Endpoint, net::Ports};
 use core::{fmt::Write, net::Ipv6Addr};
 use kernel::{prelude::*, str::Formatter};
 use metaroce_abstractions::rdma::Details;
-use metaroce_transport::{FlowStatus, Nanos};
+use metaroce_transport::{ConnectionStatus, FlowStatus, Nanos};
 
 /// The most bytes of a message that a queue pair takes without its flows, and that a flow adds.
 const FIXED_SIZE: usize = 640;
@@ -23,15 +23,15 @@ fn text(details: &mut Details<'_>, name: &CStr, value: impl core::fmt::Display) 
     details.string(name, CStr::from_bytes_until_nul(&bytes).or(Err(EINVAL))?)
 }
 
-impl Pair {
+impl QpContext {
     /// Describes `tag`. The connection is listed under the lowest tag alone.
-    pub(super) fn describe(&self, tag: u8, details: &mut Details<'_>) -> Result {
+    pub(crate) fn describe(&self, tag: u8, details: &mut Details<'_>) -> Result {
         let state = self.state.lock();
         details.u32(c"tag", tag.into())?;
         if tag != 0 {
             details.u32(c"parent", self.number)?;
         }
-        let Some(reliable) = &state.reliable else {
+        let Some(status) = state.endpoint.status() else {
             return Ok(());
         };
         text(
@@ -39,56 +39,62 @@ impl Pair {
             c"peer",
             Ipv6Addr::from(state.attr.av.dgid.0).to_canonical(),
         )?;
-        if let Some(profile) = &reliable.profile {
+        if let Some(profile) = &state.endpoint.profile {
             text(details, c"profile", profile.as_str())?;
         }
         if state
-            .lanes
+            .queues
             .iter()
             .next()
-            .is_some_and(|lane| lane.config.tag == tag)
+            .is_some_and(|queues| queues.config.tag == tag)
         {
-            reliable.describe(details, &self.device.ports)?;
+            describe_connection(details, &state.endpoint, &status, &self.qps.shared.ports)?;
         }
         Ok(())
     }
 }
 
-impl Reliable {
-    fn describe(&self, details: &mut Details<'_>, ports: &Ports) -> Result {
-        let status = self.connection.status();
-        details.u32(c"window", status.window)?;
-        if let Some(window_max) = status.window_max {
-            details.u32(c"window_max", window_max)?;
-        }
-        details.u32(c"in_flight", status.in_flight)?;
-        details.u32(c"srtt_us", micros(status.srtt))?;
-        details.u32(c"min_rtt_us", micros(status.min_rtt))?;
-        details.u32(c"held", status.held)?;
-        details.u32(c"fast_start", status.fast_start.into())?;
-        details.u32(c"flows", self.connection.flows().count() as u32)?;
-
-        let room = details.capacity().saturating_sub(FIXED_SIZE) / FLOW_SIZE;
-        for flow in self.connection.flows().take(room) {
-            self.describe_flow(&flow, details, ports)?;
-        }
+fn describe_connection(
+    details: &mut Details<'_>,
+    endpoint: &Endpoint,
+    status: &ConnectionStatus,
+    ports: &Ports,
+) -> Result {
+    details.u32(c"window", status.window)?;
+    if let Some(window_max) = status.window_max {
+        details.u32(c"window_max", window_max)?;
+    }
+    details.u32(c"in_flight", status.in_flight)?;
+    details.u32(c"srtt_us", micros(status.srtt))?;
+    details.u32(c"min_rtt_us", micros(status.min_rtt))?;
+    details.u32(c"held", status.held)?;
+    details.u32(c"fast_start", status.fast_start.into())?;
+    let mut flows = 0;
+    endpoint.each_flow(ports, |_, _| {
+        flows += 1;
         Ok(())
-    }
+    })?;
+    details.u32(c"flows", flows)?;
 
-    fn describe_flow(&self, flow: &FlowStatus, details: &mut Details<'_>, ports: &Ports) -> Result {
-        let (plane, port) = self.paths.locate(flow.path, flow.port, ports);
-        details.u32(c"flow", flow.flow.into())?;
-        details.u32(c"plane", plane.into())?;
-        details.u32(c"sport", port.into())?;
-        details.u32(c"path_up", flow.path_up.into())?;
-        details.u32(c"window", flow.window)?;
-        details.u32(c"in_flight", flow.in_flight)?;
-        details.u32(c"srtt_us", micros(flow.srtt))?;
-        details.u32(c"rto_us", micros(flow.rto))?;
-        details.u64(c"delivered", flow.delivered)?;
-        details.u64(c"delivered_bytes", flow.delivered_bytes)?;
-        details.u64(c"marked", flow.marked)?;
-        details.u64(c"retransmitted", flow.retransmitted)?;
-        details.u64(c"timeouts", flow.timeouts)
-    }
+    let mut room = 0..details.capacity().saturating_sub(FIXED_SIZE) / FLOW_SIZE;
+    endpoint.each_flow(ports, |flow, place| {
+        room.next()
+            .map_or(Ok(()), |_| describe_flow(details, flow, place))
+    })
+}
+
+fn describe_flow(details: &mut Details<'_>, flow: &FlowStatus, (plane, port): (u8, u16)) -> Result {
+    details.u32(c"flow", flow.flow.into())?;
+    details.u32(c"plane", plane.into())?;
+    details.u32(c"sport", port.into())?;
+    details.u32(c"path_up", flow.path_up.into())?;
+    details.u32(c"window", flow.window)?;
+    details.u32(c"in_flight", flow.in_flight)?;
+    details.u32(c"srtt_us", micros(flow.srtt))?;
+    details.u32(c"rto_us", micros(flow.rto))?;
+    details.u64(c"delivered", flow.delivered)?;
+    details.u64(c"delivered_bytes", flow.delivered_bytes)?;
+    details.u64(c"marked", flow.marked)?;
+    details.u64(c"retransmitted", flow.retransmitted)?;
+    details.u64(c"timeouts", flow.timeouts)
 }

@@ -3,19 +3,20 @@
 //! `modify_qp`: setting attributes, and going from state to state.
 
 use super::{
-    address::{Address, Addresses},
-    convert,
-    linger::Linger,
-    pair::{Pair, State, Visit},
-    reliable::Reliable,
+    context::{is_datagram, QpContext, State},
     transition,
 };
-use crate::limits::MAX_RD_ATOMIC;
-use core::mem::MaybeUninit;
+use crate::{
+    engine::{self, Address, Io},
+    limits::MAX_RD_ATOMIC,
+    queue::TagQueues,
+};
+use metaroce_transport::{Input, Limits};
+
 use kernel::prelude::*;
 use metaroce_abstractions::{
     error::EOPNOTSUPP,
-    rdma::{QpAttr, QpMask, QpState, Udata},
+    rdma::{Handle, QpAttr, QpMask, QpState, QpType, Udata},
     uapi,
 };
 
@@ -29,15 +30,13 @@ struct Change {
     mask: QpMask,
     /// From the core's address vector, and from the program's command.
     addresses: [Option<Address>; 2],
-    /// For the connection, if this is the way to RTR.
-    room: Option<KBox<MaybeUninit<Reliable>>>,
 }
 
-impl Pair {
+impl QpContext {
     /// Changes the queue pair, or one tag of it. Changes nothing if it fails.
-    pub(super) fn modify(
+    pub(crate) fn modify(
         &self,
-        tag: u8,
+        (ib, tag): (&Handle, u8),
         (attr, mask): (&QpAttr, QpMask),
         udata: Option<&mut Udata<'_>>,
     ) -> Result {
@@ -52,7 +51,7 @@ impl Pair {
             return Err(EINVAL);
         }
         let psn = |low: u32, high: u8| (low % (1 << PSN_BITS)) | (u32::from(high) << PSN_BITS);
-        let connects = attr.state == QpState::Rtr && !self.is_datagram();
+
         let change = Change {
             tag,
             attr: QpAttr {
@@ -63,50 +62,47 @@ impl Pair {
             mask,
             addresses: [
                 mask.contains(QpMask::AV).then(|| Address::pair(attr.av)),
-                Address::read(&self.device, &command.address)?,
+                Address::read((ib, &self.qps.shared.ports), &command.address)?,
             ],
-            room: connects
-                .then(|| KBox::new_uninit(GFP_KERNEL_ACCOUNT))
-                .transpose()?,
         };
-        self.visit(None, |state, visit| {
+        self.run(None, |state, io| {
             // Spec 10.6.3: only the first tag moves the queue pair, for as long as it exists.
-            if tag != 0 && state.lanes.get(0).is_some() {
-                state.modify_tag(visit, &change)
+            if tag != 0 && state.queues.get(0).is_some() {
+                state.modify_tag(io, &change)
             } else {
-                state.modify(visit, change)
+                state.modify(self, io, &change)
             }
         })
     }
 
     /// The attributes as `tag` has them.
-    pub(super) fn query(&self, tag: u8) -> QpAttr {
+    pub(crate) fn query(&self, tag: u8) -> QpAttr {
         self.state.lock().attr_of(tag)
     }
 }
 
 impl State {
     fn attr_of(&self, tag: u8) -> QpAttr {
-        self.lanes.get(tag).map_or(self.attr, |lane| QpAttr {
-            state: if lane.has_failed() {
+        self.queues.get(tag).map_or(self.attr, |queues| QpAttr {
+            state: if queues.has_failed() {
                 QpState::Error
             } else {
                 self.attr.state
             },
-            sq_psn: lane.send_psn,
-            rq_psn: lane.config.receive_psn,
+            sq_psn: queues.send_psn,
+            rq_psn: queues.config.receive_psn,
             ..self.attr
         })
     }
 
     fn set_psns(&mut self, tag: u8, attr: &QpAttr) {
-        if let Some(lane) = self.lanes.get_mut(tag) {
-            (lane.send_psn, lane.config.receive_psn) = (attr.sq_psn, attr.rq_psn);
+        if let Some(queues) = self.queues.get_mut(tag) {
+            (queues.send_psn, queues.config.receive_psn) = (attr.sq_psn, attr.rq_psn);
         }
     }
 
     /// Sets the sequence numbers of a tag that are not in use yet, or puts it in error.
-    fn modify_tag(&mut self, visit: &mut Visit<'_>, change: &Change) -> Result {
+    fn modify_tag(&mut self, io: &mut Io<'_, '_>, change: &Change) -> Result {
         // Attributes of the whole queue pair are ignored here, but a path must not be lost so.
         if change.mask == QpMask::NONE && change.addresses.iter().any(Option::is_some) {
             return Err(EINVAL);
@@ -121,12 +117,12 @@ impl State {
         }
         self.set_psns(change.tag, &new);
         if new.state == QpState::Error {
-            self.fail_tag(visit, change.tag);
+            self.fail_tag(io, change.tag);
         }
         Ok(())
     }
 
-    fn modify(&mut self, visit: &mut Visit<'_>, change: Change) -> Result {
+    fn modify(&mut self, qp: &QpContext, io: &mut Io<'_, '_>, change: &Change) -> Result {
         let old = self.attr_of(change.tag);
         let mut new = old;
         new.update(&change.attr, change.mask);
@@ -134,82 +130,114 @@ impl State {
         if change.mask.contains(QpMask::CUR_STATE) && new.current_state != from {
             return Err(EINVAL);
         }
-        let connects = (from, to) == (QpState::Init, QpState::Rtr) && !visit.pair.is_datagram();
+        let connects = (from, to) == (QpState::Init, QpState::Rtr) && !is_datagram(qp.qp_type);
         let addressed = change.addresses.iter().any(Option::is_some)
-            || (connects && !self.addresses.pairs().is_empty());
+            || (connects && !self.endpoint.addresses.pairs().is_empty());
         let mask = if addressed {
             change.mask | QpMask::AV
         } else {
             change.mask
         };
-        transition::check(visit.pair.qp_type, from, to, mask)?;
+        transition::check(qp.qp_type, from, to, mask)?;
         if from == QpState::Error && !mask.contains(QpMask::STATE) {
             return Ok(());
         }
 
-        let mark = self.addresses.mark();
+        let mark = self.endpoint.addresses.mark();
         self.set_psns(change.tag, &new);
         let mut addresses = change.addresses.into_iter().flatten();
-        let added = addresses.try_for_each(|new| self.addresses.add(new, &visit.pair.account));
-        let done = added.and_then(|()| match change.room {
-            Some(room) if connects => self.connect(visit, &new, room),
-            _ => Ok(()),
+        let added =
+            addresses.try_for_each(|new| self.endpoint.addresses.add(new, &self.endpoint.account));
+        let done = added.and_then(|()| match connects {
+            true => self.connect(qp, io, &new),
+            false => Ok(()),
         });
         if done.is_err() {
-            self.addresses.rewind(mark);
+            self.endpoint.addresses.rewind(mark);
             self.set_psns(change.tag, &old);
             return done;
         }
         self.attr = QpAttr {
-            av: self.addresses.pairs().first().copied().unwrap_or_default(),
+            av: self
+                .endpoint
+                .addresses
+                .pairs()
+                .first()
+                .copied()
+                .unwrap_or_default(),
             ..new
         };
-        self.enter(visit, from);
+        self.endpoint.rights = self.attr.access;
+        self.enter(qp, io, from);
+        Ok(())
+    }
+
+    fn connect(&mut self, qp: &QpContext, io: &mut Io<'_, '_>, attr: &QpAttr) -> Result {
+        self.endpoint
+            .connect(io, &mut self.queues, (qp.qp_type, attr), qp.profile)?;
+        for tag in self.queues.tags() {
+            if self.queues.get(tag).is_some_and(TagQueues::has_failed) {
+                self.fail_tag(io, tag);
+            }
+        }
         Ok(())
     }
 
     /// Does what the present state asks for, on coming `from` another.
-    fn enter(&mut self, visit: &mut Visit<'_>, from: QpState) {
-        self.lanes.sending = self.attr.state == QpState::Rts;
+    fn enter(&mut self, qp: &QpContext, io: &mut Io<'_, '_>, from: QpState) {
+        self.queues.sending = self.attr.state == QpState::Rts;
         self.attr.draining =
             self.attr.state == QpState::Sqd && (from == QpState::Rts || self.attr.draining);
         match self.attr.state {
-            QpState::Reset if from != QpState::Reset => self.reset(visit),
+            QpState::Reset if from != QpState::Reset => self.reset(io),
             QpState::Init => self
-                .lanes
+                .queues
                 .iter_mut()
-                .for_each(|lane| lane.receive.set_open(true)),
-            QpState::Rts => self.start_sending(visit, from),
+                .for_each(|queues| queues.receive.set_open(true)),
+            QpState::Rts => self.start_sending(qp, io, from),
             QpState::Error => {
-                self.with_connection(visit, &[], |connection, host, now| {
-                    connection.fail(host, now)
-                });
-                self.lanes.tags().for_each(|tag| self.lanes.fail(tag, None));
+                self.handle(io, Input::Fail);
+                self.queues
+                    .tags()
+                    .for_each(|tag| self.queues.fail(tag, None));
             }
             QpState::Reset | QpState::Rtr | QpState::Sqd | QpState::Sqe => {}
         }
     }
 
-    fn start_sending(&mut self, visit: &mut Visit<'_>, from: QpState) {
-        self.lanes
+    fn start_sending(&mut self, qp: &QpContext, io: &mut Io<'_, '_>, from: QpState) {
+        self.queues
             .iter_mut()
-            .for_each(|lane| lane.send.set_open(true));
-        if let Some(Reliable { connection, .. }) = self.reliable.as_deref_mut() {
-            connection.set_limits(convert::limits(visit.pair.qp_type, &self.attr));
-            connection.set_rnr_backoff(convert::rnr_backoff(visit.pair.qp_type, &self.attr));
-            for lane in self.lanes.iter().filter(|_| from == QpState::Rtr) {
-                connection.start_tag(lane.config.tag, lane.send_psn);
+            .for_each(|queues| queues.send.set_open(true));
+        self.handle(io, Input::Limits(limits(qp.qp_type, &self.attr)));
+        self.handle(
+            io,
+            Input::RnrTimer(engine::rnr_timer(qp.qp_type, &self.attr)),
+        );
+        for tag in self.queues.tags().filter(|_| from == QpState::Rtr) {
+            if let Some(psn) = self.queues.get(tag).map(|it| it.send_psn) {
+                self.handle(io, Input::Start(tag, psn));
             }
         }
-        self.attend_all(visit);
+        self.poll_all_queues(qp, io);
     }
 
-    fn reset(&mut self, visit: &Visit<'_>) {
-        self.disconnect(visit);
-        self.lanes.iter_mut().for_each(|lane| lane.reset());
-        self.attr = QpAttr::default();
-        self.addresses = Addresses::default();
-        self.linger = Linger::new();
-        self.refused = false;
+    fn reset(&mut self, io: &mut Io<'_, '_>) {
+        self.endpoint.reset(io, &mut self.queues);
+        self.queues.iter_mut().for_each(TagQueues::reset);
+        (self.attr, self.coalescer) = Default::default();
+    }
+}
+
+/// An unreliable connection is carried as a reliable one, with the default limits.
+fn limits(qp_type: QpType, attr: &QpAttr) -> Limits {
+    if qp_type == QpType::Uc {
+        return Limits::default();
+    }
+    Limits {
+        timeout: attr.timeout,
+        retry_count: attr.retry_cnt,
+        rnr_retry: attr.rnr_retry,
+        max_reads: attr.max_rd_atomic,
     }
 }

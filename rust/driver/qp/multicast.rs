@@ -15,7 +15,7 @@ use kernel::{
 use metaroce_abstractions::{new_bh_lock, rdma::Gid, sync::BhLock};
 
 /// The queue pair that a multicast datagram is addressed to.
-pub(super) const MULTICAST_QP: u32 = 0xff_ffff;
+pub(crate) const MULTICAST_QP: u32 = 0xff_ffff;
 
 /// The numbers of a group's queue pairs. Zero is a vacancy.
 type Members = [u32; MAX_MULTICAST_QPS as usize];
@@ -23,7 +23,7 @@ type Members = [u32; MAX_MULTICAST_QPS as usize];
 const NOBODY: Members = [0; MAX_MULTICAST_QPS as usize];
 
 #[pin_data]
-pub(super) struct Groups {
+pub(crate) struct Groups {
     /// The lock also serialises changes to `members`.
     #[pin]
     joined: Mutex<KVec<(Gid, Membership)>>,
@@ -45,7 +45,7 @@ impl Groups {
     }
 
     /// Adds a queue pair to `group`, unless it is there. Fails with `ENOMEM` beyond the limits.
-    pub(super) fn attach(&self, ports: &Ports, group: Gid, number: u32) -> Result {
+    pub(crate) fn attach(&self, ports: &Ports, group: Gid, number: u32) -> Result {
         let mut joined = self.joined.lock();
         if !joined.iter().any(|(gid, _)| *gid == group) {
             if joined.len() >= MAX_MULTICAST_GROUPS as usize {
@@ -67,7 +67,7 @@ impl Groups {
     }
 
     /// Takes a queue pair out of the groups that `matches`. Fails with `EINVAL` if it was in none.
-    pub(super) fn detach(&self, number: u32, matches: impl Fn(Gid) -> bool) -> Result {
+    pub(crate) fn detach(&self, number: u32, matches: impl Fn(Gid) -> bool) -> Result {
         let mut result = Err(EINVAL);
         self.joined.lock().retain(|&mut (group, _)| {
             let mut tree = self.members.lock();

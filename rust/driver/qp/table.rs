@@ -1,115 +1,67 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What the queue pairs of a device share.
+//! The queue pairs of a device.
 
-use super::{multicast::Groups, pair::Pair, split_number, strangers::Allowance, turns::Turns};
-use crate::net::Egress;
+use super::{multicast::Groups, QpContext};
+use crate::{
+    engine::{Io, Shared},
+    net::{Batch, TxBatch, TxQueue},
+    queue::{split_number, Wake},
+};
 use kernel::{
     prelude::*,
-    sync::{
-        atomic::{Atomic, Relaxed},
-        rcu, Arc,
-    },
+    sync::{rcu, Arc},
 };
-use metaroce_abstractions::{alloc::Account, sync::RcuTable};
-use metaroce_transport::{self as transport, Settings};
+use metaroce_abstractions::sync::RcuTable;
 
-/// What a held packet costs beside its bytes.
-const HELD_OVERHEAD: usize = 64;
-
-/// The queue pairs of a device.
 #[pin_data]
 pub(crate) struct QueuePairs {
+    #[pin]
+    pub(crate) shared: Shared,
     /// By number. A tag other than zero only reserves the number by which the core knows it.
     #[pin]
-    pub(super) table: RcuTable<Pair>,
-    pub(super) transport: transport::Device,
+    pub(crate) table: RcuTable<QpContext>,
     #[pin]
-    pub(super) turns: Turns,
+    pub(crate) groups: Groups,
+    /// For the replies that no queue pair sends.
     #[pin]
-    pub(super) groups: Groups,
-    /// For the answers that no queue pair sends.
-    #[pin]
-    pub(super) egress: Egress,
-    pub(super) allowance: Allowance,
-    /// The bytes of the packets that are held, and the most that there may be.
-    held: Arc<Atomic<usize>>,
-    hold_limit: Atomic<usize>,
-    datagram_dscp: Atomic<u32>,
+    pub(super) tx_queue: TxQueue,
 }
 
 impl QueuePairs {
-    pub(crate) fn new() -> impl PinInit<Self, Error> {
-        try_pin_init!(Self {
+    pub(crate) fn new() -> Result<Arc<Self>> {
+        let shared = Shared::new()?;
+        let qps = pin_init!(Self {
+            shared <- shared,
             table <- RcuTable::new(),
-            transport: transport::Device::new(),
-            turns <- Turns::new(),
             groups <- Groups::new(),
-            egress <- Egress::new(),
-            allowance: Allowance::new(),
-            held: Arc::new(Atomic::new(0), GFP_KERNEL)?,
-            hold_limit: Atomic::new(0),
-            datagram_dscp: Atomic::new(0),
-        })
-        .pin_chain(|qps| {
-            qps.configure(&Settings::DEFAULT);
-            Ok(())
-        })
+            tx_queue <- TxQueue::new(),
+        });
+        Arc::pin_init(qps, GFP_KERNEL)
     }
 
-    /// Takes on the device's settings.
-    pub(crate) fn configure(&self, settings: &Settings) {
-        self.hold_limit.store(
-            (settings.device_hold_mib as usize).saturating_mul(1 << 20),
-            Relaxed,
-        );
-        self.datagram_dscp.store(settings.data_dscp, Relaxed);
-    }
-
-    pub(super) fn datagram_dscp(&self) -> u32 {
-        self.datagram_dscp.load(Relaxed)
-    }
-
-    /// Tells the tag `number` that its shared queue has a receive again. Works in any context.
-    pub(crate) fn receive_posted(&self, number: u32) {
-        if let Some(pair) = self.table.get(split_number(number).0, &rcu::read_lock()) {
-            pair.kick();
+    /// Begins a call whose packets leave by `tx_queue`. Interrupts must be on.
+    #[inline]
+    pub(super) fn io<'a, 'b>(
+        &'a self,
+        rx: Option<&'a mut Batch<'b>>,
+        tx_queue: &'a TxQueue,
+    ) -> Io<'a, 'b> {
+        let (shared, tx) = (&self.shared, TxBatch::new(&self.shared.ports, tx_queue));
+        Io {
+            shared,
+            qps: self,
+            rx,
+            tx,
+            now: 0,
         }
     }
-
-    /// Copies `payload`, unless the device holds all that it may.
-    pub(super) fn hold(&self, payload: &[u8], account: &Account) -> Option<Held> {
-        // The allocator rounds up.
-        let cost = payload.len().next_power_of_two() + HELD_OVERHEAD;
-        let before = self.held.fetch_add(cost, Relaxed);
-        let mut held = Held {
-            bytes: KVec::new(),
-            cost,
-            total: self.held.clone(),
-        };
-        (before.saturating_add(cost) <= self.hold_limit.load(Relaxed)).then_some(())?;
-        account
-            .charge(|flags| held.bytes.extend_from_slice(payload, flags))
-            .ok()?;
-        Some(held)
-    }
 }
 
-/// The payload of a packet that waits for earlier ones, counted against the device's limit.
-pub(super) struct Held {
-    bytes: KVec<u8>,
-    cost: usize,
-    total: Arc<Atomic<usize>>,
-}
-
-impl Held {
-    pub(super) fn bytes(&self) -> &[u8] {
-        &self.bytes
-    }
-}
-
-impl Drop for Held {
-    fn drop(&mut self) {
-        self.total.add(self.cost.wrapping_neg(), Relaxed);
+impl Wake for QueuePairs {
+    fn wake(&self, qp_num: u32) {
+        if let Some(qp) = self.table.get(split_number(qp_num).0, &rcu::read_lock()) {
+            qp.schedule_work();
+        }
     }
 }

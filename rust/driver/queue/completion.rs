@@ -3,10 +3,10 @@
 //! Completion queues.
 
 use super::{
-    private::{for_kernel, Private},
+    kernel_cq::{for_kernel, KernelCq},
     resize,
 };
-use crate::{device::Device, limits::Ticket};
+use crate::limits::{Charge, Quotas};
 use kernel::{
     new_mutex,
     prelude::*,
@@ -25,6 +25,28 @@ use metaroce_abstractions::{
     sync::{barrier::smp_mb, IrqLock},
     uapi,
 };
+use metaroce_transport::Status;
+
+#[inline]
+pub(super) fn wc_status(status: Status) -> u8 {
+    let status = match status {
+        Status::Success => WcStatus::Success,
+        Status::LocalLength => WcStatus::LocalLength,
+        Status::LocalOperation => WcStatus::LocalQpOperation,
+        Status::LocalProtection => WcStatus::LocalProtection,
+        Status::LocalAccess => WcStatus::LocalAccess,
+        Status::Bind => WcStatus::WindowBind,
+        Status::BadResponse => WcStatus::BadResponse,
+        Status::RemoteInvalidRequest => WcStatus::RemoteInvalidRequest,
+        Status::RemoteAccess => WcStatus::RemoteAccess,
+        Status::RemoteOperation => WcStatus::RemoteOperation,
+        Status::RetryExceeded => WcStatus::RetryExceeded,
+        Status::RnrRetryExceeded => WcStatus::RnrRetryExceeded,
+        Status::Timeout => WcStatus::ResponseTimeout,
+        Status::Flushed | Status::FlushedComplete => WcStatus::Flushed,
+    };
+    status as u8
+}
 
 /// A completion was lost, so its queue pair must fail.
 #[derive(Clone, Copy, Debug)]
@@ -73,7 +95,7 @@ impl Mapped {
 
 enum Entries {
     Mapped(Mapped),
-    Private(Private),
+    Kernel(KernelCq),
 }
 
 struct State {
@@ -104,7 +126,7 @@ pub(crate) struct Cq {
     /// Present for a program's queue. The lock also serialises changes of size.
     #[pin]
     mapping: Mutex<Option<Mapping>>,
-    _quota: Ticket,
+    _quota: Charge,
 }
 
 impl Cq {
@@ -128,14 +150,14 @@ impl Cq {
     }
 }
 
-impl rdma::CompletionQueue<Device> for Cq {
+impl<D: rdma::Operations + AsRef<Quotas>> rdma::CompletionQueue<D> for Cq {
     fn create(
-        device: &Arc<Device>,
+        device: &Arc<D>,
         entries: u32,
         events: CqEvents,
         udata: Option<&mut Udata<'_>>,
     ) -> Result<Arc<Self>> {
-        let quota = device.quotas.cq.take()?;
+        let quota = (**device).as_ref().cq.take()?;
         let (entries, mapping) = match udata {
             Some(udata) => {
                 udata.read::<()>()?;
@@ -151,7 +173,7 @@ impl rdma::CompletionQueue<Device> for Cq {
                     Some(mapping),
                 )
             }
-            None => (Entries::Private(Private::new(entries)?), None),
+            None => (Entries::Kernel(KernelCq::new(entries)?), None),
         };
         let cq = pin_init!(Self {
             state <- new_irq_lock!(State { entries, broken: false }, "Cq::state"),
@@ -166,7 +188,7 @@ impl rdma::CompletionQueue<Device> for Cq {
     fn capacity(&self) -> u32 {
         match &self.state.lock().entries {
             Entries::Mapped(mapped) => mapped.ring.slots(),
-            Entries::Private(private) => private.capacity(),
+            Entries::Kernel(kernel_cq) => kernel_cq.capacity(),
         }
     }
 
@@ -189,8 +211,8 @@ impl rdma::CompletionQueue<Device> for Cq {
     }
 
     fn poll(&self, limit: usize, take: impl FnMut(Completion)) {
-        if let Entries::Private(private) = &mut self.state.lock().entries {
-            core::iter::from_fn(|| private.pop())
+        if let Entries::Kernel(kernel_cq) = &mut self.state.lock().entries {
+            core::iter::from_fn(|| kernel_cq.pop())
                 .take(limit)
                 .for_each(take);
         }
@@ -198,7 +220,7 @@ impl rdma::CompletionQueue<Device> for Cq {
 
     fn arm(&self, notify: Notify) -> bool {
         match &mut self.state.lock().entries {
-            Entries::Private(private) => private.arm(notify),
+            Entries::Kernel(kernel_cq) => kernel_cq.arm(notify),
             Entries::Mapped(_) => false,
         }
     }
@@ -246,8 +268,8 @@ impl Sink {
                 },
                 solicited,
             ),
-            Entries::Private(private) => {
-                private.push(for_kernel(&cqe, self.token, vlan), solicited)
+            Entries::Kernel(kernel_cq) => {
+                kernel_cq.push(for_kernel(&cqe, self.token, vlan), solicited)
             }
         };
         match wanted {
@@ -264,8 +286,8 @@ impl Sink {
 
 impl Drop for Sink {
     fn drop(&mut self) {
-        if let Entries::Private(private) = &mut self.cq.state.lock().entries {
-            private.forget(self.token);
+        if let Entries::Kernel(kernel_cq) = &mut self.cq.state.lock().entries {
+            kernel_cq.forget(self.token);
         }
     }
 }

@@ -97,7 +97,7 @@ impl Consumer {
     /// Asks for a doorbell at the next post. Returns false if there is an entry already, for which
     /// none may come.
     #[inline]
-    pub(super) fn sleep(&mut self) -> bool {
+    pub(super) fn arm_doorbell(&mut self) -> bool {
         self.set_flag(abi::RING_DOORBELL, true);
         // Pairs with the client's barrier between storing its index and loading the flags.
         smp_mb();

@@ -12,24 +12,45 @@
 
 mod completion;
 mod consumer;
+mod kernel_cq;
 mod list;
-mod poster;
-mod private;
+mod producer;
 mod receive;
 mod request;
 mod resize;
 mod send;
 mod shared;
+mod work_queues;
 
 pub(crate) use self::{
     completion::{Cq, Overflow, Sink},
     list::Data,
-    poster::Poster,
-    receive::{Arrival, ArrivalKind, Receive, ReceiveQueue},
-    request::{Destination, Operation, Request, Ticket},
+    producer::Producer,
+    receive::{DatagramInfo, Receive, ReceiveQueue},
+    request::{Destination, KeyOperation, Local, Work, WrInfo},
     send::SendQueue,
     shared::Srq,
+    work_queues::{QueueSet, Room, TagQueues},
 };
+
+const TAG_SHIFT: u32 = 24;
+
+/// The number by which a program knows a tag of a queue pair.
+#[inline]
+pub(crate) fn full_number(number: u32, tag: u8) -> u32 {
+    number | (u32::from(tag) << TAG_SHIFT)
+}
+
+/// The reverse of [`full_number`].
+pub(crate) fn split_number(full: u32) -> (u32, u8) {
+    (full % (1 << TAG_SHIFT), (full >> TAG_SHIFT) as u8)
+}
+
+/// A way to reach a device's queue pairs by number.
+pub(crate) trait Wake: Send + Sync {
+    /// Schedules the deferred work of a queue pair. Works in any context.
+    fn wake(&self, qp_num: u32);
+}
 
 /// Who is at the other end of a queue.
 #[derive(Clone, Copy, Eq, PartialEq)]

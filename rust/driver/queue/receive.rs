@@ -2,17 +2,20 @@
 
 //! Receive queues.
 
-use super::{consumer::Consumer, Client, Data, Overflow, Poster, Sink, Srq};
+use super::{
+    completion::wc_status, consumer::Consumer, Client, Data, Overflow, Producer, Sink, Srq,
+};
 use crate::limits::{MAX_SGE, MAX_WR};
 use kernel::{alloc::AllocError, prelude::*, sync::Arc};
 use metaroce_abstractions::{
     alloc::Account,
-    rdma::{QpCap, Sge, WcStatus},
+    rdma::{QpCap, Sge},
     ring::{
         abi::{self, Cqe, ReceiveWqe},
         Ring,
     },
 };
+use metaroce_transport::{Arrival, ArrivalKind, Status, Trailer};
 
 /// The service levels that tell a program which header a datagram's buffer starts with.
 pub(super) const SL_IPV4: u8 = 2;
@@ -27,34 +30,17 @@ pub(crate) struct Receive {
     pub(crate) length: u32,
     /// Complete only after all earlier receives.
     pub(crate) completion_fence: bool,
-    /// The entry has no usable buffer, and must fail with [`WcStatus::LocalQpOperation`].
+    /// The entry has no usable buffer, and must fail with [`Status::LocalOperation`].
     pub(crate) malformed: bool,
 }
 
-/// What consumed a receive. Immediate data is in network byte order.
+/// What the completion of a datagram's receive says beyond that of a message.
 #[derive(Clone, Copy, Default)]
-pub(crate) enum ArrivalKind {
-    #[default]
-    Send,
-    SendWithImm(u32),
-    /// A send that invalidated this key.
-    SendWithInvalidate(u32),
-    WriteWithImm(u32),
-    ReadWithImm(u32),
-}
-
-/// How a receive ended.
-#[derive(Clone, Copy, Default)]
-pub(crate) struct Arrival {
-    pub(crate) status: WcStatus,
-    pub(crate) kind: ArrivalKind,
-    /// The length of the message, with a datagram's network header.
-    pub(crate) length: u32,
-    pub(crate) solicited: bool,
+pub(crate) struct DatagramInfo {
     pub(crate) src_qp: u32,
-    /// Set for a datagram: whether the network header in its buffer is that of IPv4.
-    pub(crate) ipv4: Option<bool>,
-    /// The VLAN that a datagram came by.
+    /// Whether the network header in its buffer is that of IPv4.
+    pub(crate) ipv4: bool,
+    /// The VLAN that it came by.
     pub(crate) vlan: Option<u16>,
 }
 
@@ -122,7 +108,7 @@ impl Buffers {
 }
 
 enum Source {
-    Private(Buffers, Option<Arc<Poster>>),
+    Private(Buffers, Option<Arc<Producer>>),
     /// With the round of waiters that this queue pair last joined.
     Shared(Arc<Srq>, Option<u64>),
 }
@@ -137,12 +123,12 @@ impl ReceiveQueue {
     /// Creates a private queue that is closed.
     pub(crate) fn new(cap: &QpCap, client: Client, sink: Sink) -> Result<Self> {
         let buffers = Buffers::new(cap.max_recv_wr, cap.max_recv_sge, abi::RING_CLOSED)?;
-        let poster = match client {
+        let producer = match client {
             Client::User => None,
-            Client::Kernel => Some(Poster::for_receives(buffers.consumer.ring().clone())?),
+            Client::Kernel => Some(Producer::for_receives(buffers.consumer.ring().clone())?),
         };
         Ok(Self {
-            source: Source::Private(buffers, poster),
+            source: Source::Private(buffers, producer),
             sink,
         })
     }
@@ -177,9 +163,9 @@ impl ReceiveQueue {
     }
 
     /// The other end, if the queue is private and for a kernel client.
-    pub(crate) fn poster(&self) -> Option<Arc<Poster>> {
+    pub(crate) fn producer(&self) -> Option<Arc<Producer>> {
         match &self.source {
-            Source::Private(_, poster) => poster.clone(),
+            Source::Private(_, producer) => producer.clone(),
             Source::Shared(..) => None,
         }
     }
@@ -204,33 +190,39 @@ impl ReceiveQueue {
 
     /// Ends a fetched receive.
     #[inline]
-    pub(crate) fn complete(&self, wr_id: u64, arrival: Arrival) -> Result<(), Overflow> {
-        let (opcode, flags, data) = match arrival.kind {
-            ArrivalKind::Send => (abi::CQE_RECV, 0, 0),
-            ArrivalKind::SendWithImm(imm) => (abi::CQE_RECV, abi::CQE_WITH_IMM, imm),
-            ArrivalKind::SendWithInvalidate(key) => (abi::CQE_RECV, abi::CQE_WITH_INV, key),
-            ArrivalKind::WriteWithImm(imm) => {
-                (abi::CQE_RECV_WRITE_WITH_IMM, abi::CQE_WITH_IMM, imm)
-            }
-            ArrivalKind::ReadWithImm(imm) => (abi::CQE_RECV_READ_WITH_IMM, abi::CQE_WITH_IMM, imm),
-        };
-        let (header, sl) = match arrival.ipv4 {
-            None => (0, 0),
-            Some(true) => (abi::CQE_GRH, SL_IPV4),
-            Some(false) => (abi::CQE_GRH, SL_IPV6),
-        };
-        let cqe = Cqe {
+    pub(crate) fn complete(
+        &self,
+        wr_id: u64,
+        outcome: Result<Arrival, Status>,
+        datagram: Option<DatagramInfo>,
+    ) -> Result<(), Overflow> {
+        let mut cqe = Cqe {
             wr_id,
-            status: arrival.status as u8,
-            opcode,
-            flags: flags | header,
-            sl,
-            byte_len: arrival.length,
-            data,
-            src_qp: arrival.src_qp,
+            status: wc_status(outcome.err().unwrap_or(Status::Success)),
+            opcode: abi::CQE_RECV,
             ..Default::default()
         };
-        self.sink.report(cqe, arrival.solicited, arrival.vlan)
+        if let Ok(arrival) = outcome {
+            cqe.byte_len = arrival.length;
+            cqe.opcode = match arrival.kind {
+                ArrivalKind::Send => abi::CQE_RECV,
+                ArrivalKind::Write => abi::CQE_RECV_WRITE_WITH_IMM,
+                ArrivalKind::Read => abi::CQE_RECV_READ_WITH_IMM,
+            };
+            (cqe.flags, cqe.data) = match arrival.trailer {
+                Trailer::None => (0, 0),
+                Trailer::Immediate(immediate) => (abi::CQE_WITH_IMM, immediate.to_be()),
+                Trailer::Invalidate(key) => (abi::CQE_WITH_INV, key),
+            };
+        }
+        if let Some(datagram) = datagram {
+            cqe.flags |= abi::CQE_GRH;
+            cqe.sl = if datagram.ipv4 { SL_IPV4 } else { SL_IPV6 };
+            cqe.src_qp = datagram.src_qp;
+        }
+        let solicited = outcome.is_ok_and(|arrival| arrival.solicited);
+        self.sink
+            .report(cqe, solicited, datagram.and_then(|it| it.vlan))
     }
 
     /// Fails at most `most` of the receives that have not been fetched, and returns their number.
@@ -239,37 +231,40 @@ impl ReceiveQueue {
         let Source::Private(buffers, _) = &mut self.source else {
             return 0;
         };
-        buffers.consumer.sleep();
+        buffers.consumer.arm_doorbell();
         let count = buffers.consumer.pending().min(most);
         for _ in 0..count {
             let Some((_, wqe)) = buffers.peek() else {
                 break;
             };
             buffers.pop();
-            let cqe = Cqe {
-                wr_id: wqe.wr_id,
-                status: WcStatus::Flushed as u8,
-                opcode: abi::CQE_RECV,
-                ..Default::default()
-            };
             // An overflow raises its own event, and the queue pair has failed already.
-            let _ = self.sink.report(cqe, false, None);
+            let _ = self.sink.report(
+                Cqe {
+                    wr_id: wqe.wr_id,
+                    status: wc_status(Status::Flushed),
+                    opcode: abi::CQE_RECV,
+                    ..Default::default()
+                },
+                false,
+                None,
+            );
         }
         count
     }
 
     /// Asks for a doorbell at the next post, or for a place among a shared queue's waiters.
     /// Returns false if there is a receive already, for which none may come.
-    pub(crate) fn sleep(&mut self) -> bool {
+    pub(crate) fn arm_doorbell(&mut self) -> bool {
         match &mut self.source {
-            Source::Private(buffers, _) => buffers.consumer.sleep(),
+            Source::Private(buffers, _) => buffers.consumer.arm_doorbell(),
             Source::Shared(shared, round) => shared.join_waiters(self.sink.qp_num, round),
         }
     }
 
     /// Spares the client of a private queue its doorbells.
     #[inline]
-    pub(crate) fn wake(&mut self) {
+    pub(crate) fn suppress_doorbell(&mut self) {
         if let Source::Private(buffers, _) = &mut self.source {
             buffers.consumer.set_flag(abi::RING_DOORBELL, false);
         }
@@ -285,9 +280,9 @@ impl ReceiveQueue {
     /// Forgets the receives of a private queue without completing them, and closes it.
     pub(crate) fn reset(&mut self) {
         self.set_open(false);
-        self.wake();
+        self.suppress_doorbell();
         match &mut self.source {
-            Source::Private(buffers, Some(poster)) => poster.discard(&mut buffers.consumer),
+            Source::Private(buffers, Some(producer)) => producer.discard(&mut buffers.consumer),
             Source::Private(buffers, None) => buffers.consumer.discard(),
             Source::Shared(..) => {}
         }

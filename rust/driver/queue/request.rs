@@ -4,68 +4,60 @@
 
 use super::Data;
 use metaroce_abstractions::{
-    rdma::{FastRegistration, Remote, WcStatus},
+    rdma::FastRegistration,
     ring::abi::{self, Bind, SendWqe},
 };
+use metaroce_transport::{Atomic, AtomicOp, Operation, Rdma, Status, Trailer};
 
 /// The opcode of a fast registration, and of its completion. Only kernel clients have it.
 pub(super) const REGISTER: u8 = u8::MAX;
 
-/// What a request asks for. Immediate data is in network byte order, as the client gave it.
-pub(crate) enum Operation {
-    Send,
-    SendWithImm(u32),
-    /// Send, and invalidate this key at the peer.
-    SendWithInvalidate(u32),
-    Write(Remote),
-    WriteWithImm(Remote, u32),
-    Read(Remote),
-    ReadWithImm(Remote, u32),
-    /// If the word equals the first value, replace it with the second.
-    CompareSwap(Remote, u64, u64),
-    FetchAdd(Remote, u64),
-    FetchMin(Remote, u64),
-    FetchMax(Remote, u64),
-    FetchAnd(Remote, u64),
-    FetchOr(Remote, u64),
-    LocalInvalidate(u32),
+/// An operation on a key, which sends nothing.
+pub(crate) enum KeyOperation {
+    Invalidate(u32),
     /// Bind the window that has this key now.
     BindWindow(u32, Bind),
     Register(FastRegistration),
-    /// The entry is malformed, and must fail with this status when its turn comes.
-    Invalid(WcStatus),
 }
 
-impl Operation {
-    /// Decodes the operations that an entry's fixed part describes in full.
-    #[inline]
-    pub(super) fn decode(wqe: &SendWqe) -> Self {
-        let remote = Remote {
-            addr: wqe.remote_addr,
-            rkey: wqe.rkey,
-        };
-        match wqe.opcode {
-            abi::OP_SEND => Self::Send,
-            abi::OP_SEND_WITH_IMM => Self::SendWithImm(wqe.imm_data),
-            abi::OP_SEND_WITH_INV => Self::SendWithInvalidate(wqe.rkey),
-            abi::OP_WRITE => Self::Write(remote),
-            abi::OP_WRITE_WITH_IMM => Self::WriteWithImm(remote, wqe.imm_data),
-            abi::OP_READ => Self::Read(remote),
-            abi::OP_READ_WITH_IMM => Self::ReadWithImm(remote, wqe.imm_data),
-            abi::OP_COMPARE_SWAP => Self::CompareSwap(remote, wqe.compare, wqe.operand),
-            abi::OP_FETCH_ADD => Self::FetchAdd(remote, wqe.operand),
-            abi::OP_FETCH_MIN => Self::FetchMin(remote, wqe.operand),
-            abi::OP_FETCH_MAX => Self::FetchMax(remote, wqe.operand),
-            abi::OP_FETCH_AND => Self::FetchAnd(remote, wqe.operand),
-            abi::OP_FETCH_OR => Self::FetchOr(remote, wqe.operand),
-            // A packet is placed in whole words.
-            abi::OP_ATOMIC_WRITE if remote.addr % 8 == 0 => Self::Write(remote),
-            // An empty write completes once the peer has placed all that came before it.
-            abi::OP_FLUSH if wqe.operand == abi::FLUSH_GLOBAL => Self::Write(remote),
-            abi::OP_FLUSH => Self::Invalid(WcStatus::RemoteAccess),
-            abi::OP_LOCAL_INV => Self::LocalInvalidate(wqe.rkey),
-            _ => Self::Invalid(WcStatus::LocalQpOperation),
-        }
+/// Decodes the operations that an entry's fixed part describes in full. Verbs keep an immediate in
+/// network byte order, and the transport takes the number that it spells.
+#[inline]
+pub(super) fn decode(wqe: &SendWqe) -> Operation {
+    let (address, key, immediate) = (wqe.remote_addr, wqe.rkey, u32::from_be(wqe.imm_data));
+    let rdma = |immediate| Rdma {
+        address,
+        key,
+        immediate,
+    };
+    let atomic = |op| {
+        Operation::Atomic(Atomic {
+            address,
+            key,
+            op,
+            operand: wqe.operand,
+        })
+    };
+    match wqe.opcode {
+        abi::OP_SEND => Operation::Send(Trailer::None),
+        abi::OP_SEND_WITH_IMM => Operation::Send(Trailer::Immediate(immediate)),
+        abi::OP_SEND_WITH_INV => Operation::Send(Trailer::Invalidate(key)),
+        abi::OP_WRITE => Operation::Write(rdma(None)),
+        abi::OP_WRITE_WITH_IMM => Operation::Write(rdma(Some(immediate))),
+        abi::OP_READ => Operation::Read(rdma(None)),
+        abi::OP_READ_WITH_IMM => Operation::Read(rdma(Some(immediate))),
+        abi::OP_COMPARE_SWAP => atomic(AtomicOp::CompareSwap(wqe.compare)),
+        abi::OP_FETCH_ADD => atomic(AtomicOp::Add),
+        abi::OP_FETCH_MIN => atomic(AtomicOp::Min),
+        abi::OP_FETCH_MAX => atomic(AtomicOp::Max),
+        abi::OP_FETCH_AND => atomic(AtomicOp::And),
+        abi::OP_FETCH_OR => atomic(AtomicOp::Or),
+        // A packet is placed in whole words.
+        abi::OP_ATOMIC_WRITE if address % 8 == 0 => Operation::Write(rdma(None)),
+        // An empty write completes once the peer has placed all that came before it.
+        abi::OP_FLUSH if wqe.operand == abi::FLUSH_GLOBAL => Operation::Write(rdma(None)),
+        abi::OP_FLUSH => Operation::Invalid(Status::RemoteAccess),
+        _ => Operation::Invalid(Status::LocalOperation),
     }
 }
 
@@ -80,14 +72,14 @@ pub(crate) struct Destination {
 
 /// What it takes to complete a request.
 #[derive(Clone, Copy)]
-pub(crate) struct Ticket {
+pub(crate) struct WrInfo {
     pub(super) wr_id: u64,
     pub(super) length: u32,
     pub(super) opcode: u8,
     pub(super) signalled: bool,
 }
 
-impl Ticket {
+impl WrInfo {
     /// The opcode of the completion.
     #[inline]
     pub(super) fn completion_opcode(self) -> u8 {
@@ -106,19 +98,23 @@ impl Ticket {
     }
 }
 
-/// A request whose form has been checked: the queue pair's type allows its operation, only
-/// outgoing data is inline, and an atomic has room for exactly one word.
-pub(crate) struct Request {
-    pub(crate) ticket: Ticket,
-    pub(crate) operation: Operation,
-    pub(crate) data: Data,
-    /// The number of bytes in `data`: at most [`crate::limits::MAX_MESSAGE`].
-    pub(crate) length: u32,
-    /// Wait for earlier reads and atomics.
-    pub(crate) fence: bool,
-    /// Complete only after all earlier requests.
-    pub(crate) completion_fence: bool,
-    pub(crate) solicited: bool,
-    /// Means something only on a datagram queue pair.
-    pub(crate) destination: Destination,
+/// The part of a request that stays on this host.
+pub(crate) struct Work {
+    pub(crate) wr: WrInfo,
+    pub(crate) local: Local,
+}
+
+pub(crate) enum Local {
+    Data(Data),
+    Key(KeyOperation),
+}
+
+impl Work {
+    #[inline]
+    pub(crate) fn data(&self) -> Option<&Data> {
+        match &self.local {
+            Local::Data(data) => Some(data),
+            Local::Key(_) => None,
+        }
+    }
 }

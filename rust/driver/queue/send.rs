@@ -3,19 +3,22 @@
 //! Send queues.
 
 use super::{
-    consumer::Consumer, request::REGISTER, Client, Data, Destination, Operation, Overflow, Poster,
-    Request, Sink, Ticket,
+    completion::wc_status,
+    consumer::Consumer,
+    request::{decode, REGISTER},
+    Client, Data, Destination, KeyOperation, Local, Overflow, Producer, Sink, Work, WrInfo,
 };
 use crate::limits::{MAX_INLINE, MAX_MESSAGE, MAX_SGE, MAX_WR};
 use kernel::{alloc::AllocError, prelude::*, sync::Arc};
 use metaroce_abstractions::{
     alloc::Account,
-    rdma::{QpCap, QpInit, QpType, Sge, WcStatus},
+    rdma::{QpCap, QpInit, QpType, Sge},
     ring::{
         abi::{self, Bind, Cqe, SendWqe},
         Ring,
     },
 };
+use metaroce_transport::{Operation, Request, Status};
 
 const KNOWN_FLAGS: u16 = abi::WQE_FENCE
     | abi::WQE_SIGNALED
@@ -59,7 +62,7 @@ impl Limits {
 /// The device's end of a send queue.
 pub(crate) struct SendQueue {
     consumer: Consumer,
-    poster: Option<Arc<Poster>>,
+    producer: Option<Arc<Producer>>,
     sink: Sink,
     account: Account,
     limits: Limits,
@@ -88,13 +91,13 @@ impl SendQueue {
             max_inline: room as u32,
         };
         let ring = Ring::new(max_send_wr, size_of::<SendWqe>() + room)?;
-        let poster = match client {
+        let producer = match client {
             Client::User => None,
-            Client::Kernel => Some(Poster::for_sends(ring.clone(), limits)?),
+            Client::Kernel => Some(Producer::for_sends(ring.clone(), limits)?),
         };
         Ok(Self {
             consumer: Consumer::new(ring, abi::RING_CLOSED | abi::RING_DOORBELL),
-            poster,
+            producer,
             sink,
             account: Account::current(),
             limits,
@@ -111,12 +114,14 @@ impl SendQueue {
 
     /// The ring, if it is for a program to map.
     pub(crate) fn ring(&self) -> Option<Arc<Ring>> {
-        self.poster.is_none().then(|| self.consumer.ring().clone())
+        self.producer
+            .is_none()
+            .then(|| self.consumer.ring().clone())
     }
 
     /// The other end, if it is for a kernel client.
-    pub(crate) fn poster(&self) -> Option<Arc<Poster>> {
-        self.poster.clone()
+    pub(crate) fn producer(&self) -> Option<Arc<Producer>> {
+        self.producer.clone()
     }
 
     /// The number of requests that wait to be fetched.
@@ -132,33 +137,42 @@ impl SendQueue {
     }
 
     /// Takes the next request. If there is no memory for a long list, it stays in the queue.
+    ///
+    /// Its form has been checked: the queue pair's type allows its operation, only outgoing data is
+    /// inline, and an atomic has room for exactly one word.
     #[inline]
-    pub(crate) fn fetch(&mut self) -> Result<Option<Request>, AllocError> {
+    pub(crate) fn fetch(&mut self) -> Result<Option<(Request, Work, Destination)>, AllocError> {
         let Some((index, wqe)) = self.peek() else {
             return Ok(None);
         };
-        let mut data = Data::default();
-        let operation = self.decode(index, &wqe, &mut data)?;
+        let (operation, local) = self.decode(index, &wqe)?;
         self.consumer.advance();
 
-        let length = match operation {
-            Operation::Invalid(_) => 0,
-            _ => data.length() as u32,
+        let length = match (&local, operation) {
+            (Local::Key(_), _) | (_, Operation::Invalid(_)) => 0,
+            (Local::Data(data), _) => data.length() as u32,
         };
-        Ok(Some(Request {
-            ticket: self.ticket(&wqe, length),
+        let request = Request {
             operation,
-            data,
             length,
-            fence: wqe.flags & abi::WQE_FENCE != 0,
+            // A retransmission reads memory again, so a key must outlive the requests before this one.
+            fence: wqe.flags & abi::WQE_FENCE != 0 || wqe.opcode == abi::OP_LOCAL_INV,
             completion_fence: wqe.flags & abi::WQE_COMPLETION_FENCE != 0,
             solicited: wqe.flags & abi::WQE_SOLICITED != 0,
-            destination: Destination {
-                ah_num: wqe.ah_num,
-                qpn: wqe.remote_qpn,
-                qkey: wqe.remote_qkey,
+        };
+        let destination = Destination {
+            ah_num: wqe.ah_num,
+            qpn: wqe.remote_qpn,
+            qkey: wqe.remote_qkey,
+        };
+        Ok(Some((
+            request,
+            Work {
+                wr: self.wr_info(&wqe, length),
+                local,
             },
-        }))
+            destination,
+        )))
     }
 
     #[inline]
@@ -168,8 +182,8 @@ impl SendQueue {
     }
 
     #[inline]
-    fn ticket(&self, wqe: &SendWqe, length: u32) -> Ticket {
-        Ticket {
+    fn wr_info(&self, wqe: &SendWqe, length: u32) -> WrInfo {
+        WrInfo {
             wr_id: wqe.wr_id,
             length,
             opcode: wqe.opcode,
@@ -179,23 +193,29 @@ impl SendQueue {
 
     /// Checks the copy of an entry's fixed part, and copies the rest of it.
     #[inline]
-    fn decode(&self, index: u32, wqe: &SendWqe, data: &mut Data) -> Result<Operation, AllocError> {
-        const MALFORMED: Operation = Operation::Invalid(WcStatus::LocalQpOperation);
-
-        if !self.limits.admit(wqe) {
-            return Ok(MALFORMED);
-        }
+    fn decode(&self, index: u32, wqe: &SendWqe) -> Result<(Operation, Local), AllocError> {
         let ring: &Ring = self.consumer.ring();
-        let rest = (ring, index, size_of::<SendWqe>());
+        let (rest, mut data) = ((ring, index, size_of::<SendWqe>()), Data::default());
+        let on_key = |operation: Option<KeyOperation>| {
+            let malformed = (
+                Operation::Invalid(Status::LocalOperation),
+                Local::Data(Data::default()),
+            );
+            Ok(operation.map_or(malformed, |it| (Operation::Local, Local::Key(it))))
+        };
         match wqe.opcode {
-            abi::OP_LOCAL_INV | abi::OP_FLUSH => {}
+            _ if !self.limits.admit(wqe) => return on_key(None),
+            abi::OP_LOCAL_INV => return on_key(Some(KeyOperation::Invalidate(wqe.rkey))),
             abi::OP_BIND_MW => {
-                return Ok(match ring.read::<Bind>(index, size_of::<SendWqe>()) {
-                    Ok(bind) if bind.reserved == 0 => Operation::BindWindow(wqe.rkey, bind),
-                    _ => MALFORMED,
-                })
+                let bind = ring.read::<Bind>(index, size_of::<SendWqe>()).ok();
+                let bind = bind.filter(|bind| bind.reserved == 0);
+                return on_key(bind.map(|bind| KeyOperation::BindWindow(wqe.rkey, bind)));
             }
-            REGISTER => return Ok(self.registration(index).unwrap_or(MALFORMED)),
+            REGISTER => {
+                let registration = self.producer.as_ref().and_then(|it| it.registration(index));
+                return on_key(registration.map(KeyOperation::Register));
+            }
+            abi::OP_FLUSH => {}
             _ if wqe.flags & abi::WQE_INLINE != 0 => {
                 data.read_inline(rest, wqe.inline_length as u16, &self.account)?
             }
@@ -207,33 +227,27 @@ impl SendQueue {
             }
             _ => data.length() <= MAX_MESSAGE.into(),
         };
-        Ok(if fits {
-            Operation::decode(wqe)
+        let operation = if fits {
+            decode(wqe)
         } else {
-            Operation::Invalid(WcStatus::LocalLength)
-        })
-    }
-
-    fn registration(&self, index: u32) -> Option<Operation> {
-        self.poster
-            .as_ref()?
-            .registration(index)
-            .map(Operation::Register)
+            Operation::Invalid(Status::LocalLength)
+        };
+        Ok((operation, Local::Data(data)))
     }
 
     /// Ends a fetched request. A failure is reported whether it was signalled or not.
     #[inline]
-    pub(crate) fn complete(&mut self, ticket: Ticket, status: WcStatus) -> Result<(), Overflow> {
+    pub(crate) fn complete(&mut self, wr: WrInfo, status: Status) -> Result<(), Overflow> {
         // A client that sees the completion must find room to post again.
         self.consumer.retire();
-        if !ticket.signalled && status == WcStatus::Success {
+        if !wr.signalled && status == Status::Success {
             return Ok(());
         }
         let cqe = Cqe {
-            wr_id: ticket.wr_id,
-            status: status as u8,
-            opcode: ticket.completion_opcode(),
-            byte_len: ticket.length,
+            wr_id: wr.wr_id,
+            status: wc_status(status),
+            opcode: wr.completion_opcode(),
+            byte_len: wr.length,
             ..Default::default()
         };
         self.sink.report(cqe, false, None)
@@ -242,13 +256,13 @@ impl SendQueue {
     /// Fails at most `most` of the requests that have not been fetched, and returns their number.
     /// Asks for a doorbell at the next post.
     pub(crate) fn flush(&mut self, most: u32) -> u32 {
-        self.consumer.sleep();
+        self.consumer.arm_doorbell();
         let count = self.pending().min(most);
         for _ in 0..count {
             let Some((_, wqe)) = self.peek() else { break };
             self.consumer.advance();
             // An overflow raises its own event, and the queue pair has failed already.
-            let _ = self.complete(self.ticket(&wqe, 0), WcStatus::Flushed);
+            let _ = self.complete(self.wr_info(&wqe, 0), Status::Flushed);
         }
         count
     }
@@ -256,13 +270,13 @@ impl SendQueue {
     /// Asks for a doorbell at the next post. Returns false if there is a request already, for which
     /// none may come.
     #[inline]
-    pub(crate) fn sleep(&mut self) -> bool {
-        self.consumer.sleep()
+    pub(crate) fn arm_doorbell(&mut self) -> bool {
+        self.consumer.arm_doorbell()
     }
 
     /// Spares the client its doorbells. The caller promises to look at the queue again.
     #[inline]
-    pub(crate) fn wake(&mut self) {
+    pub(crate) fn suppress_doorbell(&mut self) {
         self.consumer.set_flag(abi::RING_DOORBELL, false);
     }
 
@@ -275,8 +289,8 @@ impl SendQueue {
     pub(crate) fn reset(&mut self) {
         self.consumer
             .set_flag(abi::RING_CLOSED | abi::RING_DOORBELL, true);
-        match &self.poster {
-            Some(poster) => poster.discard(&mut self.consumer),
+        match &self.producer {
+            Some(producer) => producer.discard(&mut self.consumer),
             None => self.consumer.discard(),
         }
     }

@@ -2,8 +2,12 @@
 
 //! Shared receive queues.
 
-use super::{poster::append_receive, receive::Buffers, resize, Receive};
-use crate::{device::Device, limits::Ticket, pd::Pd};
+use super::{producer::append_receive, receive::Buffers, resize, Receive};
+use crate::{
+    limits::{Charge, Quotas},
+    memory::Pd,
+    queue::Wake,
+};
 use kernel::{
     alloc::AllocError,
     new_mutex,
@@ -33,14 +37,14 @@ struct State {
 pub(crate) struct Srq {
     /// The domain of the keys in its receives.
     pub(crate) pd: Arc<Pd>,
-    device: Arc<Device>,
+    device: Arc<dyn Wake>,
     events: SrqEvents,
     #[pin]
     state: IrqLock<State>,
     /// Present for a program's queue. The lock also serialises changes of size.
     #[pin]
     mapping: Mutex<Option<Mapping>>,
-    _quota: Ticket,
+    _quota: Charge,
 }
 
 impl Srq {
@@ -63,7 +67,7 @@ impl Srq {
     /// `joined` remembers the round, so that it is listed once.
     pub(super) fn join_waiters(&self, qp_num: u32, joined: &mut Option<u64>) -> bool {
         let mut state = self.state.lock();
-        if !state.buffers.consumer.sleep() {
+        if !state.buffers.consumer.arm_doorbell() {
             return false;
         }
         // Without memory it is not told, and its peer finds the receive by probing.
@@ -84,14 +88,14 @@ impl Srq {
         let waiters = core::mem::take(&mut state.waiters);
         drop(state);
         for qp_num in waiters {
-            self.device.qps.receive_posted(qp_num);
+            self.device.wake(qp_num);
         }
     }
 }
 
-impl rdma::SharedReceiveQueue<Device> for Srq {
+impl<D: rdma::Operations<Pd = Pd> + AsRef<Quotas> + Wake> rdma::SharedReceiveQueue<D> for Srq {
     fn create(
-        device: &Arc<Device>,
+        device: &Arc<D>,
         pd: &Arc<Pd>,
         attr: SrqAttr,
         events: SrqEvents,
@@ -100,7 +104,7 @@ impl rdma::SharedReceiveQueue<Device> for Srq {
         if attr.max_wr == 0 {
             return Err(EINVAL);
         }
-        let quota = device.quotas.srq.take()?;
+        let quota = (**device).as_ref().srq.take()?;
         let buffers = Buffers::new(attr.max_wr, attr.max_sge, 0)?;
         let mut mapping = None;
         if let Some(udata) = udata {
@@ -117,7 +121,7 @@ impl rdma::SharedReceiveQueue<Device> for Srq {
         };
         let srq = pin_init!(Self {
             pd: pd.clone(),
-            device: device.clone(),
+            device: device.clone() as Arc<dyn Wake>,
             events,
             state <- new_irq_lock!(state, "Srq::state"),
             mapping <- new_mutex!(mapping, "Srq::mapping"),
@@ -133,7 +137,7 @@ impl rdma::SharedReceiveQueue<Device> for Srq {
         udata: Option<&mut Udata<'_>>,
     ) -> Result {
         let mut mapping = self.mapping.lock();
-        let old = self.query();
+        let old = rdma::SharedReceiveQueue::<D>::query(self);
         if max_wr == Some(0) || limit.unwrap_or(old.limit) > max_wr.unwrap_or(old.max_wr) {
             return Err(EINVAL);
         }

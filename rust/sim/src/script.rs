@@ -4,8 +4,10 @@
 
 use std::rc::Rc;
 
-use metaroce_transport::wire::{Ack, AckStatus, Base, Body, Data, Header, Packet};
-use metaroce_transport::{Bitmap, Class, Envelope, Request, Serial};
+use metaroce_transport::{
+    metaroce::wire::{Ack, AckStatus, BaseHeader, Body, Data, Packet},
+    Bitmap, Class, Header, Request, Serial, Steering,
+};
 
 use crate::endpoint::{Bytes, Endpoint, Event, Incoming, Local, Outgoing, Setup};
 use crate::time::{Nanos, SECOND};
@@ -48,13 +50,13 @@ impl Script {
     pub fn post(&mut self, tag: u8, request: Request) -> Vec<Outgoing> {
         let local = Local::new(self.requests, request.length);
         self.requests += 1;
-        self.endpoint.post(tag, request, local);
+        self.endpoint.post(self.now, tag, request, local);
         self.flush()
     }
 
     /// Moves the clock to the next deadline, and runs the timers.
     pub fn expire(&mut self) -> Vec<Outgoing> {
-        let deadline = self.endpoint.connection().deadline();
+        let deadline = self.endpoint.deadline();
         self.now = self.now.max(deadline.expect("a timer runs"));
         self.endpoint.timer(self.now);
         self.flush()
@@ -68,21 +70,21 @@ impl Script {
 
     /// Gives it an ack.
     pub fn ack(&mut self, flow: u16, ack: &Ack) -> Vec<Outgoing> {
-        let framing = self.endpoint.connection().config().settings.framing();
+        let framing = self.endpoint.config().settings.framing();
         self.receive(incoming(flow, ack.encode(&self.base(flow), framing), 0))
     }
 
     /// Gives it a data packet with `length` bytes of payload.
     pub fn data(&mut self, flow: u16, data: &Data, length: u32) -> Vec<Outgoing> {
-        let framing = self.endpoint.connection().config().settings.framing();
+        let framing = self.endpoint.config().settings.framing();
         let header = data.encode(&self.base(flow), length, framing);
         self.receive(incoming(flow, header, length))
     }
 
     /// The base header of the peer's packets.
-    pub fn base(&self, flow: u16) -> Base {
-        let config = self.endpoint.connection().config();
-        Base {
+    pub fn base(&self, flow: u16) -> BaseHeader {
+        let config = self.endpoint.config();
+        BaseHeader {
             flow,
             destination: config.local_qp,
             source: config.remote_qp,
@@ -93,7 +95,7 @@ impl Script {
 /// A packet that comes over the first path with `length` bytes of payload.
 pub fn incoming(flow: u16, header: Header, length: u32) -> Incoming {
     let sent = Outgoing {
-        envelope: Envelope {
+        steering: Steering {
             path: 0,
             flow,
             port: 0xc000 | flow,

@@ -10,7 +10,10 @@ use std::collections::VecDeque;
 use std::rc::Rc;
 
 use fastrand::Rng;
-use metaroce_transport::wire::{Packet, MAX_HEADER};
+use metaroce_transport::{
+    framing::MAX_HEADER,
+    metaroce::wire::{Ack, Packet},
+};
 
 use crate::check::check_windows;
 use crate::endpoint::{Bytes, Endpoint, Event, Incoming, Local, Outgoing};
@@ -22,9 +25,9 @@ use crate::trial::Plan;
 const BACKLOG: usize = 256;
 
 /// The bytes that are left. Beyond them are zeros.
-struct Input<'a>(&'a [u8]);
+struct Commands<'a>(&'a [u8]);
 
-impl Input<'_> {
+impl Commands<'_> {
     fn bytes<const N: usize>(&mut self) -> [u8; N] {
         let (taken, rest) = self.0.split_at(N.min(self.0.len()));
         self.0 = rest;
@@ -40,8 +43,8 @@ impl Input<'_> {
     }
 }
 
-struct Pair<'a> {
-    input: Input<'a>,
+struct Link<'a> {
+    input: Commands<'a>,
     plan: Plan,
     now: Nanos,
     ends: [Endpoint; 2],
@@ -51,10 +54,10 @@ struct Pair<'a> {
 
 /// Carries out the commands in `input`, and panics if a check fails.
 pub fn run(input: &[u8]) {
-    let mut input = Input(input);
+    let mut input = Commands(input);
     let plan = Plan::new(&mut Rng::with_seed(input.u16().into()), false);
     let now = plan.start;
-    let mut pair = Pair {
+    let mut pair = Link {
         ends: (plan.setups.each_ref()).map(|setup| Endpoint::new(now, setup, Rc::default())),
         waiting: Default::default(),
         input,
@@ -64,13 +67,13 @@ pub fn run(input: &[u8]) {
     while !pair.input.0.is_empty() {
         let command = pair.input.u8();
         let end = usize::from(command & 1);
-        pair.obey(end, (command >> 1) & 0xf, command >> 5);
+        pair.execute(end, (command >> 1) & 0xf, command >> 5);
         pair.transmit(end);
     }
 }
 
-impl Pair<'_> {
-    fn obey(&mut self, end: usize, command: u8, amount: u8) {
+impl Link<'_> {
+    fn execute(&mut self, end: usize, command: u8, amount: u8) {
         let (now, tags) = (self.now, &self.plan.setups[end].tags);
         let tag = tags[usize::from(amount) % tags.len()].config.tag;
         let (endpoint, waiting) = (&mut self.ends[end], &mut self.waiting[end]);
@@ -86,7 +89,7 @@ impl Pair<'_> {
             10 | 11 => {
                 let messages = Vec::from_iter(self.plan.jobs.iter().flat_map(|job| &job.messages));
                 let message = messages[usize::from(self.input.u8()) % messages.len()];
-                endpoint.post(tag, message.request, message.local(0));
+                endpoint.post(now, tag, message.request, message.local(0));
             }
             12 => {
                 let local = Local::new(0, u32::from(self.input.u16()) * 4);
@@ -107,8 +110,11 @@ impl Pair<'_> {
         let Some(sent) = self.waiting[end].front().copied() else {
             return;
         };
-        let (mut head, mut length) = ([0; MAX_HEADER], sent.length());
-        head[..sent.header.bytes().len()].copy_from_slice(sent.header.bytes());
+        let Incoming {
+            mut head,
+            mut length,
+            ..
+        } = sent.arrived();
         for _ in 0..changes % 4 {
             let [at, change] = self.input.bytes();
             match head.get_mut(usize::from(at) % 104) {
@@ -116,28 +122,28 @@ impl Pair<'_> {
                 None => length = length.saturating_add_signed((change as i8).into()),
             }
         }
-        self.deliver(end, &head, length, sent.arrived());
+        self.deliver(end, head, length, sent.arrived());
     }
 
     /// Delivers any bytes at all, but from the right queue pair.
     fn forge(&mut self, end: usize) {
         let mut head: [u8; MAX_HEADER] = self.input.bytes();
         let config = &self.plan.setups[end].config;
+        head[4..8].copy_from_slice(&config.local_qp.to_be_bytes());
         head[8..12].copy_from_slice(&config.remote_qp.to_be_bytes());
         let length = usize::from(self.input.u16()) % 9000;
-        let ack = metaroce_transport::wire::Ack::default();
+        let ack = Ack::default();
         let model = ack.encode(&Default::default(), config.settings.framing());
-        self.deliver(end, &head, length, script::incoming(0, model, 0));
+        self.deliver(end, head, length, script::incoming(0, model, 0));
     }
 
-    fn deliver(&mut self, end: usize, head: &[u8], length: usize, model: Incoming) {
-        let (Ok(packet), flags) = (Packet::parse(head, length), self.input.u8()) else {
-            return;
-        };
+    fn deliver(&mut self, end: usize, head: [u8; MAX_HEADER], length: usize, model: Incoming) {
+        let (packet, flags) = (Packet::parse(&head, length), self.input.u8());
         let incoming = Incoming {
-            packet,
+            head,
+            length,
             payload: Bytes {
-                length: packet.length,
+                length: packet.map_or(0, |packet| packet.length),
                 ..model.payload
             },
             marked: flags & 1 != 0,
@@ -149,14 +155,14 @@ impl Pair<'_> {
 
     /// Lets time pass, until the next deadline or by some power of ten.
     fn wait(&mut self, end: usize, amount: u8) {
-        let deadline = self.ends[end].connection().deadline();
+        let deadline = self.ends[end].deadline();
         self.now = match (amount, deadline) {
             (0..3, Some(deadline)) => self.now.max(deadline),
             _ => self.now + 100 * Nanos::pow(10, amount.into()),
         };
         if deadline.is_some_and(|deadline| deadline <= self.now) {
             self.ends[end].timer(self.now);
-            let next = self.ends[end].connection().deadline();
+            let next = self.ends[end].deadline();
             assert!(next.is_none_or(|next| next > self.now), "a timer spins");
         }
     }

@@ -16,7 +16,7 @@ pub const MS: Nanos = 1_000_000;
 pub const SECOND: Nanos = 1_000_000_000;
 
 /// Future events, ordered by time and then by when they were scheduled, so that runs repeat.
-pub struct Agenda<E> {
+pub struct EventQueue<E> {
     /// Time, serial number and slot. Events stay out of the heap because they can be large.
     order: BinaryHeap<Reverse<(Nanos, u64, usize)>>,
     slots: Vec<Option<E>>,
@@ -24,7 +24,7 @@ pub struct Agenda<E> {
     serial: u64,
 }
 
-impl<E> Default for Agenda<E> {
+impl<E> Default for EventQueue<E> {
     fn default() -> Self {
         Self {
             order: BinaryHeap::new(),
@@ -35,7 +35,7 @@ impl<E> Default for Agenda<E> {
     }
 }
 
-impl<E> Agenda<E> {
+impl<E> EventQueue<E> {
     /// Schedules `event` for the time `at`.
     pub fn push(&mut self, at: Nanos, event: E) {
         let slot = self.free.pop().unwrap_or_else(|| {
@@ -66,7 +66,7 @@ mod tests {
 
     #[test]
     fn simultaneous_events_keep_their_order() {
-        let mut agenda = Agenda::default();
+        let mut agenda = EventQueue::default();
         for (at, name) in [(5, 'c'), (1, 'a'), (5, 'd'), (1, 'b')] {
             agenda.push(at, name);
         }

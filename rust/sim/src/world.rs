@@ -2,14 +2,14 @@
 
 //! Endpoints on a fabric, and the loop that runs them.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::rc::Rc;
 
-use metaroce_transport::{Class, Counter, Device, Link, Stop};
+use metaroce_transport::{Class, Counter, Link, Stop};
 
-use crate::endpoint::{Endpoint, Event, Incoming, Outgoing, Setup};
-use crate::fabric::{Fabric, Fate, Frame, Hop, Topology};
-use crate::time::{Agenda, Nanos, US};
+use crate::endpoint::{Endpoint, Event, Incoming, Outgoing, Setup, SimDevice};
+use crate::fabric::{Fabric, Frame, Hop, Outcome, Topology};
+use crate::time::{EventQueue, Nanos, US};
 
 /// The bytes of a frame that are not MetaRoCE's headers and payload: Ethernet, IPv4, UDP, mCRC.
 pub const OVERHEAD: u32 = 14 + 20 + 8 + 4;
@@ -50,16 +50,18 @@ enum Task {
 /// A machine with one device.
 #[derive(Default)]
 struct Node {
-    device: Rc<Device>,
+    device: Rc<SimDevice>,
+    /// Its endpoints, by queue pair number.
+    ends: BTreeMap<u32, End>,
     /// The endpoints that may have something to send, in the order of their turns (7.2).
-    turns: VecDeque<End>,
+    tx_queue: VecDeque<End>,
     inbox: VecDeque<(End, Incoming)>,
 }
 
 struct Slot {
     endpoint: Endpoint,
     host: usize,
-    has_turn: bool,
+    queued: bool,
     timer: Option<Nanos>,
 }
 
@@ -71,7 +73,7 @@ pub struct World {
     now: Nanos,
     nodes: Vec<Node>,
     slots: Vec<Slot>,
-    agenda: Agenda<Task>,
+    agenda: EventQueue<Task>,
     events: VecDeque<(End, Event)>,
 }
 
@@ -84,7 +86,7 @@ impl World {
             now,
             nodes: (0..topology.hosts()).map(|_| Node::default()).collect(),
             slots: Vec::new(),
-            agenda: Agenda::default(),
+            agenda: EventQueue::default(),
             events: VecDeque::new(),
         }
     }
@@ -114,10 +116,13 @@ impl World {
     /// Creates a queue pair whose ends have these hosts and attributes, and returns the first.
     pub fn add_pair(&mut self, ends: [(usize, &Setup); 2]) -> End {
         for (host, setup) in ends {
+            self.nodes[host]
+                .ends
+                .insert(setup.config.local_qp, self.slots.len());
             self.slots.push(Slot {
                 endpoint: Endpoint::new(self.now, setup, self.nodes[host].device.clone()),
                 host,
-                has_turn: false,
+                queued: false,
                 timer: None,
             });
         }
@@ -137,7 +142,7 @@ impl World {
     pub fn act(&mut self, end: End, action: impl FnOnce(&mut Endpoint, Nanos)) {
         action(&mut self.slots[end].endpoint, self.now);
         self.collect(end);
-        self.give_turn(end);
+        self.enqueue(end);
     }
 
     /// Runs until an endpoint does something, or else until the time `until`.
@@ -167,7 +172,7 @@ impl World {
     }
 
     fn move_frame(&mut self) {
-        let Some(Fate::Arrived(frame)) = self.fabric.step() else {
+        let Some(Outcome::Arrived(frame)) = self.fabric.step() else {
             return;
         };
         let incoming = Incoming {
@@ -186,7 +191,7 @@ impl World {
     fn run_task(&mut self) {
         match self.agenda.pop().expect("a task is due").1 {
             Task::Timer(end) => self.run_timer(end),
-            Task::Send(host) => self.take_turn(host),
+            Task::Send(host) => self.transmit_next(host),
             Task::Receive(host) => self.receive_batch(host),
         }
     }
@@ -196,13 +201,13 @@ impl World {
         if slot.timer.take_if(|at| *at == now).is_none() {
             return;
         }
-        if slot.endpoint.connection().deadline() > Some(now) {
+        if slot.endpoint.deadline() > Some(now) {
             return self.collect(end);
         }
         self.act(end, Endpoint::timer);
     }
 
-    fn take_turn(&mut self, host: usize) {
+    fn transmit_next(&mut self, host: usize) {
         let planes = self.fabric.topology().planes;
         let wait = |plane| self.fabric.link(plane, Hop::FromHost(host)).wait(self.now);
         let backlog = (0..planes).map(wait).min().unwrap_or(0);
@@ -210,18 +215,18 @@ impl World {
             let at = self.now + backlog - self.nic.backlog / 2;
             return self.agenda.push(at, Task::Send(host));
         }
-        let turns = &mut self.nodes[host].turns;
-        let end = turns.pop_front().expect("a turn is due");
-        if !turns.is_empty() {
+        let tx_queue = &mut self.nodes[host].tx_queue;
+        let end = tx_queue.pop_front().expect("a turn is due");
+        if !tx_queue.is_empty() {
             self.agenda.push(self.now, Task::Send(host));
         }
         let slot = &mut self.slots[end];
-        slot.has_turn = false;
+        slot.queued = false;
         if matches!(
             slot.endpoint.transmit(self.now, self.nic.budget),
             Stop::Budget
         ) {
-            self.give_turn(end);
+            self.enqueue(end);
         }
         self.collect(end);
     }
@@ -229,7 +234,7 @@ impl World {
     /// Processes the packets at the head of a host's inbox that GRO would merge.
     fn receive_batch(&mut self, host: usize) {
         let inbox = &mut self.nodes[host].inbox;
-        let key = |(end, incoming): &(End, Incoming)| (*end, incoming.envelope, incoming.marked);
+        let key = |(end, incoming): &(End, Incoming)| (*end, incoming.steering, incoming.marked);
         let first = key(&inbox[0]);
         let count = inbox.iter().take_while(|next| key(next) == first).count();
         let batch = inbox.drain(..count).map(|(_, incoming)| incoming);
@@ -238,33 +243,36 @@ impl World {
             self.agenda.push(self.now, Task::Receive(host));
         }
         self.collect(first.0);
-        self.give_turn(first.0);
+        self.enqueue(first.0);
     }
 
-    fn give_turn(&mut self, end: End) {
+    fn enqueue(&mut self, end: End) {
         let slot = &mut self.slots[end];
-        if std::mem::replace(&mut slot.has_turn, true) {
+        if std::mem::replace(&mut slot.queued, true) {
             return;
         }
-        let turns = &mut self.nodes[slot.host].turns;
-        if turns.is_empty() {
+        let tx_queue = &mut self.nodes[slot.host].tx_queue;
+        if tx_queue.is_empty() {
             self.agenda.push(self.now, Task::Send(slot.host));
         }
-        turns.push_back(end);
+        tx_queue.push_back(end);
     }
 
     /// Takes an endpoint's events, sends its packets and arms its timer.
     fn collect(&mut self, end: End) {
-        let to = self.slots[end ^ 1].host;
+        let (host, to) = (self.slots[end].host, self.slots[end ^ 1].host);
+        for qp_num in self.nodes[host].device.woken.take() {
+            self.enqueue(self.nodes[host].ends[&qp_num]);
+        }
         let slot = &mut self.slots[end];
         for event in slot.endpoint.events() {
             if let Event::Sent(sent) = event {
-                let is_data = sent.envelope.class == Class::Data;
+                let is_data = sent.steering.class == Class::Data;
                 let frame = Frame {
                     from: slot.host,
                     to,
-                    plane: sent.envelope.path.into(),
-                    entropy: sent.envelope.port,
+                    plane: sent.steering.path.into(),
+                    entropy: sent.steering.port,
                     bytes: sent.length() as u32 + OVERHEAD,
                     urgent: self.nic.urgent_acks && !is_data,
                     ecn_capable: is_data,
@@ -276,7 +284,7 @@ impl World {
             }
             self.events.push_back((end, event));
         }
-        let deadline = slot.endpoint.connection().deadline();
+        let deadline = slot.endpoint.deadline();
         if let Some(at) = deadline.map(|at| at.max(self.now)) {
             if slot.timer.is_none_or(|armed| at < armed) {
                 slot.timer = Some(at);

@@ -7,8 +7,7 @@ use metaroce_sim::experiments::datacentre::topology;
 use metaroce_sim::fabric::{Faults, Hop};
 use metaroce_sim::time::{Nanos, MS, SECOND, US};
 use metaroce_sim::world::{End, Nic, World};
-use metaroce_transport::wire::Trailer;
-use metaroce_transport::{Operation, Rdma, Request, Settings, Status};
+use metaroce_transport::{Operation, Rdma, Request, Settings, Status, Trailer};
 
 const LONG: u32 = 1 << 22;
 
@@ -33,8 +32,8 @@ fn two_tags() -> World {
 }
 
 fn post(world: &mut World, tag: u8, request: Request) {
-    world.act(0, |it, _| {
-        it.post(tag, request, Local::new(0, request.length))
+    world.act(0, |it, now| {
+        it.post(now, tag, request, Local::new(0, request.length))
     });
 }
 

@@ -6,8 +6,10 @@ use metaroce_sim::endpoint::{request, write, Event, Local, Outgoing, Setup, TagS
 use metaroce_sim::experiments::with;
 use metaroce_sim::script::{ack_of, acks_in, data_in, Script};
 use metaroce_sim::time::{MS, US};
-use metaroce_transport::wire::{Ack, AckStatus, Data, Trailer};
-use metaroce_transport::{Operation, Settings, Status};
+use metaroce_transport::{
+    metaroce::wire::{Ack, AckStatus, Data},
+    Operation, Settings, Status, Trailer,
+};
 
 fn setup(assignments: &str) -> Setup {
     Setup::new(with(
@@ -64,7 +66,7 @@ fn figure_4_10() {
     let burst = script.expire();
     assert_eq!(fsns(&burst), [vec![0, 1, 2, 3, 4], vec![]]);
     assert!(data_in(&burst).iter().all(|data| data.timeout));
-    assert_ne!(burst[0].envelope.port, first[0].envelope.port);
+    assert_ne!(burst[0].steering.port, first[0].steering.port);
 
     // The answer shows that 6 and 7 had arrived. The cursor goes on from 5, and skips them.
     script.now += 10 * US;
@@ -183,11 +185,11 @@ fn fast_start(ports: u16) -> (Vec<Vec<u16>>, [u8; 8]) {
     setup.config.settings.tx_flows = 8 / ports.count_ones();
     setup.link.ports = ports;
     let mut sent = Script::new(&setup).post(0, write(42 * 4096));
-    sent.sort_by_key(|sent| sent.envelope.flow);
+    sent.sort_by_key(|sent| sent.steering.flow);
     let (mut rows, mut paths) = (vec![Vec::new(); 6], [0; 8]);
     for (sent, data) in sent.iter().zip(data_in(&sent)) {
         rows[usize::from(data.fsn.0)].push(data.posn);
-        paths[usize::from(sent.envelope.flow)] = sent.envelope.path;
+        paths[usize::from(sent.steering.flow)] = sent.steering.path;
     }
     (rows, paths)
 }

@@ -5,8 +5,7 @@
 use metaroce_sim::endpoint::{request, Event, Local, Setup};
 use metaroce_sim::experiments::with;
 use metaroce_sim::script::Script;
-use metaroce_transport::wire::Trailer;
-use metaroce_transport::{Operation, Settings};
+use metaroce_transport::{Operation, Settings, Trailer};
 
 #[test]
 fn an_uncertain_end_is_believed_once_a_later_send_shows_the_style() {

@@ -2,7 +2,7 @@
 
 //! What verbs decide about a connection.
 
-use crate::{wire::Backoff, Settings};
+use crate::{Nanos, Settings};
 
 /// The most paths that a connection can use (7.5).
 pub const MAX_PATHS: usize = 16;
@@ -18,10 +18,12 @@ pub struct Config {
     pub mtu: u32,
     /// Whether writes and reads take effect in order, as programs expect of `IBV_QPT_RC`.
     pub ordered_placement: bool,
-    /// The wait to ask of a peer that finds no receive. The default is the setting `brnr_backoff`.
-    pub rnr_backoff: Option<Backoff>,
-    /// The profile.
+    /// The least wait to ask of a peer that finds no receive, in place of the setting `brnr_backoff`.
+    pub rnr_timer: Option<Nanos>,
+    /// Its settings.
     pub settings: Settings,
+    /// Whether those come from a profile.
+    pub has_profile: bool,
 }
 
 impl Config {
@@ -55,13 +57,6 @@ impl Config {
                 && length
                     .checked_sub(expected)
                     .is_some_and(|excess| excess <= padding)
-    }
-
-    /// The wait to ask of a peer that finds no receive.
-    #[inline]
-    pub(crate) fn brnr_backoff(&self) -> Backoff {
-        self.rnr_backoff
-            .unwrap_or(Backoff::new(self.settings.brnr_backoff))
     }
 }
 

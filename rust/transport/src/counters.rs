@@ -90,6 +90,8 @@ counters! {
     DropShort "drop_short" "Packets shorter than their opcode allows.";
     DropVersion "drop_version" "Packets whose version is not zero.";
     DropTransport "drop_transport" "Packets whose opcode is not MetaRoCE's.";
+    DropNoQp "drop_no_qp" "Packets for a queue pair that is missing, not ready or of another type.";
+    RepliesSuppressed "replies_suppressed" "Stateless replies that the rate limit held back.";
     DropSourceQp "drop_source_qp" "Packets from another queue pair than the connected one.";
     DropZeroLength "drop_zero_length" "Writes without a payload.";
     DropFsnRange "drop_fsn_range" "Data packets beyond the receive window.";

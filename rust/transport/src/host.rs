@@ -1,16 +1,17 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What a connection needs from the kernel module or the simulator that runs it.
+//! What an engine needs from the kernel module or the simulator that runs it. No method may call
+//! back into the engine.
 
 use crate::{
-    wire::{Atomic, Header, Remote},
-    Arrival, Counter, Device, Receive, Request, Status,
+    settings::Framing, Access, Arrival, Atomic, Counter, Event, Header, Receive, Request, Reth,
+    Status,
 };
-use core::ops::DerefMut;
+use core::ops::{DerefMut, Range};
 
-/// The host's types that a connection stores.
-pub trait Platform {
-    /// Memory from [`Host::allocate`]. The default is empty and allocates nothing.
+/// The host's types that an engine stores.
+pub trait Platform: 'static {
+    /// Memory from [`Allocator::allocate`]. The default is empty and allocates nothing.
     type Array<T>: DerefMut<Target = [T]> + Default;
     /// The local half of a work request: its id, and its scatter list or inline bytes.
     type Work;
@@ -20,47 +21,50 @@ pub trait Platform {
     type Held;
 }
 
-/// The services that a connection calls. None of them may call back into it.
-///
-/// The "current packet" is the one last given to [`Connection::receive`]. The connection refers
-/// to it only during that call and the [`Connection::end_batch`] that follows.
-///
-/// [`Connection::receive`]: crate::Connection::receive
-/// [`Connection::end_batch`]: crate::Connection::end_batch
-pub trait Host<P: Platform> {
-    /// Allocates `len` elements. The connection survives any failure.
+/// Gives out memory.
+pub trait Allocator<P: Platform> {
+    /// Allocates `len` elements. An engine survives any failure.
     fn allocate<T>(&mut self, len: usize, element: impl FnMut() -> T) -> Option<P::Array<T>>;
+}
 
-    /// Takes the next request from a tag's send queue.
-    ///
-    /// After `None`, the connection waits for [`request_posted`] before it asks again.
-    ///
-    /// [`request_posted`]: crate::Connection::request_posted
+/// The send and receive queues of a queue pair, one of each for every tag.
+pub trait WorkQueues<P: Platform> {
+    /// Takes the next request. After `None`, the engine waits for
+    /// [`Input::RequestPosted`](crate::Input::RequestPosted) before it asks again.
     fn next_request(&mut self, tag: u8) -> Option<(Request, P::Work)>;
-
-    /// Carries out an [`Operation::Local`](crate::Operation::Local).
-    fn execute(&mut self, tag: u8, work: &mut P::Work) -> Result<(), Status>;
 
     /// Gives back a request, signalled or not.
     fn complete_request(&mut self, tag: u8, work: P::Work, status: Status);
 
-    /// Takes the next receive from a tag's receive queue, private or shared.
-    ///
-    /// After `None`, the host calls [`receive_posted`] as soon as there is one.
-    ///
-    /// [`receive_posted`]: crate::Connection::receive_posted
+    /// Takes the next receive, from a private or a shared queue. After `None`, the host sends
+    /// [`Input::ReceivePosted`](crate::Input::ReceivePosted) as soon as there is one.
     fn next_receive(&mut self, tag: u8) -> Option<(Receive, P::Buffer)>;
 
-    /// How many receives [`Host::next_receive`] could take now.
+    /// How many receives [`Self::next_receive`] could take now.
     fn receives_posted(&mut self, tag: u8) -> u32;
 
     /// Gives back a receive.
     fn complete_receive(&mut self, tag: u8, buffer: P::Buffer, outcome: Result<Arrival, Status>);
 
+    /// Reports the first data from the peer.
+    fn established(&mut self);
+
+    /// Reports that a tag entered the error state.
+    ///
+    /// The engine has given back every request and receive of the tag, and takes no more. The host
+    /// flushes the rest, and raises `event` if there is one.
+    fn failed(&mut self, tag: u8, event: Option<Event>);
+}
+
+/// Registered memory.
+pub trait Memory<P: Platform> {
+    /// Carries out an [`Operation::Local`](crate::Operation::Local).
+    fn execute(&mut self, tag: u8, work: &mut P::Work) -> Result<(), Status>;
+
     /// Checks a key, its domain, its range and the rights of both key and queue pair.
     ///
     /// This comes once per message and grants nothing: each later access must be checked again.
-    fn check(&mut self, tag: u8, remote: &Remote, access: Access) -> Result<Location, Fault>;
+    fn check(&mut self, tag: u8, reth: &Reth, access: Access) -> Result<Location, Fault>;
 
     /// Copies `length` bytes, never zero, to memory, the last of them last.
     fn place(
@@ -71,68 +75,86 @@ pub trait Host<P: Platform> {
         length: u32,
     ) -> Result<(), Fault>;
 
-    /// Copies the first `length` bytes of the current packet's payload, if memory allows.
-    fn hold(&mut self, length: u32) -> Option<P::Held>;
+    /// Copies the `payload` of up to `most` received packets to `target`, back to back, and moves
+    /// past them. Stops where `accept` or memory refuses one. Returns their number.
+    fn place_packets(
+        &mut self,
+        tag: u8,
+        target: Target<'_, P>,
+        payload: Range<u32>,
+        most: u32,
+        accept: impl FnMut(Frame<'_>) -> bool,
+    ) -> u32;
+
+    /// Copies `length` bytes of the current packet from `offset` on, if memory allows.
+    fn hold(&mut self, offset: u32, length: u32) -> Option<P::Held>;
 
     /// Applies an atomic, whose address is aligned, and returns the old value.
     fn atomic(&mut self, tag: u8, atomic: &Atomic) -> Result<u64, Fault>;
 
     /// Invalidates a key at the peer's request.
     fn invalidate(&mut self, tag: u8, key: u32) -> Result<(), Fault>;
+}
 
-    /// Sends the header, the payload, [`Header::pad`] zeros and the mCRC.
+/// Sends to a connection's peer.
+pub trait Transmission<P: Platform> {
+    /// Sends each packet of `run`: its header, its payload, [`Header::pad`] zeros and the CRC.
     ///
-    /// Fails only if the payload's memory refuses the access. A packet for which there is no
-    /// memory or no route is lost like any other.
-    fn transmit(
-        &mut self,
-        envelope: Envelope,
-        header: &Header,
-        payload: Payload<'_, P>,
-    ) -> Result<(), Fault>;
+    /// Fails, with the number that were sent, only if a payload's memory refuses the access. A
+    /// packet for which there is no memory or no route is lost like any other.
+    fn transmit<'a>(&mut self, steering: Steering, run: impl Run<'a, P>) -> Result<(), u32>;
+}
 
-    /// Sends each packet of a run likewise. Fails with the number that were sent.
-    #[inline]
-    fn transmit_run(&mut self, envelope: Envelope, mut run: Run<'_, P>) -> Result<(), u32> {
-        run.each(|header, payload| self.transmit(envelope, header, payload))
-    }
+/// A batch of received packets, which share their outer headers. The first is the current packet.
+pub trait Reception {
+    /// The current packet.
+    fn peek(&mut self) -> Option<Frame<'_>>;
 
-    /// Answers the current packet, in the class for acks and from its own source port (7.1.1).
-    fn reply(&mut self, header: &Header);
+    /// Moves on to the next.
+    fn advance(&mut self);
 
-    /// Reports that a tag entered the error state.
-    ///
-    /// The connection has given back every request and receive of the tag, and takes no more. The
-    /// host flushes the rest, and raises `event` if there is one.
-    fn failed(&mut self, tag: u8, event: Option<Event>);
+    /// What the outer headers say.
+    fn outer(&self) -> Outer;
 
-    /// The state that the device's connections share.
-    fn device(&self) -> &Device;
+    /// Answers the batch from its own source port (7.1.1), with the `echoed` bytes of the current
+    /// packet for a payload.
+    fn reply(&mut self, dscp: u32, header: &Header, echoed: Range<u32>);
+}
 
-    /// The device's ports.
-    fn link(&self) -> Link;
-
+/// Counters and tracepoints.
+pub trait Observer {
     /// Adds to a counter.
     fn count(&mut self, counter: Counter, amount: u32);
 
-    /// Records an event for tracing.
-    fn trace(&mut self, trace: Trace);
+    /// Records an event of the queue pair `qp_num` for tracing.
+    fn trace(&mut self, qp_num: u32, trace: Trace);
+}
+
+/// A received packet.
+#[derive(Clone, Copy, Debug)]
+pub struct Frame<'a> {
+    /// All of its bytes, or at least the first [`MAX_HEADER`](crate::framing::MAX_HEADER).
+    pub head: &'a [u8],
+    /// Its length without the CRC.
+    pub length: usize,
+    /// A switch has cut it short, so no CRC vouches for it. Otherwise its CRC was right.
+    pub trimmed: bool,
+}
+
+/// What the outer headers of a batch say.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Outer {
+    /// The encapsulation.
+    pub framing: Framing,
+    /// Whether a switch has set the ECN mark.
+    pub congested: bool,
+    /// Whether it was sent to a group.
+    pub multicast: bool,
 }
 
 /// Memory refused an access.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub struct Fault;
-
-/// The right that a peer's request needs.
-#[derive(Clone, Copy, Debug, Eq, PartialEq)]
-pub enum Access {
-    /// To read.
-    Read,
-    /// To write.
-    Write,
-    /// To apply atomics.
-    Atomic,
-}
 
 /// Names a byte of memory, so that writes through different keys can be seen to overlap.
 #[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
@@ -145,7 +167,7 @@ pub struct Location {
 
 /// The bytes to place.
 pub enum Source<'a, P: Platform> {
-    /// The current packet's payload, from this offset.
+    /// The current packet, from this offset.
     Packet(u32),
     /// A held payload, from this offset.
     Held(&'a P::Held, u32),
@@ -188,7 +210,7 @@ pub enum Payload<'a, P: Platform> {
         /// The read's tag.
         tag: u8,
         /// This packet's part of the read.
-        remote: Remote,
+        remote: Reth,
     },
 }
 
@@ -213,7 +235,7 @@ impl<P: Platform> Payload<'_, P> {
 
     /// Moves on to as many bytes again.
     #[inline]
-    fn step(&mut self) {
+    pub(crate) fn step(&mut self) {
         match self {
             Self::None => {}
             Self::Work { offset, length, .. } => *offset = offset.wrapping_add(*length),
@@ -224,41 +246,35 @@ impl<P: Platform> Payload<'_, P> {
     }
 }
 
-/// Packets that follow each other in a flow and in a message, and differ in little else.
-pub struct Run<'a, P: Platform> {
-    /// The first one's headers.
-    pub header: &'a mut Header,
-    /// Its payload.
-    pub payload: Payload<'a, P>,
-    /// How many there are.
-    pub packets: u32,
-    /// Whether the last has the A bit even if the others lack it.
-    pub ack_request: bool,
+/// Packets whose payloads have one length, and lie back to back in memory.
+pub trait Run<'a, P: Platform> {
+    /// The first payload, and the number of packets.
+    fn shape(&self) -> (Payload<'a, P>, u32);
+
+    /// Calls `send` with each packet. Fails with the number for which it succeeded.
+    fn each(
+        &mut self,
+        send: impl FnMut(&Header, Payload<'a, P>) -> Result<(), Fault>,
+    ) -> Result<(), u32>;
 }
 
-impl<'a, P: Platform> Run<'a, P> {
-    /// Calls `send` with each packet. Fails with the number for which it succeeded.
-    #[inline]
-    pub fn each(
+impl<'a, P: Platform> Run<'a, P> for (&Header, Payload<'a, P>) {
+    fn shape(&self) -> (Payload<'a, P>, u32) {
+        (self.1, 1)
+    }
+
+    fn each(
         &mut self,
         mut send: impl FnMut(&Header, Payload<'a, P>) -> Result<(), Fault>,
     ) -> Result<(), u32> {
-        for sent in 0..self.packets {
-            if sent.wrapping_add(1) == self.packets && self.ack_request {
-                self.header.request_ack();
-            }
-            send(self.header, self.payload).map_err(|_| sent)?;
-            self.header.step();
-            self.payload.step();
-        }
-        Ok(())
+        send(self.0, self.1).or(Err(0))
     }
 }
 
-/// How to steer a packet. Consecutive packets with equal envelopes may share a batch.
+/// How to steer a packet. Consecutive packets with equal steering may share a batch.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
-pub struct Envelope {
-    /// An index into the list given to [`set_paths`](crate::Connection::set_paths).
+pub struct Steering {
+    /// An index into the list given to [`Input::Paths`](crate::Input::Paths).
     pub path: u8,
     /// The flow.
     pub flow: u16,
@@ -284,17 +300,6 @@ pub struct Link {
     pub gbps: u16,
     /// One bit for each ready port (8.5.7).
     pub ports: u16,
-}
-
-/// Why a tag failed, when no completion says so.
-#[derive(Clone, Copy, Debug, Eq, PartialEq)]
-pub enum Event {
-    /// The peer used a key that does not grant what it asked for.
-    Access,
-    /// The peer sent a request that it should not have.
-    InvalidRequest,
-    /// The peer is unreachable, or another tag's error concerns the whole queue pair.
-    Fatal,
 }
 
 /// An event worth a tracepoint.

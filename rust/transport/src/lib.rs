@@ -1,12 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! MetaRoCE 1.0, as state machines with no I/O, clock or lock.
+//! The RDMA transport, as state machines with no I/O, clock or lock.
 //!
-//! A [`Connection`] is one end of a queue pair. Its [`Host`] feeds it packets and the time, and
-//! does for it whatever touches memory, queues or the network. The kernel module, the simulator,
-//! the tests and the fuzzer all run this same code.
+//! An [`Engine`] is a protocol's end of one queue pair; [`metaroce`] has the only one. Its [`Host`]
+//! feeds it [`Input`]s and the time, and does for it whatever touches memory, queues or the network.
+//! The kernel module, the simulator, the tests and the fuzzer all run this same code.
 //!
-//! Numbers in parentheses, like (4.2.3), are sections of the specification.
+//! Numbers in parentheses, like (4.2.3), are sections of the MetaRoCE specification.
 //!
 //! The lints below leave no way to panic. Nothing is allocated per packet: queues grow to what
 //! the traffic needs, and are freed when it stops.
@@ -23,43 +23,32 @@
     clippy::unwrap_used
 )]
 
-mod bitmap;
+mod cc;
 mod config;
-mod congestion;
-mod connection;
-mod context;
 mod counters;
-mod device;
-mod flow;
+pub mod device;
+mod engine;
+pub mod framing;
+mod header;
 mod host;
-mod outbound;
-mod receiver;
-mod requester;
-mod responder;
-mod ring;
-mod rtt;
-mod sender;
-mod serial;
+pub mod metaroce;
 pub mod settings;
 mod status;
-mod tags;
-pub mod wire;
-mod work;
+mod util;
+mod verbs;
 
-pub use bitmap::Bitmap;
 pub use config::{Config, Limits, Path, TagConfig, MAX_PATHS};
-pub use connection::{Connection, Stop};
 pub use counters::Counter;
-pub use device::Device;
+pub use engine::{DeviceHost, Engine, Host, Input, Stop};
+pub use header::Header;
 pub use host::{
-    Access, Class, Envelope, Event, Fault, Host, Link, Location, Payload, Platform, Run, Source,
-    Target, Trace,
+    Allocator, Class, Fault, Frame, Link, Location, Memory, Observer, Outer, Payload, Platform,
+    Reception, Run, Source, Steering, Target, Trace, Transmission, WorkQueues,
 };
-pub use receiver::Followers;
-pub use serial::Serial;
 pub use settings::Settings;
 pub use status::{ConnectionStatus, FlowStatus};
-pub use work::{Arrival, ArrivalKind, Operation, Rdma, Receive, Request, Status};
-
-/// A time or a duration in nanoseconds. Times come from any clock that does not run backwards.
-pub type Nanos = u64;
+pub use util::{Bitmap, Nanos, Serial};
+pub use verbs::{
+    Access, Arrival, ArrivalKind, Atomic, AtomicOp, Datagram, Event, Operation, Rdma, Receive,
+    Request, Reth, Status, Trailer,
+};

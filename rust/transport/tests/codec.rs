@@ -3,8 +3,15 @@
 //! Properties of the codec, on seeded random packets.
 
 use fastrand::Rng;
-use metaroce_transport::wire::*;
-use metaroce_transport::{Bitmap, Serial};
+use metaroce_transport::{
+    framing::{Esun, CRC_LEN, MAX_HEADER, MAX_PAYLOAD_HEADER},
+    metaroce::wire::{
+        Ack, AckStatus, Backoff, BaseHeader, Body, Cancel, Control, ControlKind, Data, DataKind,
+        Deth, Echo, EchoError, Malformed, Nak, Packet, PredictedHeader, WriteEnd,
+    },
+    settings::Framing,
+    AtomicOp, Bitmap, Frame, Reth, Serial, Trailer,
+};
 
 const CASES: u64 = 20_000;
 const FRAMINGS: [Framing; 3] = [Framing::Udp, Framing::Ethernet, Framing::Esun];
@@ -17,12 +24,12 @@ fn data(rng: &mut Rng) -> Data {
     use {AtomicOp::*, DataKind::*};
 
     let (word, value) = (rng.u32(..), rng.u64(..));
-    let remote = Remote {
+    let remote = Reth {
         address: rng.u64(..),
         key: rng.u32(..),
         length: rng.u32(..),
     };
-    let atomic = metaroce_transport::wire::Atomic {
+    let atomic = metaroce_transport::Atomic {
         address: remote.address,
         key: remote.key,
         op: one_of(rng, &[Add, CompareSwap(value), Min, Max, And, Or]),
@@ -100,7 +107,7 @@ fn control(rng: &mut Rng, length: u16) -> Control {
         flows: rng.u16(..),
         ports: rng.u16(..),
     };
-    let datagram = ControlKind::Datagram(Datagram {
+    let datagram = ControlKind::Datagram(Deth {
         qkey: rng.u32(..),
         length,
         immediate: rng.bool().then(|| rng.u32(..)),
@@ -125,7 +132,7 @@ fn control(rng: &mut Rng, length: u16) -> Control {
 
 /// A random packet as it should be decoded, and its bytes.
 fn packet(rng: &mut Rng, framing: Framing) -> (Packet, Vec<u8>) {
-    let base = Base {
+    let base = BaseHeader {
         flow: rng.u16(..1 << 12),
         destination: rng.u32(..),
         source: rng.u32(..),
@@ -196,7 +203,7 @@ fn decoding_undoes_encoding() {
 }
 
 #[test]
-fn a_successor_differs_only_in_its_numbers_and_its_a_bit() {
+fn a_predicted_header_differs_only_in_its_numbers_and_its_a_bit() {
     let mut runs = 0;
     for seed in 0..CASES {
         let mut rng = Rng::with_seed(seed);
@@ -205,32 +212,38 @@ fn a_successor_differs_only_in_its_numbers_and_its_a_bit() {
             (data.fsn, data.posn) = (Serial(rng.u16(0xfffd..)), rng.u16(0xfffd..));
         }
         let encode = |data: &Data| {
-            let header = data.encode(&Base::default(), 256, Framing::Udp);
+            let header = data.encode(&BaseHeader::default(), 256, Framing::Udp);
             [header.bytes(), &[seed as u8; 256]].concat()
         };
         let first = encode(&data);
         let offset = first.len() - 256;
-        let Some(mut successor) = Successor::of(&parse(&first).unwrap(), &first) else {
+        let Some(mut predicted) = PredictedHeader::after(&parse(&first).unwrap(), frame(&first))
+        else {
             assert!(![32, 48].contains(&offset), "{data:?}");
             continue;
         };
         runs += 1;
         for _ in 0..3 {
-            assert_eq!(successor.take(&encode(&data)), None, "a duplicate");
+            assert_eq!(predicted.take(frame(&encode(&data))), None, "a duplicate");
             (data.fsn, data.posn) = (data.fsn.plus(1), data.posn.wrapping_add(1));
             data.ack_request = rng.bool();
             let next = encode(&data);
             let (mut damaged, at, bit) = (next.clone(), rng.usize(..offset), 1 << rng.u8(..8));
             damaged[at] ^= bit;
             if (at, bit) != (17, 0x80) {
-                assert_eq!(successor.take(&damaged), None, "byte {at} of {data:?}");
+                assert_eq!(
+                    predicted.take(frame(&damaged)),
+                    None,
+                    "byte {at} of {data:?}"
+                );
             }
-            assert_eq!(successor.take(&next[..next.len() - 4]), None, "a short one");
-            let follower = Follower {
-                payload: &next[offset..],
-                ack_request: data.ack_request,
-            };
-            assert_eq!(successor.take(&next), Some(follower));
+            assert_eq!(
+                predicted.take(frame(&next[..next.len() - 4])),
+                None,
+                "a short one"
+            );
+
+            assert_eq!(predicted.take(frame(&next)), Some(data.ack_request));
         }
     }
     assert!(runs > CASES / 3);
@@ -317,7 +330,7 @@ fn a_vector_begins_at_the_low_bit_of_its_first_big_endian_word() {
         ack.received.insert(bit);
         let mut expected = [0; 32];
         expected[(bit / 32 * 4 + 3 - bit % 32 / 8) as usize] = 1 << (bit % 8);
-        let header = ack.encode(&Base::default(), Framing::Udp);
+        let header = ack.encode(&BaseHeader::default(), Framing::Udp);
         assert_eq!(header.bytes()[32..], expected);
     }
 }
@@ -328,5 +341,13 @@ fn esun_headers_keep_all_but_their_reserved_bits() {
     for word in (0..CASES).map(|_| rng.u32(..)) {
         let encoded = Esun::parse(word.to_be_bytes()).encode();
         assert_eq!(encoded, (word & !3).to_be_bytes());
+    }
+}
+
+fn frame(head: &[u8]) -> Frame<'_> {
+    Frame {
+        head,
+        length: head.len(),
+        trimmed: false,
     }
 }

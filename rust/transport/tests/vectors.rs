@@ -5,7 +5,11 @@
 //! They are not part of this tree, so the test runs only with `--include-ignored`, which
 //! `make unit` passes when `METAROCE_VECTORS` names their file.
 
-use metaroce_transport::wire::{Body, Esun, Framing, Malformed, Packet, CRC_LEN};
+use metaroce_transport::{
+    framing::{Esun, CRC_LEN},
+    metaroce::wire::{Body, Malformed, Packet},
+    settings::Framing,
+};
 use serde_json::{json, Value};
 
 fn unhex(text: &Value) -> Vec<u8> {

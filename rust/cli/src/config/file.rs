@@ -38,23 +38,6 @@ pub struct Error {
 type Result<T> = std::result::Result<T, Error>;
 type Value<'a> = Spanned<DeValue<'a>>;
 
-/// Takes UTF-8, or UTF-16 with a byte order mark, which is what PowerShell writes.
-fn decode(bytes: &[u8]) -> String {
-    let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
-        let units: Vec<_> = bytes
-            .chunks_exact(2)
-            .map(|pair| unit([pair[0], pair[1]]))
-            .collect();
-        String::from_utf16_lossy(&units)
-    };
-    // Only comments may hold more than ASCII, so a legacy encoding loses nothing.
-    match bytes {
-        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
-        [0xef, 0xbb, 0xbf, rest @ ..] | rest => String::from_utf8_lossy(rest).into_owned(),
-    }
-}
-
 /// A value as `metaroce set` would take it.
 fn text_of(name: &str, kind: Kind, value: &DeValue<'_>) -> anyhow::Result<String> {
     Ok(match value {
@@ -238,7 +221,10 @@ fn check_version(value: &DeValue<'_>) -> anyhow::Result<()> {
 }
 
 pub fn parse(bytes: &[u8]) -> Result<Devices> {
-    let text = decode(bytes)
+    // Only comments may hold more than ASCII, so a legacy encoding loses nothing.
+    let text = encoding_rs::UTF_8
+        .decode(bytes)
+        .0
         .replace("\r\n", "\n")
         .replace('\r', "\n")
         .replace(NO_BREAK_SPACE, " ");

@@ -6,7 +6,8 @@ use crate::system::configfs::Configfs;
 use anyhow::{anyhow, bail, ensure, Context, Result};
 use ipnet::IpNet;
 use metaroce_transport::{
-    settings::{Invalid, Key, Scope, INHERIT},
+    settings::Invalid,
+    settings::{Key, Overrides, Scope, INHERIT},
     Settings,
 };
 use std::{
@@ -27,14 +28,14 @@ pub struct Layout {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Profile {
     pub prefixes: Prefixes,
-    overrides: [Option<u32>; Key::ALL.len()],
+    overrides: Overrides,
 }
 
 impl Default for Profile {
     fn default() -> Self {
         Self {
             prefixes: Prefixes::new(),
-            overrides: [None; Key::ALL.len()],
+            overrides: Overrides::NONE,
         }
     }
 }
@@ -42,11 +43,11 @@ impl Default for Profile {
 impl Profile {
     /// The profile's own value of a setting.
     pub fn get(&self, key: Key) -> Option<u32> {
-        self.overrides[key as usize]
+        self.overrides.get(key)
     }
 
     pub fn set(&mut self, key: Key, value: Option<u32>) {
-        self.overrides[key as usize] = value;
+        self.overrides.set(key, value);
     }
 
     /// The settings of a queue pair that has this profile.

@@ -14,10 +14,7 @@ use crate::{
     uapi::ABI_VERSION,
 };
 use anyhow::{Context, Result};
-use metaroce_transport::{
-    wire::{self, Framing},
-    Settings,
-};
+use metaroce_transport::{framing::overhead, settings::Framing, Settings};
 use std::{
     fs, io,
     net::{IpAddr, Ipv6Addr},
@@ -119,7 +116,7 @@ fn state(device: &str, plane: &Plane, interface: &Interface) -> Outcome {
 }
 
 fn mtu(interface: &Interface, settings: &Settings) -> Outcome {
-    let overhead = wire::overhead(settings.source_routes != 0);
+    let overhead = overhead(settings.source_routes != 0);
     let best = 4096 + overhead;
     let Interface { name, mtu, .. } = interface;
     let cure = format!("sudo ip link set {name} mtu {best}, as on every switch and peer");

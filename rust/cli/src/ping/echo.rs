@@ -5,7 +5,11 @@
 //! A reply goes to the MetaRoCE port, which the module owns, so a raw socket takes a copy of it.
 
 use libc::{BPF_B, BPF_IND, BPF_JEQ, BPF_JMP, BPF_K, BPF_LD, BPF_LDX, BPF_MSH, BPF_RET};
-use metaroce_transport::wire::{Base, Body, Control, ControlKind, Echo, Framing, Packet, CRC_LEN};
+use metaroce_transport::{
+    framing::CRC_LEN,
+    metaroce::wire::{BaseHeader, Body, Control, ControlKind, Echo, Packet},
+    settings::Framing,
+};
 use rustix::net::sockopt::{
     set_ip_mtu_discover, set_ipv6_mtu_discover, Ipv4PathMtuDiscovery, Ipv6PathMtuDiscovery,
 };
@@ -19,7 +23,7 @@ use std::{
 const UDP_HEADER: usize = 8;
 const CONTROL_OPCODE: u32 = 0xdf;
 /// The request concerns no queue pair, so it names numbers that none has.
-const BASE: Base = Base {
+const BASE: BaseHeader = BaseHeader {
     flow: 0,
     destination: 0,
     source: u32::MAX,

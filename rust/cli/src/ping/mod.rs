@@ -18,7 +18,7 @@ use crate::{
 use anyhow::{bail, ensure, Context, Result};
 use clap::value_parser;
 use echo::{Listener, Sender};
-use metaroce_transport::{wire::FIRST_SOURCE_PORT, Settings};
+use metaroce_transport::{framing::FIRST_SOURCE_PORT, Settings};
 use path::{Path, Verdict};
 use serde::Serialize;
 use serde_json::json;

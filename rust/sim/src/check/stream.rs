@@ -5,8 +5,9 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use metaroce_transport::wire::{Atomic, Trailer, MAX_PACKETS};
-use metaroce_transport::{Arrival, ArrivalKind, Operation, Request, Status};
+use metaroce_transport::{
+    metaroce::wire::MAX_PACKETS, Arrival, ArrivalKind, Atomic, Operation, Request, Status, Trailer,
+};
 
 use super::ranges::{overlap, Ranges};
 use crate::endpoint::{base_of, Bytes, Event, Local, Origin, Place};
@@ -175,7 +176,7 @@ impl Stream {
     }
 
     /// The first message that is not finished.
-    pub fn laggard(&self) -> impl std::fmt::Debug + '_ {
+    pub fn first_unfinished(&self) -> impl std::fmt::Debug + '_ {
         let index = self.completed.min(self.received);
         (self.first_id as usize + index, self.messages.get(index))
     }

@@ -8,8 +8,7 @@ use crate::endpoint::Endpoint;
 
 /// Checks an endpoint between two calls. In the last, it sent new data on the flows in `used`.
 pub fn check_windows(endpoint: &Endpoint, used: &[u16]) {
-    let connection = endpoint.connection();
-    let (status, settings) = (connection.status(), &connection.config().settings);
+    let (status, settings) = (endpoint.status(), &endpoint.config().settings);
     // Packets that the peer has turned away count as in flight until they are sent again, and the
     // one that it waits for may pass them.
     let refusals = [
@@ -19,7 +18,7 @@ pub fn check_windows(endpoint: &Endpoint, used: &[u16]) {
     ];
     let is_exempt = refusals.iter().any(|it| endpoint.counter(*it) > 0);
     let (mut windows, mut in_flight) = (0, 0);
-    for flow in connection.flows() {
+    for flow in endpoint.flows() {
         windows += flow.window;
         in_flight += flow.in_flight;
         assert!(flow.window <= settings.fwnd_max, "too wide: {flow:?}");

@@ -4,11 +4,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use metaroce_transport::wire::{
-    Ack, AckStatus, Base, Body, ControlKind, Data, DataKind, EchoError, Framing, Packet, Remote,
-    WriteEnd, MAX_PACKETS,
+use metaroce_transport::{
+    metaroce::wire::{
+        Ack, AckStatus, BaseHeader, Body, ControlKind, Data, DataKind, EchoError, Packet, WriteEnd,
+        MAX_PACKETS,
+    },
+    settings::Framing,
+    Class, Reth, Serial,
 };
-use metaroce_transport::{Class, Serial};
 
 use crate::endpoint::{Event, Incoming, Outgoing, Setup};
 use crate::time::Nanos;
@@ -47,7 +50,7 @@ struct Inbound {
 /// Checks what one endpoint sends against what it has sent and received before.
 pub struct WireChecker {
     setup: Setup,
-    doomed: Option<u8>,
+    failing: Option<u8>,
     outbound: BTreeMap<u16, Outbound>,
     inbound: BTreeMap<u16, Inbound>,
     /// The data packets of the current batch, with their flows.
@@ -55,16 +58,16 @@ pub struct WireChecker {
     /// The last CDMSN of each tag.
     delivered: BTreeMap<u8, Serial>,
     /// The range of each write, by tag and MSN.
-    writes: BTreeMap<(u8, u16), Remote>,
+    writes: BTreeMap<(u8, u16), Reth>,
 }
 
 impl WireChecker {
-    /// Checks an endpoint with these attributes. The tag that is `doomed` may give up packets.
-    pub fn new(setup: &Setup, doomed: Option<u8>) -> Self {
+    /// Checks an endpoint with these attributes. The tag that is `failing` may give up packets.
+    pub fn new(setup: &Setup, failing: Option<u8>) -> Self {
         let before_first = |psn| Serial(psn as u16).previous();
         Self {
             setup: setup.clone(),
-            doomed,
+            failing,
             outbound: BTreeMap::new(),
             inbound: BTreeMap::new(),
             batch: Vec::new(),
@@ -87,8 +90,9 @@ impl WireChecker {
     }
 
     fn received(&mut self, incoming: &Incoming) {
-        let number = incoming.packet.base.flow;
-        match incoming.packet.body {
+        let packet = incoming.packet().expect("a trial damages no packet");
+        let number = packet.base.flow;
+        match packet.body {
             Body::Data(data) => {
                 let flow = self.inbound.entry(number).or_default();
                 flow.arrived.insert(unwrap(data.fsn, flow.next));
@@ -121,8 +125,8 @@ impl WireChecker {
 
     fn sent(&mut self, now: Nanos, sent: &Outgoing) {
         let (packet, config) = (sent.packet(), &self.setup.config);
-        let Base { flow, .. } = packet.base;
-        let expected = Base {
+        let BaseHeader { flow, .. } = packet.base;
+        let expected = BaseHeader {
             flow,
             destination: config.remote_qp,
             source: config.local_qp,
@@ -131,18 +135,18 @@ impl WireChecker {
         assert_eq!(sent.header.bytes()[1], 0, "a reserved field is set");
         let shortest = config.settings.framing() == Framing::Ethernet && sent.length() == 46;
         assert!(sent.length() % 4 == 0 || shortest, "unpadded: {packet:?}");
-        assert!(sent.envelope.port >= 0xc000, "not an ephemeral port");
+        assert!(sent.steering.port >= 0xc000, "not an ephemeral port");
         match packet.body {
             Body::Data(data) => {
                 assert_eq!(packet.length, sent.payload.length, "wrong padding field");
-                assert_eq!(sent.envelope.class, Class::Data, "data is not ECT");
+                assert_eq!(sent.steering.class, Class::Data, "data is not ECT");
                 assert_eq!(data.timestamp, now as u32, "a stale timestamp");
                 assert!(data.rate <= self.setup.link.gbps.max(1).into(), "greedy");
                 self.sequence(&packet, &data);
                 self.shape(&data, sent);
             }
             Body::Ack(ack) => {
-                assert_eq!(sent.envelope.class, Class::Ack, "an ack in the data class");
+                assert_eq!(sent.steering.class, Class::Ack, "an ack in the data class");
                 self.ack(flow, &ack);
             }
             Body::Cancel(cancel) => {
@@ -187,7 +191,7 @@ impl WireChecker {
             flow.sent.push(binding);
             // A response stands for an ack (4.2.1).
             let is_answered = matches!(data.kind, DataKind::Read(..) | DataKind::Atomic(_));
-            if !is_answered && self.doomed != Some(data.tag) {
+            if !is_answered && self.failing != Some(data.tag) {
                 flow.open.insert(fsn);
             }
         }

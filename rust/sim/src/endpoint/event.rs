@@ -4,8 +4,11 @@
 
 use std::fmt;
 
-use metaroce_transport::wire::{Atomic, Body, Data, Header, Packet};
-use metaroce_transport::{Arrival, Envelope, Status, Trace};
+use metaroce_transport::{
+    framing::MAX_HEADER,
+    metaroce::wire::{Body, Malformed, Packet},
+    Arrival, Atomic, Header, Status, Steering, Trace,
+};
 
 /// Where a payload was first read.
 #[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
@@ -51,7 +54,7 @@ impl Bytes {
 #[derive(Clone, Copy, Debug)]
 pub struct Outgoing {
     /// How it is steered.
-    pub envelope: Envelope,
+    pub steering: Steering,
     /// Its headers.
     pub header: Header,
     /// Its payload.
@@ -71,9 +74,12 @@ impl Outgoing {
 
     /// The same packet as it arrives if no switch touches it.
     pub fn arrived(&self) -> Incoming {
+        let mut head = [0; MAX_HEADER];
+        self.header.write_to(&mut head);
         Incoming {
-            envelope: self.envelope,
-            packet: self.packet(),
+            steering: self.steering,
+            head,
+            length: self.length(),
             payload: self.payload,
             marked: false,
             trimmed: false,
@@ -85,9 +91,11 @@ impl Outgoing {
 #[derive(Clone, Copy, Debug)]
 pub struct Incoming {
     /// How it was steered.
-    pub envelope: Envelope,
-    /// Its headers.
-    pub packet: Packet,
+    pub steering: Steering,
+    /// Its first bytes.
+    pub head: [u8; MAX_HEADER],
+    /// Its length without the mCRC.
+    pub length: usize,
     /// Its payload.
     pub payload: Bytes,
     /// Whether it bears a congestion mark.
@@ -97,22 +105,9 @@ pub struct Incoming {
 }
 
 impl Incoming {
-    /// Its A bit, if it is the [successor](metaroce_transport::wire::Successor) of `earlier`.
-    pub(super) fn follows(&self, earlier: &Self) -> Option<bool> {
-        let (Body::Data(own), Body::Data(data)) = (self.packet.body, earlier.packet.body) else {
-            return None;
-        };
-        let body = Body::Data(Data {
-            fsn: data.fsn.plus(1),
-            posn: data.posn.wrapping_add(1),
-            ack_request: own.ack_request,
-            ..data
-        });
-        let expected = Packet {
-            body,
-            ..earlier.packet
-        };
-        (self.packet == expected && !self.marked && !self.trimmed).then_some(own.ack_request)
+    /// Its headers, decoded.
+    pub fn packet(&self) -> Result<Packet, Malformed> {
+        Packet::parse(&self.head, self.length)
     }
 }
 
@@ -190,9 +185,12 @@ impl fmt::Display for Event {
 impl fmt::Display for Incoming {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let flag = |set, name| if set { name } else { "" };
-        let Envelope { path, port, .. } = self.envelope;
-        write!(f, "{path}:{port} flow {} ", self.packet.base.flow)?;
-        match self.packet.body {
+        let Steering { path, port, .. } = self.steering;
+        let Ok(packet) = self.packet() else {
+            return f.write_str("a malformed packet");
+        };
+        write!(f, "{path}:{port} flow {} ", packet.base.flow)?;
+        match packet.body {
             Body::Data(data) => write!(
                 f,
                 "fsn {} una {} tag {} msn {} csn {} posn {} length {} {}{}{} {:?}",
@@ -202,7 +200,7 @@ impl fmt::Display for Incoming {
                 data.msn.0,
                 data.csn.0,
                 data.posn,
-                self.packet.length,
+                packet.length,
                 flag(data.ack_request, "A"),
                 flag(data.retransmission, "R"),
                 flag(data.timeout, "T"),

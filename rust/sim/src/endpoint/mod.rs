@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! One end of a queue pair: a [`Connection`], and what the kernel module would do for it.
+//! One end of a queue pair: an [`Engine`], and what the kernel module would do for it.
 //!
 //! An endpoint knows nothing of the fabric, so tests and the fuzzer can play its peer.
 
@@ -10,17 +10,17 @@ mod services;
 
 use std::rc::Rc;
 
-use metaroce_transport::wire::{Ack, AckStatus, Backoff, Body, Control, ControlKind, Echo, Packet};
 use metaroce_transport::{
-    Config, Connection, Counter, Device, Host, Limits, Link, Operation, Path, Rdma, Receive,
-    Request, Settings, Status, Stop, TagConfig,
+    device::DoorbellCoalescer, metaroce, Config, ConnectionStatus, Counter, Engine, FlowStatus,
+    Input, Limits, Link, Operation, Path, Rdma, Receive, Reception as _, Request, Settings, Status,
+    Stop, TagConfig,
 };
 
 use crate::time::Nanos;
 pub use event::{Bytes, Event, Incoming, Origin, Outgoing, Place};
 pub use memory::{base_of, Charged, BAD_KEY};
 use services::Services;
-pub use services::{Local, Sim};
+pub use services::{Local, Sim, SimDevice};
 
 /// The attributes of a tag.
 #[derive(Clone, Copy, Debug, Default)]
@@ -44,6 +44,8 @@ pub struct Setup {
     pub link: Link,
     /// Whether it takes packets from the start. Otherwise see [`Endpoint::become_ready`].
     pub ready: bool,
+    /// The time that a doorbell takes, as far as doorbell coalescing is told.
+    pub doorbell_cost: Nanos,
 }
 
 impl Setup {
@@ -55,13 +57,15 @@ impl Setup {
                 remote_qp: 2,
                 mtu: 4096,
                 ordered_placement: true,
-                rnr_backoff: None,
+                rnr_timer: None,
+                has_profile: false,
                 settings,
             },
             limits: Limits::default(),
             tags: vec![TagSetup::default()],
             link: Link { gbps: 0, ports: 1 },
             ready: true,
+            doorbell_cost: 0,
         }
     }
 
@@ -100,11 +104,11 @@ pub fn write(length: u32) -> Request {
 
 /// One end of a queue pair.
 pub struct Endpoint {
-    connection: Connection<Sim>,
+    engine: metaroce::Endpoint<Sim>,
     services: Services,
-    ready: bool,
-    /// The connection's latest packet, if others may follow it.
-    lead: Option<Incoming>,
+    setup: Setup,
+    coalescer: DoorbellCoalescer,
+    doorbell_returned: Nanos,
 }
 
 fn paths(ports: u16) -> Vec<Option<Path>> {
@@ -117,28 +121,44 @@ fn paths(ports: u16) -> Vec<Option<Path>> {
 }
 
 impl Endpoint {
-    /// Creates an endpoint and takes it to RTS.
-    pub fn new(now: Nanos, setup: &Setup, device: Rc<Device>) -> Self {
-        let mut services = Services::new(setup, device);
-        let tags: Vec<_> = setup.tags.iter().map(|tag| tag.config).collect();
-        let paths = paths(setup.link.ports);
-        let mut connection = Connection::new(&mut services, now, setup.config, &tags, &paths)
-            .expect("the attributes are valid");
-        connection.set_limits(setup.limits);
-        for tag in &setup.tags {
-            connection.start_tag(tag.config.tag, tag.send_psn);
+    /// Creates an endpoint, and takes it to RTS if it is to be ready.
+    pub fn new(now: Nanos, setup: &Setup, device: Rc<SimDevice>) -> Self {
+        let mut endpoint = Self {
+            engine: Engine::new(setup.config.local_qp),
+            services: Services::new(setup, device),
+            setup: setup.clone(),
+            coalescer: DoorbellCoalescer::default(),
+            doorbell_returned: 0,
+        };
+        if setup.ready {
+            endpoint.become_ready(now);
         }
-        Self {
-            connection,
-            services,
-            ready: setup.ready,
-            lead: None,
-        }
+        endpoint
     }
 
-    /// Its connection.
-    pub fn connection(&self) -> &Connection<Sim> {
-        &self.connection
+    /// Its attributes at RTR.
+    pub fn config(&self) -> &Config {
+        &self.setup.config
+    }
+
+    /// The state of its connection.
+    pub fn status(&self) -> ConnectionStatus {
+        self.engine.status().unwrap_or_default()
+    }
+
+    /// The state of each flow that has sent.
+    pub fn flows(&self) -> impl Iterator<Item = FlowStatus> + '_ {
+        self.engine.flows()
+    }
+
+    /// When to call [`Self::timer`].
+    pub fn deadline(&self) -> Option<Nanos> {
+        let wait = self.coalescer.wait().map(|(_, end)| end);
+        self.engine.deadline().into_iter().chain(wait).min()
+    }
+
+    fn handle(&mut self, now: Nanos, input: Input<'_>) {
+        self.engine.handle(&mut self.services, now, input);
     }
 
     /// How many tags it has.
@@ -153,7 +173,7 @@ impl Endpoint {
 
     /// The bytes that its connection occupies, without held packets.
     pub fn footprint(&self) -> usize {
-        size_of::<Connection<Sim>>() + self.services.allocated.balance()
+        self.services.allocated.balance()
     }
 
     /// The packets that its connection holds.
@@ -174,30 +194,52 @@ impl Endpoint {
     /// Changes which of its device's ports are up.
     pub fn set_ports(&mut self, now: Nanos, ports: u16) {
         self.services.link.ports = ports;
-        self.connection
-            .set_paths(&mut self.services, now, &paths(ports));
+        self.handle(now, Input::Paths(&paths(ports)));
     }
 
-    /// Begins to take packets.
+    /// Goes to RTS, unless it is there.
     pub fn become_ready(&mut self, now: Nanos) {
-        self.ready = true;
-        self.connection.announce_ready(&mut self.services, now);
+        if self.engine.status().is_some() {
+            return;
+        }
+        let tags: Vec<_> = self.setup.tags.iter().map(|tag| tag.config).collect();
+        let (paths, shortage) = (
+            paths(self.services.link.ports),
+            std::mem::take(&mut self.services.shortage),
+        );
+        let connected =
+            self.engine
+                .connect(&mut self.services, now, &self.setup.config, &tags, &paths);
+        connected.expect("there is memory");
+        self.services.shortage = shortage;
+        self.handle(now, Input::Limits(self.setup.limits));
+        for tag in self.setup.tags.clone() {
+            self.handle(now, Input::Start(tag.config.tag, tag.send_psn));
+        }
     }
 
     /// Puts a tag in the error state.
     pub fn fail_tag(&mut self, now: Nanos, tag: u8) {
-        self.connection.fail_tag(&mut self.services, now, tag);
+        self.handle(now, Input::FailTag(tag));
     }
 
     /// Posts a request.
-    pub fn post(&mut self, tag: u8, request: Request, local: Local) {
+    pub fn post(&mut self, now: Nanos, tag: u8, request: Request, local: Local) {
         let queues = self.services.queues(tag);
         if queues.failed {
             let flushed = Event::RequestDone(tag, local.id, Status::Flushed);
             return self.services.events.push(flushed);
         }
         queues.requests.push_back((request, local));
-        self.connection.request_posted(tag);
+        if self
+            .coalescer
+            .wait()
+            .is_none_or(|(suppressed, _)| suppressed != tag)
+        {
+            self.coalescer.doorbell(tag, now, self.doorbell_returned);
+            self.doorbell_returned = now + self.setup.doorbell_cost;
+            self.handle(now, Input::RequestPosted(tag));
+        }
     }
 
     /// Posts a receive to the queue that a tag draws from.
@@ -210,84 +252,39 @@ impl Endpoint {
         let shared = self.services.queues(tag).shares_receives;
         let waiting: Vec<u8> = (self.services.tags.iter_mut())
             .filter(|(number, queues)| **number == tag || (shared && queues.shares_receives))
-            .filter_map(|(number, queues)| std::mem::take(&mut queues.starved).then_some(*number))
+            .filter_map(|(number, queues)| {
+                std::mem::take(&mut queues.awaits_receive).then_some(*number)
+            })
             .collect();
         for tag in waiting {
-            self.connection.receive_posted(&mut self.services, now, tag);
+            self.handle(now, Input::ReceivePosted(tag));
         }
     }
 
     /// Sends up to `budget` packets.
     pub fn transmit(&mut self, now: Nanos, budget: u32) -> Stop {
-        if !self.ready {
-            return Stop::Idle;
-        }
-        self.connection.transmit(&mut self.services, now, budget)
+        self.engine.transmit(&mut self.services, now, budget)
     }
 
     /// Runs the timers that are due.
     pub fn timer(&mut self, now: Nanos) {
-        self.connection.timer(&mut self.services, now);
+        if let Some((tag, _)) = self.coalescer.wait().filter(|&(_, end)| end <= now) {
+            self.coalescer
+                .end_wait(self.services.queues(tag).requests.len() as u32);
+            self.handle(now, Input::RequestPosted(tag));
+        }
+        self.handle(now, Input::Timer);
     }
 
     /// Processes packets that came from one source port.
     pub fn receive(&mut self, now: Nanos, batch: impl IntoIterator<Item = Incoming>) {
-        let mut batch = batch.into_iter().peekable();
-        loop {
-            if let Some(lead) = &mut self.lead {
-                self.connection.receive_followers(
-                    &mut self.services,
-                    now,
-                    |host, tag, target, most| {
-                        host.place_followers(lead, &mut batch, (tag, target), most)
-                    },
-                );
-            }
-            let Some(incoming) = batch.next() else { break };
-            self.services.make_current(incoming);
-            self.lead = self.dispatch(now, &incoming).then_some(incoming);
+        self.services.set_batch(batch);
+        self.handle(now, Input::Packets);
+        // The rest are for other queue pairs, which do not exist.
+        while self.services.peek().is_some() {
+            metaroce::Endpoint::receive_unconnected(&mut self.services, now, false);
+            self.services.advance();
         }
-        self.connection.end_batch(&mut self.services, now);
-        self.services.events.push(Event::BatchEnded);
-        self.services.current = None;
-    }
-
-    /// Returns whether other packets may follow this one.
-    fn dispatch(&mut self, now: Nanos, incoming: &Incoming) -> bool {
-        let (packet, host) = (&incoming.packet, &mut self.services);
-        let settings = &self.connection.config().settings;
-        match packet.body {
-            Body::Control(Control {
-                kind: ControlKind::EchoRequest(echo),
-                id,
-                timestamp,
-            }) => self.answer_echo(packet, echo.tag, id, timestamp),
-            Body::Data(data) if !self.ready && !incoming.trimmed => {
-                let status = AckStatus::Hrnr(Backoff::new(settings.hrnr_backoff));
-                let hrnr = Ack::rejecting(&data, status);
-                host.reply(&hrnr.encode(&packet.base.reversed(), settings.framing()));
-            }
-            _ if !self.ready => {}
-            _ if incoming.trimmed => self.connection.receive_trimmed(host, packet),
-            _ => return self.connection.receive(host, now, packet, incoming.marked),
-        }
-        false
-    }
-
-    fn answer_echo(&mut self, request: &Packet, tag: u8, id: u16, timestamp: u32) {
-        let settings = &self.connection.config().settings;
-        let kind = ControlKind::EchoReply(Echo {
-            tag,
-            error: self.connection.echo_error(&request.base, tag),
-            flows: settings.rx_flows as u16,
-            ports: self.services.link.ports,
-        });
-        let reply = Control {
-            kind,
-            id,
-            timestamp,
-        };
-        self.services
-            .reply(&reply.encode(&request.base.reversed(), 0, settings.framing()));
+        self.services.set_batch([]);
     }
 }

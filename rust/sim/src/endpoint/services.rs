@@ -1,16 +1,18 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The simulator's [`Host`]. It panics if a connection breaks that trait's contract.
+//! The simulator as an engine's host. It panics if the engine breaks the contract of a trait.
 
+use std::cell::RefCell;
 use std::collections::{BTreeMap, VecDeque};
-use std::iter::Peekable;
+use std::ops::Range;
 use std::rc::Rc;
 
 use fastrand::Rng;
-use metaroce_transport::wire::{Atomic, Header, Remote};
 use metaroce_transport::{
-    Access, Arrival, Class, Counter, Device, Envelope, Fault, Followers, Host, Link, Location,
-    Payload, Platform, Receive, Request, Source, Status, Target, Trace,
+    device::{Arbiter, Device, SharedState},
+    Access, Allocator, Arrival, Atomic, Class, Counter, Fault, Frame, Header, Link, Location,
+    Memory, Observer, Outer, Payload, Platform, Receive, Reception, Request, Reth, Run, Settings,
+    Source, Status, Steering, Target, Trace, Transmission, WorkQueues,
 };
 
 use super::memory::{locate, Account, Charged, BAD_KEY};
@@ -56,6 +58,15 @@ impl Local {
     }
 }
 
+/// What the endpoints of a host share.
+#[derive(Default)]
+pub struct SimDevice {
+    device: Device,
+    arbiter: RefCell<Arbiter<Sim>>,
+    /// The queue pairs that the arbiter has woken.
+    pub(crate) woken: RefCell<Vec<u32>>,
+}
+
 /// The queues of a tag.
 #[derive(Default)]
 pub(super) struct Queues {
@@ -63,16 +74,19 @@ pub(super) struct Queues {
     pub(super) receives: VecDeque<(Receive, Local)>,
     pub(super) shares_receives: bool,
     /// Whether the connection found no receive, and so must be told of the next.
-    pub(super) starved: bool,
+    pub(super) awaits_receive: bool,
     pub(super) failed: bool,
     /// The requests and receives that the connection holds.
-    lent: u32,
+    fetched: u32,
 }
 
 pub(super) struct Services {
     pub(super) tags: BTreeMap<u8, Queues>,
     pub(super) shared_receives: VecDeque<(Receive, Local)>,
-    pub(super) current: Option<Incoming>,
+    /// The batch that is being received, and the last packet that was taken from it.
+    batch: VecDeque<Incoming>,
+    current: Option<Incoming>,
+    settings: Settings,
     pub(super) events: Vec<Event>,
     pub(super) counters: Vec<u64>,
     pub(super) link: Link,
@@ -82,11 +96,11 @@ pub(super) struct Services {
     pub(super) shortage: f64,
     rng: Rng,
     words: BTreeMap<u64, u64>,
-    device: Rc<Device>,
+    device: Rc<SimDevice>,
 }
 
 impl Services {
-    pub(super) fn new(setup: &Setup, device: Rc<Device>) -> Self {
+    pub(super) fn new(setup: &Setup, device: Rc<SimDevice>) -> Self {
         let queues = |shares_receives| Queues {
             shares_receives,
             ..Queues::default()
@@ -96,7 +110,9 @@ impl Services {
                 .map(|tag| (tag.config.tag, queues(tag.config.shared_receives)))
                 .collect(),
             shared_receives: VecDeque::new(),
+            batch: VecDeque::new(),
             current: None,
+            settings: setup.config.settings,
             events: Vec::new(),
             counters: vec![0; Counter::ALL.len()],
             link: setup.link,
@@ -127,37 +143,19 @@ impl Services {
         queues
     }
 
-    pub(super) fn make_current(&mut self, incoming: Incoming) {
-        self.current = Some(incoming);
-        self.events.push(Event::Received(incoming));
+    /// Begins a batch, or with none ends it.
+    pub(super) fn set_batch(&mut self, batch: impl IntoIterator<Item = Incoming>) {
+        self.batch.extend(batch);
+        self.current = self.batch.front().copied();
+        self.events
+            .push(self.current.map_or(Event::BatchEnded, Event::Received));
     }
 
-    /// Places the packets at the front of `batch` that follow `lead`, which the last replaces.
-    pub(super) fn place_followers(
-        &mut self,
-        lead: &mut Incoming,
-        batch: &mut Peekable<impl Iterator<Item = Incoming>>,
-        (tag, target): (u8, Target<'_, Sim>),
-        most: u32,
-    ) -> Followers {
-        let mut followers = Followers::default();
-        while let Some(&next) = batch.peek().filter(|_| followers.packets() < most) {
-            let Some(ack_request) = next.follows(lead) else {
-                break;
-            };
-            let length = next.packet.length;
-            let Ok((place, at)) = resolve(&target, followers.packets() * length, length) else {
-                break;
-            };
-            *lead = next;
-            self.make_current(next);
-            self.working(tag);
-            self.events
-                .push(Event::Placed(tag, place, at, next.payload.part(0, length)));
-            followers.add(ack_request);
-            batch.next();
-        }
-        followers
+    /// The `length` bytes of the current packet from `offset` on, which must be of its payload.
+    fn part(&self, offset: u32, length: u32) -> Bytes {
+        let current = self.current();
+        let start = current.packet().expect("it was parsed before").offset;
+        current.payload.part(offset - start, length)
     }
 
     fn current(&self) -> &Incoming {
@@ -181,34 +179,31 @@ fn resolve(target: &Target<'_, Sim>, skip: u32, length: u32) -> Result<(Place, u
     })
 }
 
-impl Host<Sim> for Services {
+impl Allocator<Sim> for Services {
     fn allocate<T>(&mut self, len: usize, element: impl FnMut() -> T) -> Option<Charged<Vec<T>>> {
         self.has_memory().then(|| {
             let array = std::iter::repeat_with(element).take(len).collect();
             self.allocated.charge(len * size_of::<T>(), array)
         })
     }
+}
 
+impl WorkQueues<Sim> for Services {
     fn next_request(&mut self, tag: u8) -> Option<(Request, Local)> {
         let queues = self.working(tag);
-        queues.requests.pop_front().inspect(|_| queues.lent += 1)
-    }
-
-    fn execute(&mut self, tag: u8, work: &mut Local) -> Result<(), Status> {
-        self.events.push(Event::Executed(tag, work.id));
-        Ok(())
+        queues.requests.pop_front().inspect(|_| queues.fetched += 1)
     }
 
     fn complete_request(&mut self, tag: u8, work: Local, status: Status) {
-        self.working(tag).lent -= 1;
+        self.working(tag).fetched -= 1;
         self.events.push(Event::RequestDone(tag, work.id, status));
     }
 
     fn next_receive(&mut self, tag: u8) -> Option<(Receive, Local)> {
         let receive = self.receives(tag).pop_front();
         let queues = self.working(tag);
-        queues.starved |= receive.is_none();
-        receive.inspect(|_| queues.lent += 1)
+        queues.awaits_receive |= receive.is_none();
+        receive.inspect(|_| queues.fetched += 1)
     }
 
     fn receives_posted(&mut self, tag: u8) -> u32 {
@@ -216,12 +211,31 @@ impl Host<Sim> for Services {
     }
 
     fn complete_receive(&mut self, tag: u8, buffer: Local, outcome: Result<Arrival, Status>) {
-        self.working(tag).lent -= 1;
+        self.working(tag).fetched -= 1;
         self.events
             .push(Event::ReceiveDone(tag, buffer.id, outcome));
     }
 
-    fn check(&mut self, _: u8, remote: &Remote, _: Access) -> Result<Location, Fault> {
+    fn established(&mut self) {}
+
+    fn failed(&mut self, tag: u8, event: Option<metaroce_transport::Event>) {
+        let queues = self.working(tag);
+        assert_eq!(queues.fetched, 0, "tag {tag} failed and kept work");
+        queues.failed = true;
+        let flushed = std::mem::take(&mut queues.requests).into_iter();
+        self.events.push(Event::Failed(tag, event));
+        self.events
+            .extend(flushed.map(|(_, work)| Event::RequestDone(tag, work.id, Status::Flushed)));
+    }
+}
+
+impl Memory<Sim> for Services {
+    fn execute(&mut self, tag: u8, work: &mut Local) -> Result<(), Status> {
+        self.events.push(Event::Executed(tag, work.id));
+        Ok(())
+    }
+
+    fn check(&mut self, _: u8, remote: &Reth, _: Access) -> Result<Location, Fault> {
         let address = locate(remote.key, remote.address, remote.length)?;
         Ok(Location { space: 0, address })
     }
@@ -236,7 +250,7 @@ impl Host<Sim> for Services {
         self.working(tag);
         assert_ne!(length, 0, "nothing is placed");
         let bytes = match source {
-            Source::Packet(offset) => self.current().payload.part(offset, length),
+            Source::Packet(offset) => self.part(offset, length),
             Source::Held(held, offset) => held.value().part(offset, length),
             Source::Value(value) => Bytes {
                 origin: Origin::Value(value),
@@ -250,8 +264,34 @@ impl Host<Sim> for Services {
         Ok(())
     }
 
-    fn hold(&mut self, length: u32) -> Option<Charged<Bytes>> {
-        let bytes = self.current().payload.part(0, length);
+    fn place_packets(
+        &mut self,
+        tag: u8,
+        target: Target<'_, Sim>,
+        payload: Range<u32>,
+        most: u32,
+        mut accept: impl FnMut(Frame<'_>) -> bool,
+    ) -> u32 {
+        let (length, mut placed) = (payload.len() as u32, 0);
+        while placed < most && self.peek().is_some_and(&mut accept) {
+            let Ok((place, at)) = resolve(&target, placed * length, length) else {
+                break;
+            };
+            self.working(tag);
+            self.events.push(Event::Placed(
+                tag,
+                place,
+                at,
+                self.part(payload.start, length),
+            ));
+            self.advance();
+            placed += 1;
+        }
+        placed
+    }
+
+    fn hold(&mut self, offset: u32, length: u32) -> Option<Charged<Bytes>> {
+        let bytes = self.part(offset, length);
         self.has_memory().then(|| self.held.charge(1, bytes))
     }
 
@@ -272,10 +312,12 @@ impl Host<Sim> for Services {
         self.events.push(Event::Invalidated(tag, key));
         Ok(())
     }
+}
 
-    fn transmit(
+impl Services {
+    fn send(
         &mut self,
-        envelope: Envelope,
+        steering: Steering,
         header: &Header,
         payload: Payload<'_, Sim>,
     ) -> Result<(), Fault> {
@@ -306,47 +348,93 @@ impl Host<Sim> for Services {
             }
         };
         self.events.push(Event::Sent(Outgoing {
-            envelope,
+            steering,
             header: *header,
             payload,
         }));
         Ok(())
     }
+}
 
-    fn reply(&mut self, header: &Header) {
+impl Transmission<Sim> for Services {
+    fn transmit<'a>(&mut self, steering: Steering, mut run: impl Run<'a, Sim>) -> Result<(), u32> {
+        run.each(|header, payload| self.send(steering, header, payload))
+    }
+}
+
+impl Reception for Services {
+    fn peek(&mut self) -> Option<Frame<'_>> {
+        let Incoming {
+            head,
+            length,
+            trimmed,
+            ..
+        } = self.batch.front()?;
+        Some(Frame {
+            head,
+            length: *length,
+            trimmed: *trimmed,
+        })
+    }
+
+    fn advance(&mut self) {
+        self.batch.pop_front();
+        if !self.batch.is_empty() {
+            self.set_batch([]);
+        }
+    }
+
+    fn outer(&self) -> Outer {
+        Outer {
+            framing: self.settings.framing(),
+            congested: self.current().marked,
+            multicast: false,
+        }
+    }
+
+    fn reply(&mut self, _: u32, header: &Header, echoed: Range<u32>) {
         self.events.push(Event::Sent(Outgoing {
-            envelope: Envelope {
+            steering: Steering {
                 class: Class::Ack,
-                ..self.current().envelope
+                ..self.current().steering
             },
             header: *header,
-            payload: Bytes::default(),
+            payload: Bytes {
+                length: echoed.len() as u32,
+                ..Bytes::default()
+            },
         }));
     }
+}
 
-    fn failed(&mut self, tag: u8, event: Option<metaroce_transport::Event>) {
-        let queues = self.working(tag);
-        assert_eq!(queues.lent, 0, "tag {tag} failed and kept work");
-        queues.failed = true;
-        let flushed = std::mem::take(&mut queues.requests).into_iter();
-        self.events.push(Event::Failed(tag, event));
-        self.events
-            .extend(flushed.map(|(_, work)| Event::RequestDone(tag, work.id, Status::Flushed)));
+impl SharedState<Sim> for Services {
+    fn device(&self) -> &Device {
+        &self.device.device
     }
 
-    fn device(&self) -> &Device {
-        &self.device
+    fn with_arbiter<R>(&mut self, act: impl FnOnce(&mut Arbiter<Sim>, &mut Self) -> R) -> R {
+        act(&mut self.device.clone().arbiter.borrow_mut(), self)
+    }
+
+    fn wake(&mut self, qp_num: u32) {
+        self.device.woken.borrow_mut().push(qp_num);
+    }
+
+    fn settings(&self) -> Settings {
+        self.settings
     }
 
     fn link(&self) -> Link {
         self.link
     }
+}
 
+impl Observer for Services {
     fn count(&mut self, counter: Counter, amount: u32) {
         self.counters[counter as usize] += u64::from(amount);
     }
 
-    fn trace(&mut self, trace: Trace) {
+    fn trace(&mut self, _: u32, trace: Trace) {
         self.events.push(Event::Traced(trace));
     }
 }

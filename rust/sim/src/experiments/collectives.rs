@@ -64,8 +64,8 @@ impl Run {
         self.world.act(end ^ 1, |it, now| {
             it.post_receive(now, 0, Local::new(0, 0), false);
         });
-        self.world.act(end, |it, _| {
-            it.post(0, request(Operation::Write(slot), SLICE), local);
+        self.world.act(end, |it, now| {
+            it.post(now, 0, request(Operation::Write(slot), SLICE), local);
         });
     }
 }

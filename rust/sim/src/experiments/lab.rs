@@ -66,7 +66,7 @@ pub fn lossy_link(settings: &Settings, rtt: Nanos, loss: f64) -> (f64, Nanos) {
     let mut streams = one_stream(routed(2, 1, 200, rtt), settings);
     lose(&mut streams, 0, loss);
     let share = streams.total(5 * SECOND) / (200.0 * EFFICIENCY);
-    (share, streams.world.endpoint(0).connection().status().srtt)
+    (share, streams.world.endpoint(0).status().srtt)
 }
 
 /// The share of the sum of `planes` planes of 100 Mb/s that one queue pair fills.

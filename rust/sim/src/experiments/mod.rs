@@ -9,8 +9,7 @@ pub mod lab;
 mod streams;
 mod table;
 
-use metaroce_transport::settings::Key;
-use metaroce_transport::Settings;
+use metaroce_transport::{settings::Key, Settings};
 
 pub use table::Table;
 

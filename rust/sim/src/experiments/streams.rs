@@ -48,7 +48,8 @@ impl Streams {
         if let Some(remaining) = self.remaining[end / 2].checked_sub(1) {
             self.remaining[end / 2] = remaining;
             let (request, local) = (write(self.length), Local::new(0, self.length));
-            self.world.act(end, |it, _| it.post(0, request, local));
+            self.world
+                .act(end, |it, now| it.post(now, 0, request, local));
         }
     }
 

@@ -35,7 +35,7 @@ pub struct Faults {
     /// The chance that a frame is late, and the most that it is late by.
     pub reorder: (f64, Nanos),
     /// The same for rare and much longer delays.
-    pub linger: (f64, Nanos),
+    pub delay_spike: (f64, Nanos),
 }
 
 /// What has happened on a link.
@@ -114,7 +114,7 @@ impl Link {
     }
 
     fn lateness(&self, rng: &mut Rng) -> Nanos {
-        [self.faults.linger, self.faults.reorder]
+        [self.faults.delay_spike, self.faults.reorder]
             .into_iter()
             .find_map(|(probability, most)| chance(rng, probability).then(|| rng.u64(0..=most)))
             .unwrap_or(0)

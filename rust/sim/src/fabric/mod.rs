@@ -11,7 +11,7 @@ mod tests;
 
 use fastrand::Rng;
 
-use crate::time::{Agenda, Nanos};
+use crate::time::{EventQueue, Nanos};
 pub use link::{Faults, Link, LinkSpec, LinkStats, TRIMMED_BYTES};
 
 /// The shape of a fabric. Every host has one port on each plane.
@@ -103,7 +103,7 @@ pub struct Frame<T> {
 
 /// Where a frame ended.
 #[derive(Debug)]
-pub enum Fate<T> {
+pub enum Outcome<T> {
     /// It reached its host.
     Arrived(Frame<T>),
     /// It was dropped on this link.
@@ -115,7 +115,7 @@ pub struct Fabric<T> {
     topology: Topology,
     links: Vec<Link>,
     /// Each frame with the link that it enters next, or none if it is about to arrive.
-    moving: Agenda<(Box<Frame<T>>, Option<Hop>)>,
+    moving: EventQueue<(Box<Frame<T>>, Option<Hop>)>,
     salt: u64,
     rng: Rng,
 }
@@ -131,7 +131,7 @@ impl<T: Clone> Fabric<T> {
         Self {
             topology,
             links,
-            moving: Agenda::default(),
+            moving: EventQueue::default(),
             salt: rng.u64(..),
             rng,
         }
@@ -174,7 +174,7 @@ impl<T: Clone> Fabric<T> {
     }
 
     /// Sends a frame from its host.
-    pub fn send(&mut self, now: Nanos, frame: Frame<T>) -> Option<Fate<T>> {
+    pub fn send(&mut self, now: Nanos, frame: Frame<T>) -> Option<Outcome<T>> {
         let hop = Hop::FromHost(frame.from);
         self.enter(now, Box::new(frame), hop)
     }
@@ -185,18 +185,18 @@ impl<T: Clone> Fabric<T> {
     }
 
     /// Moves the earliest frame by one hop, and returns it if that was its last.
-    pub fn step(&mut self) -> Option<Fate<T>> {
+    pub fn step(&mut self) -> Option<Outcome<T>> {
         match self.moving.pop()? {
             (now, (frame, Some(hop))) => self.enter(now, frame, hop),
-            (_, (frame, None)) => Some(Fate::Arrived(*frame)),
+            (_, (frame, None)) => Some(Outcome::Arrived(*frame)),
         }
     }
 
-    fn enter(&mut self, now: Nanos, mut frame: Box<Frame<T>>, hop: Hop) -> Option<Fate<T>> {
+    fn enter(&mut self, now: Nanos, mut frame: Box<Frame<T>>, hop: Hop) -> Option<Outcome<T>> {
         let next = self.route(&frame, hop);
         let link = &mut self.links[self.topology.index(frame.plane, hop)];
         let Some(arrival) = link.carry(now, &mut frame, &mut self.rng) else {
-            return Some(Fate::Dropped(*frame, hop));
+            return Some(Outcome::Dropped(*frame, hop));
         };
         if let Some(again) = link.echo(arrival, &mut self.rng) {
             self.moving.push(again, (frame.clone(), next));

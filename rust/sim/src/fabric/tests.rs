@@ -39,7 +39,7 @@ fn burst(fabric: &mut Fabric<u16>, count: u16, ports: u16) -> Vec<(Nanos, Frame<
     }
     let mut arrived = Vec::new();
     while let Some(now) = fabric.next_time() {
-        if let Some(Fate::Arrived(frame)) = fabric.step() {
+        if let Some(Outcome::Arrived(frame)) = fabric.step() {
             arrived.push((now, frame));
         }
     }

@@ -14,24 +14,26 @@ use std::collections::BTreeSet;
 use std::fmt;
 
 use fastrand::Rng;
-use metaroce_transport::wire::{Body, DataKind};
-use metaroce_transport::Counter;
+use metaroce_transport::{
+    metaroce::wire::{Body, DataKind},
+    Counter,
+};
 
 use crate::check::{check_windows, WireChecker};
 use crate::endpoint::{Event, Outgoing};
 use crate::fabric::Hop;
-use crate::time::{Agenda, Nanos, SECOND};
+use crate::time::{EventQueue, Nanos, SECOND};
 use crate::world::{End, World};
 pub use campaign::{campaign, Failure, Report};
-use plan::Mishap;
+use plan::Disruption;
 pub(crate) use plan::Plan;
 use program::Program;
 
 /// One seed in this many is a long one.
-const MARATHON_EVERY: u64 = 100;
+const LONG_RUN_EVERY: u64 = 100;
 
 /// On a healed fabric, something must be placed or completed at least this often.
-const PATIENCE: Nanos = 5 * SECOND;
+const PROGRESS_TIMEOUT: Nanos = 5 * SECOND;
 
 /// As many events without progress show a livelock.
 const MOST_EVENTS: u64 = 20_000_000;
@@ -72,7 +74,7 @@ fn pick<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
 }
 
 enum Action {
-    Suffer(Mishap),
+    Disrupt(Disruption),
     Heal,
     Ready(End),
     Post(usize),
@@ -82,7 +84,7 @@ struct Trial<'a> {
     plan: &'a Plan,
     rng: Rng,
     world: World,
-    agenda: Agenda<Action>,
+    agenda: EventQueue<Action>,
     programs: Vec<Program<'a>>,
     wires: [WireChecker; 2],
     /// The last progress, or else the healing if that is later.
@@ -95,13 +97,13 @@ struct Trial<'a> {
 /// Runs the trial of `seed`, and panics if it fails. `trace` gets its plan and events.
 pub fn run(seed: u64, trace: Option<Printer>) -> Outcome {
     let mut rng = Rng::with_seed(seed);
-    let plan = Plan::new(&mut rng, seed % MARATHON_EVERY == MARATHON_EVERY - 1);
+    let plan = Plan::new(&mut rng, seed % LONG_RUN_EVERY == LONG_RUN_EVERY - 1);
     if let Some(print) = trace {
         print(format_args!("{plan:#?}"));
     }
     let mut trial = Trial::new(&plan, rng, trace);
     while !trial.programs.iter().all(|p| p.stream.is_finished()) {
-        let deadline = trial.progress + PATIENCE;
+        let deadline = trial.progress + PROGRESS_TIMEOUT;
         if !trial.step(deadline) || trial.events_since_progress > MOST_EVENTS {
             trial.report_stall();
         }
@@ -118,9 +120,9 @@ impl<'a> Trial<'a> {
     fn new(plan: &'a Plan, mut rng: Rng, trace: Option<Printer>) -> Self {
         let mut world = World::new(plan.topology, plan.nic, plan.start, rng.u64(..));
         world.add_pair([0, 1].map(|end| (end, &plan.setups[end])));
-        let mut agenda = Agenda::default();
-        for (after, mishap) in &plan.mishaps {
-            agenda.push(plan.start + after, Action::Suffer(*mishap));
+        let mut agenda = EventQueue::default();
+        for (after, disruption) in &plan.disruptions {
+            agenda.push(plan.start + after, Action::Disrupt(*disruption));
         }
         for end in (0..2).filter(|end| !plan.setups[*end].ready) {
             agenda.push(plan.start + plan.ready_after, Action::Ready(end));
@@ -135,7 +137,7 @@ impl<'a> Trial<'a> {
             world,
             agenda,
             programs: plan.jobs.iter().map(Program::new).collect(),
-            wires: (plan.setups.each_ref()).map(|setup| WireChecker::new(setup, plan.doomed())),
+            wires: (plan.setups.each_ref()).map(|setup| WireChecker::new(setup, plan.failing())),
             progress: plan.start + plan.heal_after,
             events_since_progress: 0,
             outcome: Outcome::default(),
@@ -173,13 +175,13 @@ impl<'a> Trial<'a> {
             return false;
         };
         match action {
-            Action::Suffer(mishap) => self.suffer(mishap),
+            Action::Disrupt(disruption) => self.disrupt(disruption),
             Action::Heal => {
                 for end in 0..2 {
-                    self.suffer(Mishap::Shortage(end, 0.0));
-                    self.suffer(Mishap::Ports(end, self.plan.topology.link().ports));
+                    self.disrupt(Disruption::Shortage(end, 0.0));
+                    self.disrupt(Disruption::Ports(end, self.plan.topology.link().ports));
                 }
-                self.suffer(Mishap::Mend);
+                self.disrupt(Disruption::Mend);
             }
             Action::Ready(end) => self.world.act(end, |it, now| it.become_ready(now)),
             Action::Post(job) => self.programs[job].post(&mut self.world, &mut self.rng),
@@ -187,21 +189,23 @@ impl<'a> Trial<'a> {
         true
     }
 
-    fn suffer(&mut self, mishap: Mishap) {
-        self.log(format_args!("  {mishap:?}"));
+    fn disrupt(&mut self, disruption: Disruption) {
+        self.log(format_args!("  {disruption:?}"));
         let fabric = &mut self.world.fabric;
-        match mishap {
-            Mishap::Impair(faults) => fabric.impair(faults),
-            Mishap::Cut(plane, hop) => fabric.link_mut(plane, hop).faults.loss = 1.0,
-            Mishap::Mend => fabric.heal(),
-            Mishap::Ports(end, ports) => {
+        match disruption {
+            Disruption::Impair(faults) => fabric.impair(faults),
+            Disruption::Cut(plane, hop) => fabric.link_mut(plane, hop).faults.loss = 1.0,
+            Disruption::Mend => fabric.heal(),
+            Disruption::Ports(end, ports) => {
                 for plane in (0..fabric.topology().planes).filter(|plane| (ports >> plane) & 1 == 0)
                 {
                     fabric.link_mut(plane, Hop::ToHost(end)).faults.loss = 1.0;
                 }
                 self.world.act(end, |it, now| it.set_ports(now, ports));
             }
-            Mishap::Shortage(end, chance) => self.world.act(end, |it, _| it.set_shortage(chance)),
+            Disruption::Shortage(end, chance) => {
+                self.world.act(end, |it, _| it.set_shortage(chance))
+            }
         }
     }
 
@@ -254,47 +258,46 @@ impl<'a> Trial<'a> {
         for (name, _) in WRAPS.iter().zip(crossed).filter(|(_, crossed)| *crossed) {
             self.outcome.reached.insert(name);
         }
-        (!data.retransmission).then_some(sent.envelope.flow)
+        (!data.retransmission).then_some(sent.steering.flow)
     }
 
     fn report_stall(&self) -> ! {
         let mut unfinished = self.programs.iter().filter(|p| !p.stream.is_finished());
         let program = unfinished.next().expect("some work is left");
-        let state = [0, 1].map(|end| self.world.endpoint(end).connection().status());
+        let state = [0, 1].map(|end| self.world.endpoint(end).status());
         panic!(
             "no progress from end {} on tag {}: {:?}, {state:?}",
             program.job.requester,
             program.job.tag,
-            program.stream.laggard()
+            program.stream.first_unfinished()
         );
     }
 
     /// Lets what is still on its way arrive, and checks that nothing is left.
     fn settle(&mut self) {
         // Needless retransmissions may have queued up for seconds.
-        let deadline = self.progress + 10 * PATIENCE;
+        let deadline = self.progress + 10 * PROGRESS_TIMEOUT;
         while self.step(deadline) {
             assert!(self.events_since_progress < MOST_EVENTS, "never idle");
         }
         let ends = [0, 1].map(|end| self.world.endpoint(end));
-        let flows = ends.iter().flat_map(|end| end.connection().flows());
+        let flows = ends.iter().flat_map(|end| end.flows());
         let flows = flows.map(|flow| usize::from(flow.flow)).max().unwrap_or(0);
         for endpoint in ends {
-            let connection = endpoint.connection();
-            let left = (connection.in_flight(), connection.deadline());
-            assert_eq!(left, (0, None), "not idle: {:?}", connection.status());
+            let left = (endpoint.status().in_flight, endpoint.deadline());
+            assert_eq!(left, (0, None), "not idle: {:?}", endpoint.status());
             // The rest of a write whose requester has failed never comes.
-            let is_doomed = self.plan.doomed().is_some();
-            assert!(is_doomed || endpoint.held() == 0, "packets are held");
+            let has_failing = self.plan.failing().is_some();
+            assert!(has_failing || endpoint.held() == 0, "packets are held");
             let paths = self.world.fabric.topology().planes;
-            let windows = (connection.config().settings.tx_flows as usize * paths).min(256);
+            let windows = (endpoint.config().settings.tx_flows as usize * paths).min(256);
             let allowed = IDLE_BYTES
                 + IDLE_TAG_BYTES * endpoint.tags()
                 + IDLE_WINDOW_BYTES * windows
                 + IDLE_FLOW_BYTES * ((flows | 7) + 1);
             let kept = endpoint.footprint();
             assert!(
-                is_doomed || kept <= allowed,
+                has_failing || kept <= allowed,
                 "{kept} bytes are kept, not {allowed}"
             );
         }

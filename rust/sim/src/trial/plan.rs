@@ -3,8 +3,10 @@
 //! Turns a seed into a fabric, two endpoints' attributes, their workloads and the faults.
 
 use fastrand::Rng;
-use metaroce_transport::settings::{Key, Kind};
-use metaroce_transport::{Limits, Settings, TagConfig};
+use metaroce_transport::{
+    settings::{Key, Kind},
+    Limits, Settings, TagConfig,
+};
 
 use super::pick;
 use super::workload::{self, Bounds};
@@ -56,7 +58,7 @@ const AGREED: [Key; 4] = [
 
 /// Something that goes wrong, or right again.
 #[derive(Clone, Copy, Debug)]
-pub(super) enum Mishap {
+pub(super) enum Disruption {
     /// Every frame now meets these faults.
     Impair(Faults),
     /// A link of this plane silently drops everything.
@@ -94,7 +96,7 @@ pub(crate) struct Plan {
     pub(crate) setups: [Setup; 2],
     pub(crate) jobs: Vec<Job>,
     /// With their times since the start.
-    pub(super) mishaps: Vec<(Nanos, Mishap)>,
+    pub(super) disruptions: Vec<(Nanos, Disruption)>,
     /// When an endpoint that is not ready at the start becomes so.
     pub(super) ready_after: Nanos,
     /// When every fault ends.
@@ -102,12 +104,12 @@ pub(crate) struct Plan {
 }
 
 impl Plan {
-    /// A `marathon` sends enough on one flow for its FSNs to wrap.
-    pub(crate) fn new(rng: &mut Rng, marathon: bool) -> Self {
-        let topology = topology(rng, marathon);
+    /// A `long_run` sends enough on one flow for its FSNs to wrap.
+    pub(crate) fn new(rng: &mut Rng, long_run: bool) -> Self {
+        let topology = topology(rng, long_run);
         let rtt = 8 * topology.switch.delay + 8 * 8192 * 1000 / topology.switch.mbps;
         let heal_after = pick(rng, &[20 * rtt, 20 * MS, 300 * MS, 2 * SECOND]);
-        let setups = setups(rng, &topology, marathon);
+        let setups = setups(rng, &topology, long_run);
         Self {
             nic: Nic {
                 budget: pick(rng, &[1, 4, 15, 64]),
@@ -117,8 +119,8 @@ impl Plan {
             },
             // Timestamps soon wrap.
             start: (rng.u64(1..100) << 32) - rng.u64(..20 * rtt),
-            jobs: jobs(rng, &setups, rtt, marathon),
-            mishaps: mishaps(rng, &topology, rtt, heal_after),
+            jobs: jobs(rng, &setups, rtt, long_run),
+            disruptions: disruptions(rng, &topology, rtt, heal_after),
             ready_after: rng.u64(..heal_after),
             heal_after,
             topology,
@@ -127,7 +129,7 @@ impl Plan {
     }
 
     /// The tag on which a request is to fail, if one is.
-    pub(super) fn doomed(&self) -> Option<u8> {
+    pub(super) fn failing(&self) -> Option<u8> {
         self.jobs
             .iter()
             .find(|job| job.rules.may_fail)
@@ -135,7 +137,7 @@ impl Plan {
     }
 }
 
-fn topology(rng: &mut Rng, marathon: bool) -> Topology {
+fn topology(rng: &mut Rng, long_run: bool) -> Topology {
     let threshold = pick(rng, &[2_000, 20_000, 200_000]);
     let switch = LinkSpec {
         mbps: pick(rng, &[200, 10_000, 400_000]),
@@ -145,7 +147,7 @@ fn topology(rng: &mut Rng, marathon: bool) -> Topology {
         trim: rng.u8(..4) == 0,
     };
     Topology {
-        planes: if marathon {
+        planes: if long_run {
             1
         } else {
             pick(rng, &[1, 1, 2, 4])
@@ -187,7 +189,7 @@ fn psn(rng: &mut Rng) -> u32 {
     pick(rng, &[(csn << 16) | msn, any])
 }
 
-fn setups(rng: &mut Rng, topology: &Topology, marathon: bool) -> [Setup; 2] {
+fn setups(rng: &mut Rng, topology: &Topology, long_run: bool) -> [Setup; 2] {
     let mut first = Setup::new(settings(rng));
     first.link = topology.link();
     first.config.local_qp = rng.u32(..);
@@ -226,7 +228,8 @@ fn setups(rng: &mut Rng, topology: &Topology, marathon: bool) -> [Setup; 2] {
             max_reads: pick(rng, &[1, 4, 16, 128]).min(served) as u8,
             ..Limits::default()
         };
-        if marathon {
+        setup.doorbell_cost = Nanos::from(setup.config.local_qp % 3) * 5 * US;
+        if long_run {
             setup.config.settings.tx_flows = 1;
         }
         let may_reorder = !setup.config.ordered_placement;
@@ -239,9 +242,9 @@ fn setups(rng: &mut Rng, topology: &Topology, marathon: bool) -> [Setup; 2] {
     })
 }
 
-fn jobs(rng: &mut Rng, setups: &[Setup; 2], rtt: Nanos, marathon: bool) -> Vec<Job> {
+fn jobs(rng: &mut Rng, setups: &[Setup; 2], rtt: Nanos, long_run: bool) -> Vec<Job> {
     let tags = setups[0].tags.len();
-    let doomed = (rng.u8(..6) == 0 && !marathon).then(|| (rng.usize(..2), rng.usize(..tags)));
+    let failing = (rng.u8(..6) == 0 && !long_run).then(|| (rng.usize(..2), rng.usize(..tags)));
     let mut jobs = Vec::new();
     let mut first_id = 0;
     for (requester, index) in (0..2).flat_map(|end| (0..tags).map(move |index| (end, index))) {
@@ -257,7 +260,7 @@ fn jobs(rng: &mut Rng, setups: &[Setup; 2], rtt: Nanos, marathon: bool) -> Vec<J
         let mut messages = workload::messages(rng, bounds, first_id, count + 1);
         let special = rng.u32(..=count);
         let replaced = &mut messages[special as usize];
-        if doomed == Some((requester, index)) {
+        if failing == Some((requester, index)) {
             let mistake = workload::mistake(rng, config.mtu, first_id + special);
             // No receive of a shared queue can be made too short for one message alone. Without
             // Send Last, a send that fills its receive is taken to end there.
@@ -265,7 +268,7 @@ fn jobs(rng: &mut Rng, setups: &[Setup; 2], rtt: Nanos, marathon: bool) -> Vec<J
             if mistake.arrival().is_none() || !(theirs.shared_receives || omits) {
                 *replaced = mistake;
             }
-        } else if marathon && jobs.is_empty() {
+        } else if long_run && jobs.is_empty() {
             *replaced = workload::giant(rng, config.mtu, first_id + special);
         }
         jobs.push(Job {
@@ -279,7 +282,7 @@ fn jobs(rng: &mut Rng, setups: &[Setup; 2], rtt: Nanos, marathon: bool) -> Vec<J
                 ordered_requests: !ours.unordered_requests,
                 ordered_receives: !theirs.unordered_receives,
                 private_receives: !theirs.shared_receives,
-                may_fail: doomed.is_some_and(|(_, tag)| tag == index),
+                may_fail: failing.is_some_and(|(_, tag)| tag == index),
             },
             depth: pick(rng, &[1, 4, 32, 1000, 1000]),
             receive_depth: pick(rng, &[1, 3, 16, 1000]),
@@ -296,25 +299,30 @@ fn faults(rng: &mut Rng, rtt: Nanos) -> Faults {
         loss,
         duplicate,
         reorder: (reorder, pick(rng, &[rtt / 4, 2 * rtt])),
-        linger: (pick(rng, &[0.0, 0.01]), pick(rng, &[20, 200]) * rtt),
+        delay_spike: (pick(rng, &[0.0, 0.01]), pick(rng, &[20, 200]) * rtt),
     }
 }
 
-fn mishaps(rng: &mut Rng, topology: &Topology, rtt: Nanos, end: Nanos) -> Vec<(Nanos, Mishap)> {
-    let mut mishaps = vec![(0, Mishap::Impair(faults(rng, rtt)))];
+fn disruptions(
+    rng: &mut Rng,
+    topology: &Topology,
+    rtt: Nanos,
+    end: Nanos,
+) -> Vec<(Nanos, Disruption)> {
+    let mut disruptions = vec![(0, Disruption::Impair(faults(rng, rtt)))];
     for _ in 0..pick(rng, &[0, 2, 8]) {
         let (side, plane) = (rng.usize(..2), rng.usize(..topology.planes));
         let (leaf, spine) = (side, rng.usize(..topology.spines));
-        let mishap = match rng.u8(..7) {
-            0 => Mishap::Impair(faults(rng, rtt)),
-            1 => Mishap::Cut(plane, Hop::ToSpine { leaf, spine }),
-            2 => Mishap::Cut(plane, Hop::FromHost(side)),
-            3 => Mishap::Ports(side, rng.u16(..) & topology.link().ports),
-            4 => Mishap::Shortage(side, pick(rng, &[0.2, 1.0])),
-            _ => Mishap::Mend,
+        let disruption = match rng.u8(..7) {
+            0 => Disruption::Impair(faults(rng, rtt)),
+            1 => Disruption::Cut(plane, Hop::ToSpine { leaf, spine }),
+            2 => Disruption::Cut(plane, Hop::FromHost(side)),
+            3 => Disruption::Ports(side, rng.u16(..) & topology.link().ports),
+            4 => Disruption::Shortage(side, pick(rng, &[0.2, 1.0])),
+            _ => Disruption::Mend,
         };
         let latest = pick(rng, &[1, 10 * rtt, 100 * rtt, end]).min(end);
-        mishaps.push((rng.u64(..latest), mishap));
+        disruptions.push((rng.u64(..latest), disruption));
     }
-    mishaps
+    disruptions
 }

@@ -53,8 +53,8 @@ impl<'a> Program<'a> {
         for index in self.requests_posted..limit {
             let message = &job.messages[index];
             let local = message.local(job.first_id + index as u32);
-            world.act(job.requester, |endpoint, _| {
-                endpoint.post(job.tag, message.request, local);
+            world.act(job.requester, |endpoint, now| {
+                endpoint.post(now, job.tag, message.request, local);
             });
         }
         self.requests_posted = limit;

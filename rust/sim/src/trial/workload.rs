@@ -3,8 +3,9 @@
 //! Random requests for one tag in one direction.
 
 use fastrand::Rng;
-use metaroce_transport::wire::{Atomic, AtomicOp, Trailer, MAX_PACKETS};
-use metaroce_transport::{Operation, Rdma, Request, Status};
+use metaroce_transport::{
+    metaroce::wire::MAX_PACKETS, Atomic, AtomicOp, Operation, Rdma, Request, Status, Trailer,
+};
 
 use super::pick;
 use crate::check::Message;
@@ -140,7 +141,7 @@ pub(super) fn mistake(rng: &mut Rng, mtu: u32, id: u32) -> Message {
         key,
         immediate: None,
     };
-    let forbidden = metaroce_transport::wire::Atomic {
+    let forbidden = metaroce_transport::Atomic {
         address: base_of(BAD_KEY),
         key: BAD_KEY,
         op: AtomicOp::Add,

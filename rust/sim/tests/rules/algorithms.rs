@@ -4,7 +4,7 @@
 
 use crate::bench::{Bench, Sent};
 use metaroce_sim::time::MS;
-use metaroce_transport::{wire::AckStatus, Counter};
+use metaroce_transport::{metaroce::wire::AckStatus, Counter};
 
 /// Acknowledges a flight, with a mark on each packet.
 fn marked_round(bench: &mut Bench, sent: &[Sent]) -> Vec<Sent> {

@@ -7,9 +7,11 @@ use std::ops::{Deref, DerefMut};
 use metaroce_sim::endpoint::{write, Event, Local, Outgoing, Setup};
 use metaroce_sim::script::{ack_of, acks_in, Script};
 use metaroce_sim::time::Nanos;
-use metaroce_transport::settings::Key;
-use metaroce_transport::wire::{Ack, Body, Data, DataKind, Remote, WriteEnd};
-use metaroce_transport::{ConnectionStatus, Envelope, FlowStatus, Serial, Settings, Status};
+use metaroce_transport::{
+    metaroce::wire::{Ack, Body, Data, DataKind, WriteEnd},
+    settings::Key,
+    ConnectionStatus, FlowStatus, Reth, Serial, Settings, Status, Steering,
+};
 
 pub const MTU: u32 = 4096;
 pub const LINK_GBPS: u16 = 100;
@@ -25,7 +27,7 @@ const PLAIN: &str = "cc=baseline tx_flows=1 eager_tail=off skip_slow_flows=off o
 /// A data packet of the endpoint's.
 #[derive(Clone, Copy, Debug)]
 pub struct Sent {
-    pub envelope: Envelope,
+    pub steering: Steering,
     pub data: Data,
 }
 
@@ -54,7 +56,7 @@ impl DerefMut for Bench {
 fn data_of(packets: Vec<Outgoing>) -> Vec<Sent> {
     let data = |packet: Outgoing| match packet.packet().body {
         Body::Data(data) => Some(Sent {
-            envelope: packet.envelope,
+            steering: packet.steering,
             data,
         }),
         _ => None,
@@ -101,7 +103,7 @@ impl Bench {
     /// The same, but sends only `budget` packets for now.
     pub fn start_slowly(&mut self, budget: u32) -> Vec<Sent> {
         let Script { endpoint, now, .. } = &mut self.script;
-        endpoint.post(0, write(100 * MTU), Local::new(0, 100 * MTU));
+        endpoint.post(*now, 0, write(100 * MTU), Local::new(0, 100 * MTU));
         endpoint.transmit(*now, budget);
         let sent = |event| match event {
             Event::Sent(packet) => Some(packet),
@@ -118,12 +120,7 @@ impl Bench {
     /// Runs the timers for `time`, and returns what they cause.
     pub fn wait(&mut self, time: Nanos) -> Vec<Sent> {
         let (end, mut sent) = (self.now + time, Vec::new());
-        while self
-            .endpoint
-            .connection()
-            .deadline()
-            .is_some_and(|due| due <= end)
-        {
+        while self.endpoint.deadline().is_some_and(|due| due <= end) {
             sent.extend(data_of(self.expire()));
         }
         self.now = end;
@@ -140,7 +137,7 @@ impl Bench {
             ..ack_of(&last.data, last.data.fsn.0, 0)
         };
         change(&mut ack);
-        data_of(self.script.ack(last.envelope.flow, &ack))
+        data_of(self.script.ack(last.steering.flow, &ack))
     }
 
     pub fn ack(&mut self, last: &Sent) -> Vec<Sent> {
@@ -154,7 +151,7 @@ impl Bench {
 
     /// Its answer to the peer's write `number`, which wishes for `rate`.
     pub fn answer(&mut self, number: u16, rate: u32) -> Ack {
-        let remote = Remote {
+        let remote = Reth {
             address: 0,
             key: 0,
             length: 4,
@@ -187,7 +184,7 @@ impl Bench {
     }
 
     pub fn status(&self) -> ConnectionStatus {
-        self.endpoint.connection().status()
+        self.endpoint.status()
     }
 
     pub fn window(&self) -> u32 {
@@ -195,14 +192,14 @@ impl Bench {
     }
 
     pub fn flow(&self, flow: u16) -> FlowStatus {
-        let mut flows = self.endpoint.connection().flows();
+        let mut flows = self.endpoint.flows();
         flows.find(|status| status.flow == flow).unwrap()
     }
 
     /// The windows of its `N` flows.
     pub fn windows<const N: usize>(&self) -> [u32; N] {
         let mut windows = [0; N];
-        for status in self.endpoint.connection().flows() {
+        for status in self.endpoint.flows() {
             windows[usize::from(status.flow)] = status.window;
         }
         windows
@@ -213,6 +210,6 @@ impl Bench {
 pub fn on_flow(sent: &[Sent], flow: u16) -> Vec<Sent> {
     sent.iter()
         .copied()
-        .filter(|packet| packet.envelope.flow == flow)
+        .filter(|packet| packet.steering.flow == flow)
         .collect()
 }

@@ -77,5 +77,5 @@ fn reopened_flow_takes_a_new_port() {
     bench.ack_with(&sent[7], |ack| ack.marks = 4);
     assert_eq!(bench.windows(), [4, 0]);
     let reopened = on_flow(&bench.round(&sent[..4]), 1);
-    assert_ne!(reopened[0].envelope.port, sent[7].envelope.port);
+    assert_ne!(reopened[0].steering.port, sent[7].steering.port);
 }

@@ -6,8 +6,8 @@ use crate::bench::{Bench, MTU};
 use metaroce_sim::endpoint::request;
 use metaroce_sim::time::MS;
 use metaroce_transport::{
-    wire::{AckStatus, DataKind, Trailer, MAX_PACKETS},
-    Operation, Serial, Status,
+    metaroce::wire::{AckStatus, DataKind, MAX_PACKETS},
+    Operation, Serial, Status, Trailer,
 };
 
 #[test]

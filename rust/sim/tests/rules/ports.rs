@@ -10,7 +10,7 @@ use metaroce_transport::Counter;
 fn by_path(sent: &[Sent]) -> [usize; 4] {
     [0, 1, 2, 3].map(|path| {
         sent.iter()
-            .filter(|packet| packet.envelope.path == path)
+            .filter(|packet| packet.steering.path == path)
             .count()
     })
 }
@@ -50,9 +50,9 @@ fn flows_leave_a_local_port_that_fails() {
     let (mut bench, sent) = without_path_1(1);
     let moved = sent
         .iter()
-        .find(|packet| packet.envelope.path == 1)
+        .find(|packet| packet.steering.path == 1)
         .unwrap()
-        .envelope
+        .steering
         .flow;
     let next = bench.round(&sent);
     assert!(by_path(&next)[1] == 0 && !on_flow(&next, moved).is_empty());
@@ -66,9 +66,9 @@ fn failover_spreads_over_the_other_ports() {
         let (bench, sent) = without_path_1(qp);
         let moved = sent
             .iter()
-            .find(|packet| packet.envelope.path == 1)
+            .find(|packet| packet.steering.path == 1)
             .unwrap()
-            .envelope
+            .steering
             .flow;
         counts[usize::from(bench.flow(moved).path)] += 1;
     }
@@ -107,8 +107,8 @@ fn remote_port_goes_down_at_once_and_up_after_the_debounce() {
 #[test]
 fn silent_flow_tries_new_ports_and_then_another_path() {
     let mut bench = with_paths("port_migration_limit=2 default_rtt_us=100", 2, 1);
-    let first = bench.write(1)[0].envelope;
-    let tries = Vec::from_iter(bench.wait(7 * MS).iter().map(|packet| packet.envelope));
+    let first = bench.write(1)[0].steering;
+    let tries = Vec::from_iter(bench.wait(7 * MS).iter().map(|packet| packet.steering));
     assert_eq!(
         Vec::from_iter(tries.iter().map(|t| t.path == first.path)),
         [true, true, false]

@@ -5,7 +5,7 @@
 use crate::bench::{on_flow, setup, Bench};
 use metaroce_sim::time::{MS, US};
 use metaroce_transport::{
-    wire::{Ack, AckStatus, Backoff, Nak},
+    metaroce::wire::{Ack, AckStatus, Backoff, Nak},
     Counter, Nanos, Serial, Status,
 };
 

@@ -2,12 +2,13 @@
 
 //! The settings of a device or a profile (9.1, 10.2), as one table.
 
+mod choice;
 mod kind;
 
-use crate::wire::Framing;
 use core::fmt;
 use Kind::{Choice, Decimal, Integer, Switch};
 
+pub use choice::{CcAlgorithm, Framing, SackMode};
 pub use kind::{Kind, UNIT};
 
 macro_rules! settings {
@@ -82,7 +83,7 @@ macro_rules! settings {
 settings! {
     UdpPort udp_port: Device, Integer(1, 65535), 2766,
         "The UDP destination port.";
-    Encapsulation encapsulation: Device, Choice(&["udp", "ethernet", "esun"]), 0,
+    Encapsulation encapsulation: Device, Choice(Framing::NAMES), Framing::Udp as u32,
         "What carries packets.";
     DeviceHoldMib device_hold_mib: Device, Integer(0, 4096), 64,
         "The memory that all queue pairs together may fill with held packets.";
@@ -128,7 +129,7 @@ settings! {
         "The same for a flow's.";
     MaxAckAge max_ack_age: Profile, Integer(2, 32767), 64,
         "The round trips after which an ack is discarded.";
-    Sack sack: Profile, Choice(&["timed", "immediate", "delayed", "off"]), 0,
+    Sack sack: Profile, Choice(SackMode::NAMES), SackMode::Timed as u32,
         "When a gap causes retransmission. Only `timed` repeats one; the last two suit switches that spray.";
     SackTolerance sack_tolerance: Profile, Decimal(0, 1000), 500,
         "With `sack=delayed`, the part of a flow's window by which packets may be reordered.";
@@ -154,7 +155,7 @@ settings! {
     SendLast send_last: Profile, Switch, 1,
         "Whether a plain send ends with the Send Last opcode.";
 
-    Cc cc: Profile, Choice(&["tolerant", "baseline", "swift"]), 0,
+    Cc cc: Profile, Choice(CcAlgorithm::NAMES), CcAlgorithm::Tolerant as u32,
         "The congestion control algorithm.";
     Epsilon epsilon: Profile, Decimal(1000, 100_000), 1000,
         "The packets by which the window grows in a round trip.";
@@ -199,8 +200,26 @@ settings! {
 /// The text of a profile's setting while the device's value applies.
 pub const INHERIT: &str = "inherit";
 
-/// For each key, the value by which a profile replaces its device's.
-pub type Overrides = [Option<u32>; Key::ALL.len()];
+/// The values by which a profile replaces its device's.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub struct Overrides([Option<u32>; Key::ALL.len()]);
+
+impl Overrides {
+    /// No value is replaced.
+    pub const NONE: Self = Self([None; Key::ALL.len()]);
+
+    /// The profile's own value for `key`, if it has one.
+    pub fn get(&self, key: Key) -> Option<u32> {
+        *self.0.get(key as usize)?
+    }
+
+    /// Gives the profile its own value for `key`, or takes that away.
+    pub fn set(&mut self, key: Key, value: Option<u32>) {
+        if let Some(own) = self.0.get_mut(key as usize) {
+            *own = value;
+        }
+    }
+}
 
 /// Where a setting can be set.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
@@ -268,8 +287,8 @@ impl Settings {
     /// These settings under a profile.
     #[must_use]
     pub fn with(mut self, overrides: &Overrides) -> Self {
-        for (&key, value) in Key::ALL.iter().zip(overrides) {
-            *self.value_mut(key) = value.unwrap_or(self.value(key));
+        for &key in Key::ALL {
+            *self.value_mut(key) = overrides.get(key).unwrap_or(self.value(key));
         }
         self
     }
@@ -296,26 +315,22 @@ impl Settings {
     /// The setting `encapsulation`.
     #[inline]
     pub fn framing(&self) -> Framing {
-        match self.encapsulation {
-            1 => Framing::Ethernet,
-            2 => Framing::Esun,
-            _ => Framing::Udp,
-        }
+        Framing::from_value(self.encapsulation)
     }
 
     /// Whether an ack's timestamp can show that a retransmission was lost.
     #[inline]
     pub(crate) fn sack_is_timed(&self) -> bool {
-        self.sack == 0
+        SackMode::from_value(self.sack) == SackMode::Timed
     }
 
     /// How far behind the max FSN a gap must lie to count as a loss, if one ever does (4.6.1).
     #[inline]
     pub(crate) fn reordering(&self, window: u32) -> Option<u32> {
-        match self.sack {
-            0 | 1 => Some(0),
-            2 => Some(window.saturating_mul(self.sack_tolerance) / UNIT),
-            _ => None,
+        match SackMode::from_value(self.sack) {
+            SackMode::Timed | SackMode::Immediate => Some(0),
+            SackMode::Delayed => Some(window.saturating_mul(self.sack_tolerance) / UNIT),
+            SackMode::Off => None,
         }
     }
 }

@@ -1,0 +1,209 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The settings as configfs shows them.
+//!
+//! ```text
+//! metaroce/DEVICE/SETTING
+//! metaroce/DEVICE/{planes,drain,undrain,remove_plane}
+//! metaroce/DEVICE/profiles/PROFILE/{SETTING,prefixes}
+//! ```
+
+use super::{DeviceSettings, ProfileName};
+use crate::net::MAX_PLANES;
+use core::fmt::Write;
+use kernel::{
+    prelude::*,
+    sync::Arc, //
+};
+use metaroce_abstractions::configfs::{
+    Contents,
+    Directory,
+    Mode, //
+};
+use metaroce_transport::settings::{Key, INHERIT};
+
+/// The module's directory.
+pub(crate) struct Root(Arc<Directory>);
+
+struct NoFiles;
+
+impl Contents for NoFiles {}
+
+impl Root {
+    pub(crate) fn new(module: &'static ThisModule) -> Result<Self> {
+        let directory = Directory::new(c"metaroce", KBox::new(NoFiles, GFP_KERNEL)?, module)?;
+        Ok(Self(Arc::new(directory, GFP_KERNEL)?))
+    }
+
+    pub(crate) fn add_device(
+        &self,
+        name: &CStr,
+        device: Arc<DeviceSettings>,
+    ) -> Result<DeviceDirectory> {
+        let files = KBox::new(DeviceFiles(device.clone()), GFP_KERNEL)?;
+        let directory = Arc::new(Directory::add(&self.0, name, files)?, GFP_KERNEL)?;
+        let profiles = KBox::new(Profiles(device), GFP_KERNEL)?;
+        Ok(DeviceDirectory {
+            _profiles: Directory::add(&directory, c"profiles", profiles)?,
+        })
+    }
+}
+
+/// A device's directory. Dropping it waits for writers, which may take the RTNL lock.
+pub(crate) struct DeviceDirectory {
+    /// Keeps its parent.
+    _profiles: Directory,
+}
+
+#[derive(Clone, Copy)]
+enum DeviceFile {
+    Planes,
+    Drain,
+    Undrain,
+    RemovePlane,
+    Setting(Key),
+}
+
+impl DeviceFile {
+    fn at(index: usize) -> Option<Self> {
+        let others = [Self::Planes, Self::Drain, Self::Undrain, Self::RemovePlane];
+        match index.checked_sub(others.len()) {
+            Some(index) => Key::ALL.get(index).copied().map(Self::Setting),
+            None => others.get(index).copied(),
+        }
+    }
+}
+
+struct DeviceFiles(Arc<DeviceSettings>);
+
+fn text_of(name: &[u8]) -> &str {
+    let name = name.split(|&byte| byte == 0).next().unwrap_or_default();
+    core::str::from_utf8(name).unwrap_or("?")
+}
+
+impl DeviceFiles {
+    /// Each plane, with the name of its network device.
+    fn planes(&self) -> impl Iterator<Item = (u8, [u8; 16])> + '_ {
+        (0..MAX_PLANES as u8).filter_map(|plane| Some((plane, self.0.ports.netdev(plane)?.name())))
+    }
+
+    fn plane(&self, netdev: &str) -> Result<u8> {
+        let (plane, _) = self
+            .planes()
+            .find(|(_, name)| text_of(name) == netdev)
+            .ok_or(ENODEV)?;
+        Ok(plane)
+    }
+
+    fn show_planes(&self, out: &mut dyn Write) -> Result {
+        let ports = &self.0.ports;
+        for (plane, name) in self.planes() {
+            let up = ports.netdev(plane).is_some_and(|netdev| netdev.is_up());
+            let state = match (up, ports.drained() & (1 << plane) != 0) {
+                (true, false) => "up",
+                (true, true) => "drained",
+                (false, false) => "down",
+                (false, true) => "down drained",
+            };
+            writeln!(out, "{plane} {} {state}", text_of(&name))?;
+        }
+        Ok(())
+    }
+}
+
+impl Contents for DeviceFiles {
+    fn file(&self, index: usize) -> Option<(&str, Mode)> {
+        Some(match DeviceFile::at(index)? {
+            DeviceFile::Planes => ("planes", Mode::ReadOnly),
+            DeviceFile::Drain => ("drain", Mode::WriteOnly),
+            DeviceFile::Undrain => ("undrain", Mode::WriteOnly),
+            DeviceFile::RemovePlane => ("remove_plane", Mode::WriteOnly),
+            DeviceFile::Setting(key) => (key.name(), Mode::ReadWrite),
+        })
+    }
+
+    fn show(&self, index: usize, out: &mut dyn Write) -> Result {
+        match DeviceFile::at(index) {
+            Some(DeviceFile::Planes) => self.show_planes(out),
+            Some(DeviceFile::Setting(key)) => Ok(writeln!(out, "{}", self.0.current().get(key))?),
+            _ => Err(EPERM),
+        }
+    }
+
+    fn store(&self, index: usize, text: &str) -> Result {
+        let ports = &self.0.ports;
+        match DeviceFile::at(index) {
+            Some(DeviceFile::Drain) => ports.set_drained(self.plane(text)?, true),
+            Some(DeviceFile::Undrain) => ports.set_drained(self.plane(text)?, false),
+            Some(DeviceFile::RemovePlane) => ports.remove_plane(self.plane(text)?),
+            Some(DeviceFile::Setting(key)) => self.0.set(key, text),
+            _ => Err(EPERM),
+        }
+    }
+}
+
+struct Profiles(Arc<DeviceSettings>);
+
+impl Contents for Profiles {
+    fn make_directory(&self, name: &CStr) -> Result<KBox<dyn Contents>> {
+        let name = ProfileName::new(name.to_bytes())?;
+        self.0.add_profile(name)?;
+        Ok(KBox::new(
+            ProfileFiles {
+                device: self.0.clone(),
+                name,
+            },
+            GFP_KERNEL,
+        )?)
+    }
+}
+
+/// Owns a profile. Its first file lists the prefixes, and the others are settings.
+struct ProfileFiles {
+    device: Arc<DeviceSettings>,
+    name: ProfileName,
+}
+
+fn profile_key(file: usize) -> Option<Key> {
+    Key::of_profiles().nth(file.checked_sub(1)?)
+}
+
+impl Contents for ProfileFiles {
+    fn file(&self, index: usize) -> Option<(&str, Mode)> {
+        let name = if index == 0 {
+            "prefixes"
+        } else {
+            profile_key(index)?.name()
+        };
+        Some((name, Mode::ReadWrite))
+    }
+
+    fn show(&self, index: usize, out: &mut dyn Write) -> Result {
+        let mut table = self.device.table.lock();
+        let profile = table.profile(self.name)?;
+        let Some(key) = profile_key(index) else {
+            return Ok(profile
+                .prefixes
+                .iter()
+                .try_for_each(|prefix| writeln!(out, "{prefix}"))?);
+        };
+        Ok(match profile.overrides.get(key) {
+            Some(value) => writeln!(out, "{}", key.kind().show(value)),
+            None => writeln!(out, "{INHERIT}"),
+        }?)
+    }
+
+    fn store(&self, index: usize, text: &str) -> Result {
+        let settings = &self.device;
+        match profile_key(index) {
+            Some(key) => settings.set_override(self.name, key, (text != INHERIT).then_some(text)),
+            None => settings.set_prefixes(self.name, text),
+        }
+    }
+}
+
+impl Drop for ProfileFiles {
+    fn drop(&mut self) {
+        self.device.remove_profile(self.name);
+    }
+}

@@ -1,0 +1,257 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The settings of a device, and its profiles (spec 10.2).
+//!
+//! A queue pair takes a copy when it becomes ready to receive, so the data path reads none of this.
+
+mod files;
+mod prefix;
+
+pub(crate) use files::{
+    DeviceDirectory,
+    Root, //
+};
+
+use crate::net::Ports;
+use core::net::Ipv6Addr;
+use kernel::{
+    new_mutex,
+    prelude::*,
+    sync::{
+        atomic::{Atomic, Relaxed},
+        Arc, Mutex,
+    },
+};
+use metaroce_abstractions::{
+    error::ENAMETOOLONG,
+    new_bh_lock,
+    sync::BhLock,
+    uapi, //
+};
+use metaroce_transport::{
+    settings::{Invalid, Key, Overrides},
+    Settings,
+};
+use prefix::Prefix;
+
+/// Profiles of a device.
+const MAX_PROFILES: usize = 64;
+/// Prefixes of a profile.
+const MAX_PREFIXES: usize = 64;
+
+/// The name of a profile, padded with NULs as in the provider's command.
+#[derive(Clone, Copy, Default, Eq, PartialEq)]
+pub(crate) struct ProfileName(pub(crate) [u8; uapi::METAROCE_PROFILE_NAME_SIZE as usize]);
+
+impl ProfileName {
+    fn new(text: &[u8]) -> Result<Self> {
+        if !text.iter().all(u8::is_ascii_graphic) {
+            return Err(EINVAL);
+        }
+        let mut name = Self::default();
+        name.0
+            .get_mut(..text.len())
+            .ok_or(ENAMETOOLONG)?
+            .copy_from_slice(text);
+        Ok(name)
+    }
+
+    pub(crate) fn as_str(&self) -> &str {
+        core::str::from_utf8(&self.0)
+            .unwrap_or_default()
+            .trim_end_matches('\0')
+    }
+}
+
+struct Profile {
+    name: ProfileName,
+    overrides: Overrides,
+    prefixes: KVec<Prefix>,
+}
+
+impl Profile {
+    fn over(&self, settings: Settings) -> Settings {
+        settings.with(&self.overrides)
+    }
+
+    fn longest_match(&self, address: Ipv6Addr) -> Option<u32> {
+        self.prefixes
+            .iter()
+            .filter_map(|prefix| prefix.matches(address))
+            .max()
+    }
+}
+
+struct Table {
+    device: Settings,
+    /// Has room for [`MAX_PROFILES`].
+    profiles: KVec<KBox<Profile>>,
+}
+
+impl Table {
+    fn position(&self, name: ProfileName) -> Result<usize> {
+        self.profiles
+            .iter()
+            .position(|profile| profile.name == name)
+            .ok_or(ENOENT)
+    }
+
+    fn profile(&mut self, name: ProfileName) -> Result<&mut Profile> {
+        let position = self.position(name)?;
+        Ok(self.profiles.get_mut(position).ok_or(ENOENT)?)
+    }
+}
+
+fn refuse(reason: Invalid) -> Error {
+    pr_info!("{}\n", core::format_args!("{reason}"));
+    EINVAL
+}
+
+/// The settings of one device. Each profile, laid over them, is valid at all times.
+#[pin_data]
+pub(crate) struct DeviceSettings {
+    /// Held across a change of values, which may sleep between its check and its effect.
+    #[pin]
+    changing: Mutex<()>,
+    #[pin]
+    table: BhLock<Table>,
+    ports: Arc<Ports>,
+    /// Copies of the settings that the data path reads.
+    hold_mib: Atomic<u32>,
+    data_dscp: Atomic<u32>,
+}
+
+impl DeviceSettings {
+    pub(crate) fn new(ports: Arc<Ports>) -> Result<Arc<Self>> {
+        let settings = try_pin_init!(Self {
+            changing <- new_mutex!(()),
+            table <- new_bh_lock!(Table {
+                device: Settings::DEFAULT,
+                profiles: KVec::with_capacity(MAX_PROFILES, GFP_KERNEL)?,
+            }),
+            ports,
+            hold_mib: Atomic::new(Settings::DEFAULT.device_hold_mib),
+            data_dscp: Atomic::new(Settings::DEFAULT.data_dscp),
+        });
+        Arc::pin_init(settings, GFP_KERNEL)
+    }
+
+    /// The setting `device_hold_mib`, in bytes.
+    pub(crate) fn hold_limit(&self) -> usize {
+        (self.hold_mib.load(Relaxed) as usize).saturating_mul(1 << 20)
+    }
+
+    /// The device's own `data_dscp`.
+    pub(crate) fn data_dscp(&self) -> u32 {
+        self.data_dscp.load(Relaxed)
+    }
+
+    /// The device's own settings.
+    pub(crate) fn current(&self) -> Settings {
+        self.table.lock().device
+    }
+
+    pub(crate) fn has_profile(&self, name: ProfileName) -> bool {
+        self.table.lock().position(name).is_ok()
+    }
+
+    /// The settings of the profile `wanted`, or else of the one with the longest prefix of `peer`,
+    /// or else of the device.
+    pub(crate) fn choose(
+        &self,
+        wanted: Option<ProfileName>,
+        peer: Ipv6Addr,
+    ) -> Result<(Settings, Option<ProfileName>)> {
+        let table = self.table.lock();
+        let profile = match wanted {
+            Some(name) => table.profiles.get(table.position(name)?),
+            None => (table.profiles.iter())
+                .filter_map(|profile| Some((profile.longest_match(peer)?, profile)))
+                .max_by_key(|&(length, _)| length)
+                .map(|(_, profile)| profile),
+        };
+        Ok(profile.map_or((table.device, None), |profile| {
+            (profile.over(table.device), Some(profile.name))
+        }))
+    }
+
+    /// Changes one of the device's own settings.
+    fn set(&self, key: Key, text: &str) -> Result {
+        let _changing = self.changing.lock();
+        let mut settings = self.current();
+        settings.set(key, text).map_err(refuse)?;
+        (self.table.lock().profiles.iter())
+            .try_for_each(|profile| profile.over(settings).check())
+            .map_err(refuse)?;
+        self.ports.configure(&settings)?;
+        self.hold_mib.store(settings.device_hold_mib, Relaxed);
+        self.data_dscp.store(settings.data_dscp, Relaxed);
+        self.table.lock().device = settings;
+        Ok(())
+    }
+
+    /// Gives a profile its own value for a setting or, without `text`, the device's again.
+    fn set_override(&self, name: ProfileName, key: Key, text: Option<&str>) -> Result {
+        let parse = |text| {
+            key.kind()
+                .parse(text)
+                .ok_or_else(|| refuse(Invalid::Value(key)))
+        };
+        let value = text.map(parse).transpose()?;
+
+        let _changing = self.changing.lock();
+        let mut table = self.table.lock();
+        let device = table.device;
+        let profile = table.profile(name)?;
+        let mut settings = profile.over(device);
+        *settings.value_mut(key) = value.unwrap_or(device.value(key));
+        settings.check().map_err(refuse)?;
+        profile.overrides.set(key, value);
+        Ok(())
+    }
+
+    /// Replaces a profile's prefixes. Fails with `EEXIST` if another profile has one of them.
+    fn set_prefixes(&self, name: ProfileName, text: &str) -> Result {
+        let mut prefixes = KVec::with_capacity(MAX_PREFIXES, GFP_KERNEL)?;
+        for word in text.split_ascii_whitespace() {
+            if prefixes.len() == MAX_PREFIXES {
+                return Err(E2BIG);
+            }
+            prefixes.push(word.parse()?, GFP_KERNEL)?;
+        }
+        let mut table = self.table.lock();
+        let others = table.profiles.iter().filter(|profile| profile.name != name);
+        if others
+            .flat_map(|other| other.prefixes.iter())
+            .any(|taken| prefixes.contains(taken))
+        {
+            return Err(EEXIST);
+        }
+        table.profile(name)?.prefixes = prefixes;
+        Ok(())
+    }
+
+    fn add_profile(&self, name: ProfileName) -> Result {
+        let profile = Profile {
+            name,
+            overrides: Overrides::NONE,
+            prefixes: KVec::new(),
+        };
+        let profile = KBox::new(profile, GFP_KERNEL)?;
+        let mut table = self.table.lock();
+        if table.position(name).is_ok() {
+            return Err(EEXIST);
+        }
+        if table.profiles.len() == MAX_PROFILES {
+            return Err(ENOSPC);
+        }
+        Ok(table.profiles.push_within_capacity(profile)?)
+    }
+
+    fn remove_profile(&self, name: ProfileName) {
+        self.table
+            .lock()
+            .profiles
+            .retain(|profile| profile.name != name);
+    }
+}

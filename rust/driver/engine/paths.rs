@@ -1,0 +1,232 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The ways to a connection's peer (spec 7.5).
+//!
+//! Several pairs of addresses are a path each. A single pair is a path through every plane that
+//! has a route to the peer. With source routes, each of those counts once for each route.
+
+use super::{address::Addresses, transmit};
+use crate::net::{Encapsulation, Flow, Ports};
+use core::net::Ipv6Addr;
+use kernel::prelude::*;
+use metaroce_abstractions::{error::ENETUNREACH, net::Mac, rdma::AhAttr};
+use metaroce_transport::{
+    framing::{CRC_LEN, MAX_PAYLOAD_HEADER},
+    settings::Framing,
+    Class, Config, Nanos, Path, Steering, MAX_PATHS,
+};
+
+/// How often a busy connection looks for routes that came or went with no change to a plane.
+const REFRESH_INTERVAL: Nanos = 100_000_000;
+
+const ECT_0: u8 = 2;
+
+/// Over IPv6, a hop limit above this marks a retransmission (spec 4.6).
+const MAX_HOP_LIMIT: u8 = 127;
+
+#[derive(Clone, Copy, Default)]
+struct Route {
+    /// With the class for data, and no source port.
+    flow: Flow,
+    plane: u8,
+    source_route: Option<u8>,
+}
+
+/// The paths of a connection. Each keeps its index while it is unusable.
+pub(super) struct Paths {
+    routes: [Route; MAX_PATHS],
+    usable: [Option<Path>; MAX_PATHS],
+    count: usize,
+    framing: Framing,
+    /// The size of a full packet.
+    packet: u32,
+    data_dscp: u32,
+    ack_class: u8,
+    /// The [generation](Ports::generation) of the last survey, and the time of the next.
+    refreshed: (u32, Nanos),
+}
+
+/// The Ethernet address of the peer: the one in a link-local GID, or else the one resolved for it.
+fn peer_mac(av: &AhAttr) -> Option<Mac> {
+    match av.dgid.0 {
+        [0xfe, 0x80, .., a, b, c, 0xff, 0xfe, d, e, f] => Some([a ^ 2, b, c, d, e, f]),
+        _ => Some(av.dmac).filter(|mac| *mac != Mac::default()),
+    }
+}
+
+/// The flow that an address vector describes, over UDP and with no source port.
+pub(super) fn flow_to(av: &AhAttr, dscp: u32) -> Flow {
+    Flow {
+        source: Ipv6Addr::from(av.sgid.0),
+        destination: Ipv6Addr::from(av.dgid.0),
+        ifindex: av.ifindex as u32,
+        flow_label: av.flow_label,
+        traffic_class: transmit::chosen_class(av.traffic_class, dscp),
+        hop_limit: if av.hop_limit == 0 {
+            transmit::HOP_LIMIT
+        } else {
+            av.hop_limit
+        },
+        ..Flow::default()
+    }
+}
+
+impl Paths {
+    pub(super) fn new(
+        addresses: &Addresses,
+        config: &Config,
+        ports: &Ports,
+        now: Nanos,
+    ) -> Result<Self> {
+        let framing = config.settings.framing();
+        if framing != Framing::Udp && addresses.pairs().iter().any(|av| peer_mac(av).is_none()) {
+            return Err(ENETUNREACH);
+        }
+        let mut paths = Self {
+            routes: Default::default(),
+            usable: Default::default(),
+            count: 0,
+            framing,
+            packet: config.mtu + (MAX_PAYLOAD_HEADER + CRC_LEN) as u32,
+            data_dscp: config.settings.data_dscp,
+            ack_class: transmit::traffic_class(config.settings.ack_dscp),
+            refreshed: (0, 0),
+        };
+        paths.refresh(addresses, ports, now);
+        Ok(paths)
+    }
+
+    #[inline]
+    pub(super) fn is_stale(&self, ports: &Ports, now: Nanos) -> bool {
+        self.refreshed.0 != ports.generation() || self.refreshed.1 <= now
+    }
+
+    /// Finds out which paths are usable, and tells whether that has changed.
+    #[cold]
+    pub(super) fn refresh(&mut self, addresses: &Addresses, ports: &Ports, now: Nanos) -> bool {
+        self.refreshed = (ports.generation(), now.saturating_add(REFRESH_INTERVAL));
+        let before = core::mem::take(&mut self.usable);
+        self.count = 0;
+        let Some(first) = addresses.pairs().first() else {
+            return false;
+        };
+        if addresses.pairs().len() == 1 && self.framing == Framing::Udp {
+            self.add_planes(first, ports);
+        } else {
+            for av in addresses.pairs() {
+                self.add(av, ports.plane_of(av.ifindex as u32), ports);
+            }
+        }
+        if self.usable.iter().all(Option::is_none) {
+            // Packets that may be lost are the quickest way to learn that the link is back.
+            let home = self
+                .routes()
+                .position(|entry| entry.flow.ifindex == first.ifindex as u32);
+            self.usable[home.unwrap_or(0)] = Some(Path::default());
+            self.count = self.count.max(1);
+        }
+        if self.count == 1 {
+            // The only path is used whatever the routes are.
+            self.refreshed.1 = Nanos::MAX;
+        }
+        self.usable != before
+    }
+
+    fn routes(&self) -> impl Iterator<Item = &Route> {
+        self.routes.iter().take(self.count)
+    }
+
+    fn add_planes(&mut self, av: &AhAttr, ports: &Ports) {
+        let home = ports.plane_of(av.ifindex as u32);
+        for plane in 0..(u16::BITS - ports.present().leading_zeros()) as u8 {
+            match ports.netdev(plane) {
+                // The address may be on a VLAN above its own plane.
+                Some(_) if home == Some(plane) => self.add(av, home, ports),
+                Some(netdev) => {
+                    self.add(
+                        &AhAttr {
+                            ifindex: netdev.index() as i32,
+                            ..*av
+                        },
+                        Some(plane),
+                        ports,
+                    );
+                }
+                None => self.add(&AhAttr { ifindex: 0, ..*av }, None, ports),
+            }
+        }
+    }
+
+    /// Appends the paths of `av`, whose interface is on `plane`.
+    fn add(&mut self, av: &AhAttr, plane: Option<u8>, ports: &Ports) {
+        let mut flow = flow_to(av, self.data_dscp);
+        flow.traffic_class |= ECT_0;
+        flow.hop_limit = flow.hop_limit.min(MAX_HOP_LIMIT);
+        flow.encapsulation = Encapsulation::new(self.framing, peer_mac(av).unwrap_or_default());
+        let ready = plane.is_some_and(|plane| ports.ready() & (1 << plane) != 0);
+        let source_routes = if self.framing == Framing::Udp {
+            ports.source_routes()
+        } else {
+            0
+        };
+
+        for route in 0..source_routes.max(1) {
+            let (Some(entry), Some(usable)) = (
+                self.routes.get_mut(self.count),
+                self.usable.get_mut(self.count),
+            ) else {
+                return;
+            };
+            *entry = Route {
+                flow,
+                plane: plane.unwrap_or(0),
+                source_route: (source_routes != 0).then_some(route),
+            };
+            let fits = || {
+                let mtu = ports.route_mtu(&entry.flow(u16::MAX, ports));
+                mtu.is_some_and(|mtu| mtu >= self.packet)
+            };
+            // Spec 7.5.2: ports are paired one to one.
+            *usable = (ready && fits()).then_some(Path { remote_port: plane });
+            self.count += 1;
+        }
+    }
+
+    /// The list that the transport takes.
+    pub(super) fn usable(&self) -> &[Option<Path>] {
+        self.usable.get(..self.count).unwrap_or_default()
+    }
+
+    /// Where the packets with `steering` go.
+    #[inline]
+    pub(super) fn flow(&self, steering: Steering, ports: &Ports) -> Option<Flow> {
+        let mut flow = self
+            .routes
+            .get(usize::from(steering.path))?
+            .flow(steering.port, ports);
+        if steering.class == Class::Ack {
+            flow.traffic_class = self.ack_class;
+        }
+        Some(flow)
+    }
+
+    /// The plane of `path`, and the source port that stands for `port` on it.
+    pub(super) fn locate(&self, path: u8, port: u16, ports: &Ports) -> (u8, u16) {
+        let entry = self.routes.get(usize::from(path));
+        entry.map_or((0, port), |entry| {
+            (entry.plane, entry.flow(port, ports).port)
+        })
+    }
+}
+
+impl Route {
+    #[inline]
+    fn flow(&self, port: u16, ports: &Ports) -> Flow {
+        Flow {
+            port: self
+                .source_route
+                .map_or(port, |route| ports.pin(port, route)),
+            ..self.flow
+        }
+    }
+}

@@ -1,0 +1,204 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The packets of a received buffer, checked and each in one piece.
+
+use super::{
+    Origin,
+    Ports, //
+};
+use crate::counters::{Counter, Counters};
+use kernel::prelude::*;
+use metaroce_abstractions::{
+    net::{
+        crc32,
+        Incoming,
+        Reader, //
+    },
+    new_bh_lock,
+    percpu::PerCpu,
+    sync::{
+        BhGuard,
+        BhLock, //
+    }, //
+};
+use metaroce_transport::{
+    self as transport,
+    framing::{CRC_LEN, MAX_HEADER},
+    settings::Framing,
+    Frame,
+};
+
+/// The longest packet: that of the largest path MTU.
+const MAX_PACKET: usize = MAX_HEADER + 8192 + CRC_LEN;
+
+/// Where a CPU puts a packet that arrived in pieces together.
+pub(super) type Scratch = BhLock<KVVec<u8>>;
+
+/// What is known of the packet at a batch's offset.
+#[derive(Clone, Copy)]
+struct Checked {
+    len: usize,
+    gathered: bool,
+    trimmed: bool,
+}
+
+/// Packets that arrived together, with the same outer headers. They may be for different QPs.
+pub(crate) struct Batch<'a> {
+    origin: Origin,
+    ports: &'a Ports,
+    buffer: &'a Incoming,
+    scratch: &'a PerCpu<Scratch>,
+    gathered: Option<BhGuard<'a, KVVec<u8>>>,
+    reader: Reader<'a>,
+    size: usize,
+    segment: usize,
+    has_crc: bool,
+    offset: usize,
+    current: Option<Checked>,
+}
+
+impl<'a> Batch<'a> {
+    pub(super) fn new_scratch() -> Result<impl PinInit<Scratch>> {
+        let bytes = KVVec::from_elem(0, MAX_PACKET, GFP_KERNEL)?;
+        Ok(new_bh_lock!(bytes, "Batch::scratch"))
+    }
+
+    /// The packets of `buffer`, from the offset `start`.
+    #[inline]
+    pub(super) fn new(
+        ports: &'a Ports,
+        origin: Origin,
+        buffer: &'a Incoming,
+        start: usize,
+        scratch: &'a PerCpu<Scratch>,
+    ) -> Self {
+        let (size, segment) = (buffer.size(), buffer.segment_size().max(1));
+        let counters = &ports.counters;
+        counters.inc(Counter::RxBatches);
+        counters.add(Counter::RxPackets, size.div_ceil(segment).max(1) as u64);
+        counters.add(Counter::RxBytes, size as u64);
+        if size <= start {
+            counters.inc(transport::Counter::DropShort);
+        }
+        Self {
+            origin,
+            ports,
+            buffer,
+            scratch,
+            gathered: None,
+            reader: buffer.reader(),
+            size,
+            segment,
+            has_crc: origin.flow.encapsulation.framing().has_crc(),
+            offset: start,
+            current: None,
+        }
+    }
+
+    /// How the packets arrived.
+    #[inline]
+    pub(crate) fn origin(&self) -> &Origin {
+        &self.origin
+    }
+
+    /// Whether no packet remains.
+    #[inline]
+    fn is_empty(&self) -> bool {
+        self.offset >= self.size
+    }
+
+    /// The first packet that remains. Damaged ones are counted and passed over.
+    #[inline]
+    pub(crate) fn peek(&mut self) -> Option<Frame<'_>> {
+        while self.current.is_none() && !self.is_empty() {
+            self.current = self.check(self.segment.min(self.size - self.offset));
+            if self.current.is_none() {
+                self.advance();
+            }
+        }
+        let packet = self.current?;
+        let head = self.bytes(packet.gathered, packet.len)?;
+        Some(Frame {
+            head,
+            length: head.len(),
+            trimmed: packet.trimmed,
+        })
+    }
+
+    /// The bytes of the packet that [`Self::peek`] gave.
+    #[inline]
+    pub(crate) fn current(&self) -> Option<&[u8]> {
+        self.bytes(self.current?.gathered, self.current?.len)
+    }
+
+    /// Moves on to the next packet.
+    #[inline]
+    pub(crate) fn advance(&mut self) {
+        self.offset = self.offset.saturating_add(self.segment);
+        self.current = None;
+    }
+
+    #[inline]
+    fn bytes(&self, gathered: bool, len: usize) -> Option<&[u8]> {
+        if gathered {
+            self.gathered.as_ref()?.get(..len)
+        } else {
+            self.reader.get(self.offset, len)
+        }
+    }
+
+    #[inline]
+    fn counters(&self) -> &'a Counters {
+        &self.ports.counters
+    }
+
+    /// Checks the `len` bytes at the offset, and counts them if they must be dropped.
+    #[inline]
+    fn check(&mut self, len: usize) -> Option<Checked> {
+        self.reader.seek(self.offset);
+        let gathered = self.reader.get(self.offset, len).is_none();
+        if len > MAX_PACKET || (gathered && self.gather(len).is_none()) {
+            self.counters().inc(Counter::DropUnreadable);
+            return None;
+        }
+        let checked = |len, trimmed| Checked {
+            len,
+            gathered,
+            trimmed,
+        };
+        if !self.has_crc {
+            return Some(checked(len, false));
+        }
+        let reason = match self.bytes(gathered, len)?.split_last_chunk() {
+            Some((bytes, crc)) if crc32(bytes) == u32::from_le_bytes(*crc) => {
+                return Some(checked(bytes.len(), false));
+            }
+            Some(_) if self.is_trimmed() => {
+                return Some(checked(len, true));
+            }
+            Some(_) => transport::Counter::DropCrc,
+            None => transport::Counter::DropShort,
+        };
+        self.counters().inc(reason);
+        None
+    }
+
+    /// Whether the outer headers say that a switch has trimmed the packets.
+    #[cold]
+    fn is_trimmed(&self) -> bool {
+        let flow = &self.origin.flow;
+        flow.encapsulation.framing() == Framing::Udp && self.ports.means_trimmed(flow.dscp())
+    }
+
+    /// Copies the `len` bytes at the offset to this CPU's scratch space.
+    fn gather(&mut self, len: usize) -> Option<()> {
+        if self.gathered.is_none() {
+            // It is taken only if a reply to another batch came straight back, through a bridge.
+            self.gathered = self.scratch.local().try_lock();
+        }
+        let target = self.gathered.as_mut()?.get_mut(..len)?;
+        self.buffer.copy_to(self.offset, target).ok()?;
+        self.counters().inc(Counter::RxGathered);
+        Some(())
+    }
+}

@@ -1,0 +1,323 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What the tags of a queue pair share, and the one way in: [`QpContext::run`].
+
+use super::{datagram::Destinations, QueuePairs};
+use crate::{
+    config::ProfileName,
+    engine::{Endpoint, Io},
+    memory::Pd,
+    net::{Batch, TxQueue},
+    queue::{QueueSet, Room, TagQueues},
+};
+use kernel::{
+    prelude::*,
+    sync::{
+        atomic::{Atomic, Relaxed},
+        Arc, ArcBorrow,
+    },
+};
+use metaroce_abstractions::{
+    new_bh_lock,
+    rdma::{QpAttr, QpEvent, QpState, QpType},
+    sync::BhLock,
+    timer::{self, Timer},
+    work::{Context, Work},
+};
+use metaroce_transport::{device::DoorbellCoalescer, Input, Nanos};
+
+/// The new packets that may be sent under one hold of the lock. Deferred work sends the rest.
+pub(super) const BUDGET: u32 = 128;
+
+/// The wait before a ring is read again that was left for want of memory.
+const MEMORY_WAIT: Nanos = 1_000_000;
+
+/// The least that the timer is set ahead, so that it cannot keep a CPU to itself.
+const SHORTEST_TIMER: Nanos = 5_000;
+
+const NEVER: Nanos = Nanos::MAX;
+
+/// A queue pair. It lives while any of its tags does, and is dropped in process context.
+#[pin_data]
+pub(crate) struct QpContext {
+    pub(super) qps: Arc<QueuePairs>,
+    pub(crate) number: u32,
+    pub(crate) qp_type: QpType,
+    /// The profile that its creator asked for.
+    pub(super) profile: Option<ProfileName>,
+    /// The addresses of a kernel client's datagrams.
+    pub(crate) destinations: Option<Pin<KBox<Destinations>>>,
+    /// When the last send doorbell returned.
+    doorbell_returned: Atomic<u64>,
+    #[pin]
+    pub(super) state: BhLock<State>,
+    #[pin]
+    tx_queue: TxQueue,
+    #[pin]
+    timer: Timer<QpContext>,
+    #[pin]
+    work: Work<QpContext>,
+}
+
+/// All that changes.
+pub(super) struct State {
+    /// Its sequence numbers are those of the last tag to set them: each has its own.
+    pub(super) attr: QpAttr,
+    pub(super) queues: QueueSet,
+    pub(super) endpoint: Endpoint,
+    pub(super) coalescer: DoorbellCoalescer,
+    /// When to read the rings again.
+    retry: Nanos,
+    /// When the timer expires. It is only ever moved forward by expiring.
+    armed: Nanos,
+}
+
+pub(crate) fn is_datagram(qp_type: QpType) -> bool {
+    matches!(qp_type, QpType::Ud | QpType::Gsi)
+}
+
+impl QpContext {
+    /// Creates a queue pair that must be [shut down](Self::shutdown).
+    pub(crate) fn new(
+        (qps, pd): (&Arc<QueuePairs>, &Arc<Pd>),
+        (number, qp_type): (u32, QpType),
+        profile: Option<ProfileName>,
+        queues: KBox<TagQueues>,
+    ) -> Result<Arc<Self>> {
+        let destinations = Destinations::new(qp_type, &queues.send)?;
+        let state = State {
+            attr: QpAttr::default(),
+            queues: QueueSet::new(queues)?,
+            endpoint: Endpoint::new(number, pd.clone()),
+            coalescer: DoorbellCoalescer::default(),
+            retry: NEVER,
+            armed: NEVER,
+        };
+        let qp = pin_init!(Self {
+            qps: qps.clone(),
+            number,
+            qp_type,
+            profile,
+            destinations,
+            doorbell_returned: Atomic::new(0),
+            state <- new_bh_lock!(state, "QpContext::state"),
+            tx_queue <- TxQueue::new(),
+            timer <- Timer::new(),
+            work <- Work::new(Context::Softirq),
+        });
+        let qp: Arc<Self> = Arc::pin_init(qp, GFP_KERNEL_ACCOUNT)?;
+        qp.timer.attach(qp.clone(), Self::expired)?;
+        qp.work
+            .attach(qp.clone(), Self::work)
+            .inspect_err(|_| qp.shutdown())?;
+        Ok(qp)
+    }
+
+    /// Waits for the timer and the deferred work, and lets go of their references.
+    pub(crate) fn shutdown(&self) {
+        self.timer.shutdown();
+        self.work.shutdown();
+    }
+
+    /// Adds a tag, whose creator asked for a queue pair like this one, while that is in RESET.
+    pub(crate) fn add_tag(
+        &self,
+        (pd, qp_type, profile): (&Arc<Pd>, QpType, Option<ProfileName>),
+        queues: KBox<TagQueues>,
+    ) -> Result {
+        let room = Room::new()?;
+        // Queues that are refused must outlive the lock.
+        let (tag, mut queues) = (queues.config.tag, Some(queues));
+        let mut state = self.state.lock();
+        let alike = Arc::ptr_eq(&state.endpoint.pd, pd)
+            && qp_type == self.qp_type
+            && (profile.is_none() || profile == self.profile);
+        if !alike || state.attr.state != QpState::Reset || state.queues.is_empty() {
+            return Err(EINVAL);
+        }
+        state.queues.add(tag, &mut queues, room)
+    }
+
+    /// Takes a tag out, and tells whether it was the last.
+    pub(crate) fn remove_tag(&self, tag: u8) -> bool {
+        let (queues, was_last) = self.run(None, |state, io| {
+            let queues = state.queues.remove(tag);
+            let was_last = state.queues.is_empty();
+            if was_last {
+                state.endpoint.reset(io, &mut state.queues);
+            } else {
+                state.fail_tag(io, tag);
+            }
+            (queues, was_last)
+        });
+        if let Some(mut queues) = queues {
+            // The program lives on when its device is removed, and may go on posting.
+            queues.reset();
+        }
+        was_last
+    }
+
+    /// Runs `act` under the lock, lets the engine send, raises the completion events, and after
+    /// unlocking hands the packets to the network stack. Interrupts must be on.
+    #[inline]
+    pub(super) fn run<R>(
+        &self,
+        rx: Option<&mut Batch<'_>>,
+        act: impl FnOnce(&mut State, &mut Io<'_, '_>) -> R,
+    ) -> R {
+        let mut io = self.qps.io(rx, &self.tx_queue);
+        let mut state = self.state.lock();
+        io.now = timer::now();
+        let result = act(&mut state, &mut io);
+        state.finish(self, &mut io);
+        drop(state);
+        result
+    }
+
+    /// Has the rings looked at soon. A kernel client may post with interrupts off, so this is its
+    /// doorbell: it works in any context.
+    pub(crate) fn schedule_work(&self) {
+        self.work.schedule();
+    }
+
+    fn work(this: ArcBorrow<'_, Self>) {
+        this.run(None, |state, io| state.poll_all_queues(&this, io));
+    }
+
+    fn expired(this: ArcBorrow<'_, Self>) {
+        this.run(None, |state, io| state.expire(&this, io));
+    }
+
+    /// Sends what a program has posted on `tag`.
+    pub(crate) fn send_doorbell(&self, tag: u8) {
+        self.run(None, |state, io| {
+            state
+                .coalescer
+                .doorbell(tag, io.now, self.doorbell_returned.load(Relaxed));
+            state.poll_queues(self, io, tag);
+        });
+        self.doorbell_returned.store(timer::now(), Relaxed);
+    }
+
+    /// Takes notice of the receives that a program has posted on `tag`.
+    pub(crate) fn recv_doorbell(&self, tag: u8) {
+        self.run(None, |state, io| state.poll_queues(self, io, tag));
+    }
+}
+
+impl State {
+    /// Tells the engine what has happened.
+    #[inline(always)]
+    pub(super) fn handle(&mut self, io: &mut Io<'_, '_>, input: Input<'_>) {
+        self.endpoint.handle(io, &mut self.queues, input);
+    }
+
+    /// Takes notice of whatever was posted on `tag`.
+    pub(super) fn poll_queues(&mut self, qp: &QpContext, io: &mut Io<'_, '_>, tag: u8) {
+        let Some(queues) = self.queues.get_mut(tag) else {
+            return;
+        };
+        if queues.has_failed() || self.attr.state == QpState::Sqe {
+            return self.queues.flush(tag);
+        }
+        if is_datagram(qp.qp_type) {
+            return self.send_datagrams(qp, io);
+        }
+        let receive_came = queues.awaited_receive_came();
+        if self.attr.state == QpState::Rts {
+            queues.send.suppress_doorbell();
+        }
+        self.handle(io, Input::RequestPosted(tag));
+        if receive_came {
+            self.handle(io, Input::ReceivePosted(tag));
+        }
+    }
+
+    pub(super) fn poll_all_queues(&mut self, qp: &QpContext, io: &mut Io<'_, '_>) {
+        self.queues
+            .tags()
+            .for_each(|tag| self.poll_queues(qp, io, tag));
+    }
+
+    /// Puts one tag in error.
+    pub(super) fn fail_tag(&mut self, io: &mut Io<'_, '_>, tag: u8) {
+        self.handle(io, Input::FailTag(tag));
+        self.queues.fail(tag, None);
+    }
+
+    fn expire(&mut self, qp: &QpContext, io: &mut Io<'_, '_>) {
+        self.armed = NEVER;
+        if let Some((tag, _)) = self.coalescer.wait().filter(|&(_, end)| end <= io.now) {
+            self.coalescer
+                .end_wait(self.queues.get(tag).map_or(0, |it| it.send.pending()));
+            self.poll_queues(qp, io, tag);
+        }
+        if self.retry <= io.now {
+            self.retry = NEVER;
+            self.poll_all_queues(qp, io);
+        }
+        self.endpoint.refresh_paths(io, &mut self.queues);
+        if self
+            .endpoint
+            .deadline()
+            .is_some_and(|deadline| deadline <= io.now)
+        {
+            self.handle(io, Input::Timer);
+        }
+    }
+
+    /// Does what [`QpContext::run`] promises before it unlocks.
+    fn finish(&mut self, qp: &QpContext, io: &mut Io<'_, '_>) {
+        if self.queues.deferred.established && self.attr.state == QpState::Rtr {
+            self.queues.raise(QpEvent::Established);
+        }
+        let more_to_send = self.endpoint.transmit(io, &mut self.queues, BUDGET);
+        if self.queues.deferred.failure {
+            self.handle_failures(io);
+        }
+        self.queues.notify();
+        if self.attr.draining && self.queues.iter().all(|it| it.send.outstanding() == 0) {
+            self.attr.draining = false;
+            if self.attr.notify_drained {
+                self.queues.raise(QpEvent::SendQueueDrained);
+            }
+        }
+        io.tx.commit();
+
+        let deferred = core::mem::take(&mut self.queues.deferred);
+        if more_to_send || deferred.more_work {
+            qp.schedule_work();
+        }
+        if deferred.short_of_memory {
+            self.retry = self.retry.min(io.now.saturating_add(MEMORY_WAIT));
+        }
+        self.set_timer(qp, io.now);
+    }
+
+    #[cold]
+    fn handle_failures(&mut self, io: &mut Io<'_, '_>) {
+        // Failing one tag can overflow the completion queue of another.
+        while let Some(tag) = self.queues.tags().find(|&tag| self.queues.must_fail(tag)) {
+            self.fail_tag(io, tag);
+        }
+        if self.queues.iter().all(TagQueues::has_failed) {
+            (self.attr.state, self.attr.draining) = (QpState::Error, false);
+        }
+    }
+
+    #[inline]
+    fn set_timer(&mut self, qp: &QpContext, now: Nanos) {
+        let mut deadline = self.endpoint.deadline().unwrap_or(NEVER).min(self.retry);
+        if let Some((tag, end)) = self.coalescer.wait() {
+            if let Some(queues) = self.queues.get_mut(tag) {
+                queues.send.suppress_doorbell();
+            }
+            deadline = deadline.min(end);
+        }
+        let deadline = deadline.max(now.saturating_add(SHORTEST_TIMER));
+        if deadline < self.armed {
+            self.armed = deadline;
+            qp.timer.arm(deadline);
+        }
+    }
+}

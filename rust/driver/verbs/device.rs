@@ -1,0 +1,228 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A device: one verbs port over one or more planes.
+
+use super::{link::Devices, qp::QueuePair};
+use crate::{
+    counters,
+    limits::{self, Quotas},
+    memory::{self, Ah, Pd},
+    net,
+    qp::QueuePairs,
+    queue::{self, Wake},
+};
+use kernel::{
+    prelude::*,
+    sync::{
+        atomic::{
+            Atomic,
+            Relaxed, //
+        },
+        Arc, ArcBorrow,
+    },
+};
+use metaroce_abstractions::{
+    net::NetDevice,
+    rdma::{
+        self,
+        Capabilities,
+        DeviceAttr,
+        Mtu,
+        PortAttr,
+        Udata, //
+    },
+    uapi,
+    work::{
+        Context,
+        Work, //
+    },
+};
+
+/// Programs take 0 and 0xffffff for rxe. This one is locally administered, so no vendor has it.
+const VENDOR_ID: u32 = 0x02_0000 | uapi::METAROCE_DRIVER_ID;
+
+#[pin_data]
+pub(crate) struct Device {
+    pub(crate) ib: rdma::Handle,
+    pub(crate) quotas: Quotas,
+    pub(crate) ports: Arc<net::Ports>,
+    pub(crate) qps: Arc<QueuePairs>,
+    devices: Arc<Devices>,
+    /// Tells the core of changes to the planes, which cannot be done under the RTNL lock.
+    #[pin]
+    report: Work<Device>,
+    /// What the core was last told: the index of the port's network device, and its state.
+    reported_netdev: Atomic<u32>,
+    reported_active: Atomic<bool>,
+}
+
+impl Device {
+    /// Creates and registers a device whose first plane is `netdev`.
+    pub(crate) fn create(
+        module: &'static ThisModule,
+        name: &CStr,
+        netdev: &NetDevice,
+        devices: Arc<Devices>,
+    ) -> Result<Arc<Self>> {
+        // Not the usual ff:fe in the middle, which would give rxe on this link the same GUID.
+        let ([a, b, c, d, e, f], [.., high, low]) = (netdev.mac(), VENDOR_ID.to_be_bytes());
+        let ib = rdma::NewDevice::new(netdev, [a ^ 2, b, c, high, low, d, e, f])?;
+        let qps = QueuePairs::new()?;
+        let handle = ib.handle();
+        let device = try_pin_init!(Self {
+            ib: handle,
+            quotas: Quotas::new()?,
+            ports: qps.shared.ports.clone(),
+            qps,
+            devices,
+            report <- Work::new(Context::Process),
+            reported_netdev: Atomic::new(netdev.index()),
+            reported_active: Atomic::new(netdev.is_up()),
+        });
+        let device = Arc::pin_init(device, GFP_KERNEL)?;
+
+        Self::connect(&device, netdev).inspect_err(|_| rdma::Operations::removed(&*device))?;
+        ib.register(module, name, device.clone())?;
+        // The core could not be told of anything that happened until now.
+        device.report.schedule();
+        Ok(device)
+    }
+
+    fn connect(this: &Arc<Self>, netdev: &NetDevice) -> Result {
+        this.report.attach(this.clone(), Self::report)?;
+        this.ports.attach(this.clone());
+        this.ports.add_plane(netdev)
+    }
+
+    /// Has the device removed soon.
+    pub(crate) fn remove(&self) {
+        // This fails only if its removal is under way, or its registration, after which `report`
+        // looks again.
+        let _ = self.ib.unregister_queued();
+    }
+
+    fn report(this: ArcBorrow<'_, Self>) {
+        let Some(first) = this.ports.first() else {
+            return this.remove();
+        };
+        if this.reported_netdev.load(Relaxed) != first.index() && this.ib.set_netdev(&first).is_ok()
+        {
+            this.reported_netdev.store(first.index(), Relaxed);
+        }
+        let active = this.is_active();
+        if this.reported_active.load(Relaxed) != active && this.ib.port_changed(active).is_ok() {
+            this.reported_active.store(active, Relaxed);
+        }
+    }
+
+    fn is_active(&self) -> bool {
+        self.ports.ready() != 0
+    }
+}
+
+impl AsRef<Quotas> for Device {
+    fn as_ref(&self) -> &Quotas {
+        &self.quotas
+    }
+}
+
+impl Wake for Device {
+    fn wake(&self, qp_num: u32) {
+        self.qps.wake(qp_num);
+    }
+}
+
+impl net::Client for Device {
+    fn receive(&self, batch: &mut net::Batch<'_>) {
+        self.qps.receive(batch);
+    }
+
+    fn planes_changed(&self) {
+        self.report.schedule();
+    }
+}
+
+impl rdma::Operations for Device {
+    type Pd = Pd;
+    type Ah = Ah;
+    type Mr = memory::Region;
+    type Mw = memory::Window;
+    type Cq = queue::Cq;
+    type Srq = queue::Srq;
+    type Qp = QueuePair;
+
+    const DRIVER_ID: u32 = uapi::METAROCE_DRIVER_ID;
+    const ABI_VERSION: u32 = uapi::METAROCE_ABI_VERSION;
+    const COUNTERS: &'static [&'static CStr] = &counters::NAMES;
+    const ATTR: DeviceAttr = DeviceAttr {
+        vendor_id: VENDOR_ID,
+        vendor_part_id: 1,
+        capabilities: Capabilities::CURRENT_QP_STATE
+            .union(Capabilities::PORT_ACTIVE_EVENT)
+            .union(Capabilities::SYSTEM_IMAGE_GUID)
+            .union(Capabilities::RNR_NAK)
+            .union(Capabilities::SRQ_RESIZE)
+            .union(Capabilities::WINDOWS)
+            .union(Capabilities::WINDOWS_TYPE_2B)
+            .union(Capabilities::MEMORY_EXTENSIONS)
+            .union(Capabilities::FLUSH_GLOBAL)
+            .union(Capabilities::ATOMIC_WRITE),
+        max_qp: limits::MAX_QP,
+        max_wr: limits::MAX_WR,
+        max_sge: limits::MAX_SGE,
+        max_cq: limits::MAX_CQ,
+        max_cqe: limits::MAX_CQE,
+        max_mr: limits::MAX_MR,
+        max_mw: limits::MAX_MW,
+        max_pd: limits::MAX_PD,
+        max_ah: limits::MAX_AH,
+        max_srq: limits::MAX_SRQ,
+        max_rd_atomic: limits::MAX_RD_ATOMIC,
+        max_multicast_groups: limits::MAX_MULTICAST_GROUPS,
+        max_multicast_qps: limits::MAX_MULTICAST_QPS,
+        max_fast_reg_pages: limits::MAX_FAST_PAGES,
+        max_message: limits::MAX_MESSAGE,
+        gid_table_len: 128,
+        // 4.096 us << 12 is 17 ms: a softirq can be put off for a few ticks.
+        ack_delay: 12,
+    };
+
+    fn query_port(&self) -> PortAttr {
+        let overhead = metaroce_transport::framing::overhead(self.ports.source_routes() != 0);
+        let room = self.ports.mtu().saturating_sub(overhead);
+        let mut sizes = [
+            Mtu::Bytes4096,
+            Mtu::Bytes2048,
+            Mtu::Bytes1024,
+            Mtu::Bytes512,
+        ]
+        .into_iter();
+        let mtu = sizes
+            .find(|mtu| mtu.bytes() <= room)
+            .unwrap_or(Mtu::Bytes256);
+        PortAttr {
+            active: self.is_active(),
+            mtu,
+        }
+    }
+
+    fn counter(&self, index: usize) -> u64 {
+        self.qps.shared.counters.read(index)
+    }
+
+    fn open(&self, udata: &mut Udata<'_>) -> Result {
+        udata.read::<()>()?;
+        udata.respond(&uapi::metaroce_alloc_context_resp {
+            max_tags: limits::MAX_TAGS,
+            max_paths: limits::MAX_PATHS,
+            max_inline_data: limits::MAX_INLINE,
+            ..Default::default()
+        })
+    }
+
+    fn removed(&self) {
+        self.devices.remove(self);
+        self.ports.close();
+        self.report.shutdown();
+    }
+}

@@ -1,0 +1,147 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! One end of a queue pair in any state: the calls that a host makes.
+
+use super::{connection::Connection, stateless, wire};
+use crate::{
+    metaroce::wire::Body, Config, ConnectionStatus, Counter, Datagram, DeviceHost, Engine,
+    FlowStatus, Frame, Header, Host, Input, Nanos, Path, Platform, Stop, TagConfig,
+};
+
+/// The MetaRoCE [`Engine`].
+pub struct Endpoint<P: Platform> {
+    qp_num: u32,
+    /// Has one element from RTR to RESET, and none otherwise.
+    connection: P::Array<Option<Connection<P>>>,
+    /// The queue pair is in the error state.
+    failed: bool,
+    /// A peer got an HRNR because there was no connection.
+    hrnr_sent: bool,
+}
+
+impl<P: Platform> Endpoint<P> {
+    #[inline]
+    fn connection(&self) -> Option<&Connection<P>> {
+        self.connection.first()?.as_ref()
+    }
+
+    #[inline]
+    fn connection_mut(&mut self) -> Option<&mut Connection<P>> {
+        self.connection.first_mut()?.as_mut()
+    }
+
+    /// Takes the packets at the front of the batch that are for this queue pair. They share an ack.
+    #[inline]
+    fn receive(&mut self, host: &mut impl Host<P>, now: Nanos) {
+        let qp_num = Some(self.qp_num);
+        while let Some(frame) = host
+            .peek()
+            .filter(|frame| wire::destination(frame.head) == qp_num)
+        {
+            if let Some(connection) = self.connection_mut().filter(|it| it.predicts(frame)) {
+                connection.receive_predicted(host, now);
+                continue;
+            }
+            let (parsed, trimmed) = (stateless::parse(frame), frame.trimmed);
+            match (&parsed, self.connection_mut()) {
+                (Err(counter), _) => host.count(*counter, 1),
+                (Ok(packet), Some(connection)) if trimmed => {
+                    connection.receive_trimmed(host, packet)
+                }
+                (Ok(packet), Some(connection)) => connection.receive(host, now, packet),
+                (Ok(_), None) if trimmed => host.count(Counter::DropCrc, 1),
+                (Ok(packet), None) => {
+                    self.hrnr_sent |= matches!(packet.body, Body::Data(_));
+                    stateless::refuse(host, now, packet, self.failed);
+                }
+            }
+            host.advance();
+        }
+        if let Some(connection) = self.connection_mut() {
+            connection.end_batch(host, now);
+        }
+    }
+}
+
+impl<P: Platform> Engine<P> for Endpoint<P> {
+    #[inline]
+    fn destination(frame: Frame<'_>) -> Option<u32> {
+        wire::destination(frame.head)
+    }
+
+    fn encode_datagram(datagram: &Datagram) -> (Header, u16) {
+        stateless::encode_datagram(datagram)
+    }
+
+    fn receive_unconnected(
+        host: &mut impl DeviceHost<P>,
+        now: Nanos,
+        failed: bool,
+    ) -> Option<(Datagram, u32)> {
+        stateless::receive(host, now, failed)
+    }
+
+    fn new(qp_num: u32) -> Self {
+        Self {
+            qp_num,
+            connection: Default::default(),
+            failed: false,
+            hrnr_sent: false,
+        }
+    }
+
+    // Its frame holds several kilobytes, which must be gone before the host transmits.
+    #[inline(never)]
+    fn connect(
+        &mut self,
+        host: &mut impl Host<P>,
+        now: Nanos,
+        config: &Config,
+        tags: &[TagConfig],
+        paths: &[Option<Path>],
+    ) -> Option<()> {
+        let mut memory = host.allocate(1, || None)?;
+        let connection = memory
+            .first_mut()?
+            .insert(Connection::new(host, now, *config, tags, paths)?);
+        if core::mem::take(&mut self.hrnr_sent) {
+            connection.announce_ready(host, now);
+        }
+        self.connection = memory;
+        Some(())
+    }
+
+    #[inline(always)]
+    fn handle(&mut self, host: &mut impl Host<P>, now: Nanos, input: Input<'_>) {
+        if let Input::Packets = input {
+            return self.receive(host, now);
+        }
+        if let Some(connection) = self.connection_mut() {
+            connection.handle(host, now, input);
+        }
+        match input {
+            Input::Fail => self.failed = true,
+            Input::Reset => *self = Self::new(self.qp_num),
+            _ => {}
+        }
+    }
+
+    #[inline]
+    fn transmit(&mut self, host: &mut impl Host<P>, now: Nanos, budget: u32) -> Stop {
+        self.connection_mut()
+            .map_or(Stop::Idle, |it| it.transmit(host, now, budget))
+    }
+
+    #[inline]
+    fn deadline(&self) -> Option<Nanos> {
+        self.connection()?.deadline()
+    }
+
+    fn status(&self) -> Option<ConnectionStatus> {
+        self.connection().map(Connection::status)
+    }
+
+    fn flows(&self) -> impl Iterator<Item = FlowStatus> {
+        self.connection().into_iter().flat_map(Connection::flows)
+    }
+}

@@ -1,0 +1,517 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A tag's send queue: from the host's requests to packets, and from their fates to completions.
+
+mod rnr;
+mod work;
+
+use super::outbound::Item;
+use crate::{
+    metaroce::{
+        context::Cx,
+        message::{
+            outbound::{Outbound, Position},
+            Expected, Incoming, Outcome, Outgoing,
+        },
+    },
+    util::{nanos, MS},
+    Config, Counter, Host, Limits, Nanos, Operation, Platform, Request, Serial, Status, Target,
+};
+use rnr::RnrTimer;
+use work::Work;
+
+/// The most MSNs that a tag keeps outstanding, and the most requests.
+const MAX_MESSAGES: u32 = 1024;
+
+/// Requests are taken from the host until this many packets wait. Bursts can thus be full.
+pub(crate) const LOOKAHEAD: u32 = 64;
+
+/// The value of `rnr_retry` that sets no limit.
+const RETRY_FOR_EVER: u8 = 7;
+
+/// What the requesters of a connection share.
+#[derive(Debug, Default)]
+pub(crate) struct RequesterLimits {
+    pub(crate) attr: Limits,
+    /// The reads and atomics that are outstanding.
+    pub(crate) reads: u32,
+}
+
+impl RequesterLimits {
+    #[inline]
+    pub(crate) fn has_read(&self) -> bool {
+        self.reads < u32::from(self.attr.max_reads).max(1)
+    }
+}
+
+/// The requesting half of a tag.
+pub(crate) struct Requester<P: Platform> {
+    tag: u8,
+    unordered: bool,
+    queue: Outbound<P, Work<P>>,
+    /// A request that a fence or a limit keeps out of the queue.
+    waiting: Option<(Request, P::Work)>,
+    /// Whether the host may have requests. False until the tag starts.
+    posted: bool,
+    started: bool,
+    next_csn: Serial,
+    next_msn: Serial,
+    /// The newest MSN that has been sent.
+    newest: Option<Serial>,
+    rnr: RnrTimer,
+    /// The earliest request that has failed. Nothing from it on is sent.
+    failure: Option<(u32, Status)>,
+    /// When the oldest request became the oldest.
+    head_since: Nanos,
+}
+
+impl<P: Platform> Requester<P> {
+    pub(crate) fn new(tag: u8, unordered: bool) -> Self {
+        Self {
+            tag,
+            unordered,
+            queue: Outbound::default(),
+            waiting: None,
+            posted: false,
+            started: false,
+            next_csn: Serial(0),
+            next_msn: Serial(0),
+            newest: None,
+            rnr: RnrTimer::default(),
+            failure: None,
+            head_since: 0,
+        }
+    }
+
+    /// Begins to take requests. Only the first call has an effect.
+    pub(crate) fn start(&mut self, psn: u32) {
+        if !self.started {
+            (self.next_csn, self.next_msn) = Serial::split(psn);
+            (self.started, self.posted) = (true, true);
+        }
+    }
+
+    #[inline]
+    pub(crate) fn request_posted(&mut self) {
+        self.posted = self.started;
+    }
+
+    #[inline]
+    pub(crate) fn backlog(&self) -> u32 {
+        self.queue.backlog()
+    }
+
+    /// Since when the oldest request has been the oldest, if the peer has it and owes its response.
+    pub(crate) fn awaited_since(&self) -> Option<Nanos> {
+        let item = self.queue.items.front()?;
+        (item.value.unanswered != 0 && item.delivered != 0).then_some(self.head_since)
+    }
+
+    /// Whether it has packets to send, or may get some.
+    #[inline]
+    pub(crate) fn has_work(&self) -> bool {
+        self.posted || self.waiting.is_some() || self.backlog() != 0
+    }
+
+    /// Whether the packet to send next was refused before.
+    pub(crate) fn has_refused(&mut self) -> bool {
+        self.queue.first_refused().is_some()
+    }
+
+    /// Takes requests from the host. Returns whether one of them needs no packet to finish.
+    #[inline]
+    pub(crate) fn fill(
+        &mut self,
+        cx: &mut Cx<'_, impl Host<P>>,
+        limits: &mut RequesterLimits,
+    ) -> bool {
+        let mut finished = false;
+        while self.queue.backlog() < LOOKAHEAD && self.failure.is_none() {
+            let Some((request, local)) = self.waiting.take().or_else(|| self.fetch(cx)) else {
+                break;
+            };
+            if !self.has_room(cx, &request, limits) {
+                self.waiting = Some((request, local));
+                break;
+            }
+            finished |= self.admit(cx, request, local, limits);
+        }
+        finished
+    }
+
+    /// The packet to send next.
+    #[inline]
+    pub(crate) fn peek(&mut self) -> Option<Position> {
+        let position = self.queue.peek()?;
+        (self.rnr.allows_sending() && self.is_live(position.0)).then_some(position)
+    }
+
+    /// Notes that a run of at most `most` goes out, from [`Requester::peek`] on. Returns its length.
+    #[inline]
+    pub(crate) fn advance(
+        &mut self,
+        host: &mut impl Host<P>,
+        (index, packet): Position,
+        most: u32,
+    ) -> u32 {
+        let probe = self.rnr.sent(index);
+        if probe {
+            host.count(Counter::BrnrProbes, 1);
+        }
+        let work = self.queue.items.get(index).map(|item| &item.value);
+        let msn = work.map(|work| work.msn.plus(work.segment_of(packet)));
+        // Each packet of a read is a message of its own.
+        let packets = match work {
+            Some(work) if !probe && !work.request.is_answered() => self.queue.middle(),
+            _ => 1,
+        };
+        let packets = packets.min(most).max(1);
+        if self.queue.advance(packets) {
+            self.newest = msn.or(self.newest);
+        }
+        packets
+    }
+
+    /// A packet, unless its request is over.
+    #[inline]
+    pub(crate) fn packet(
+        &self,
+        config: &Config,
+        (index, packet): Position,
+    ) -> Option<Outgoing<'_, P>> {
+        let item = self
+            .queue
+            .items
+            .get(index)
+            .filter(|_| self.is_live(index))?;
+        item.value.packet(config, self.tag, packet)
+    }
+
+    /// Whether an ack's CDMSN names a message that was never sent (4.2.3).
+    #[inline]
+    pub(crate) fn is_unsent(&self, msn: Serial) -> bool {
+        self.newest
+            .is_some_and(|newest| !msn.before(newest.plus(1)))
+    }
+
+    /// Takes in the fate of a packet, unless there is no memory to remember it.
+    #[inline]
+    pub(crate) fn settle(
+        &mut self,
+        cx: &mut Cx<'_, impl Host<P>>,
+        position: Position,
+        outcome: Outcome,
+        limits: &Limits,
+    ) -> bool {
+        let (index, _) = position;
+        let backoff = match outcome {
+            Outcome::Refused(backoff) => backoff,
+            Outcome::Delivered(packets) => {
+                self.accepted(index);
+                if self.queue.deliver(index, packets) {
+                    self.complete_early(cx, index);
+                }
+                return true;
+            }
+        };
+        let Some(item) = self.queue.items.get(index) else {
+            return true;
+        };
+        // Another packet of the request got through, so the receive is there by now (4.10.2). That
+        // is believed once: a peer may take a write's packets and refuse only its immediate.
+        let overtaken = item.delivered != 0 && !item.retried;
+        if !self.queue.refuse(cx.host, position) {
+            return false;
+        }
+        match backoff.filter(|_| !overtaken) {
+            None => self.accepted_probe(index),
+            Some(backoff) => {
+                let waits = self.rnr.refused(cx, index, backoff);
+                if limits.rnr_retry < RETRY_FOR_EVER && waits > limits.rnr_retry.into() {
+                    self.fail(index, Status::RnrRetryExceeded);
+                }
+            }
+        }
+        true
+    }
+
+    /// Takes in an RNR-Cancel, and returns whether it ends a hold.
+    pub(crate) fn cancel_rnr(&mut self) -> bool {
+        self.rnr.release()
+    }
+
+    /// Takes in a packet of a response. Returns whether it matches a request.
+    #[inline]
+    pub(crate) fn respond(
+        &mut self,
+        cx: &mut Cx<'_, impl Host<P>>,
+        packet: &Incoming<'_>,
+        limits: &mut RequesterLimits,
+    ) -> bool {
+        let Some(index) = self.find(packet.data.msn) else {
+            return false;
+        };
+        if !self.is_live(index) {
+            return true;
+        }
+        let Some(Item { value: work, .. }) = self.queue.items.get_mut(index) else {
+            return false;
+        };
+        if work.unanswered == 0 {
+            return false;
+        }
+        match work.answer(cx, packet) {
+            Err(status) => self.fail(index, status),
+            Ok(()) if work.unanswered == 0 => {
+                limits.reads = limits.reads.saturating_sub(1);
+                self.accepted(index);
+                self.complete_early(cx, index);
+            }
+            Ok(()) => {}
+        }
+        true
+    }
+
+    /// See `Tags::place_predicted`.
+    #[inline]
+    pub(crate) fn place_predicted(
+        &mut self,
+        config: &Config,
+        expected: &Expected,
+        place: impl FnOnce(Target<'_, P>, u32) -> u32,
+    ) -> Option<()> {
+        let index = self
+            .find(expected.msn)
+            .filter(|index| self.is_live(*index))?;
+        let item = self.queue.items.get_mut(index)?;
+        item.value.place_predicted(config, expected, place)
+    }
+
+    /// The index of the outstanding request that has sent a message with this MSN.
+    #[inline]
+    pub(crate) fn find(&self, msn: Serial) -> Option<u32> {
+        let items = &self.queue.items;
+        let first = items.front()?.value.msn;
+        let wanted = msn.since(first);
+        if self.is_unsent(msn) || self.newest.is_none() || wanted >= self.next_msn.since(first) {
+            return None;
+        }
+        // Most requests are one message, which makes the first guess right.
+        let begins_after = |offset| {
+            let item = items.get(items.index(offset));
+            item.is_none_or(|item| item.value.msn.since(first) > wanted)
+        };
+        let (mut low, mut high) = (0u32, items.len());
+        if !begins_after(wanted) && begins_after(wanted.wrapping_add(1)) {
+            low = wanted;
+        } else {
+            while high.saturating_sub(low) > 1 {
+                let middle = low.saturating_add(high) / 2;
+                *(if begins_after(middle) {
+                    &mut high
+                } else {
+                    &mut low
+                }) = middle;
+            }
+        }
+        Some(items.index(low))
+    }
+
+    /// Marks a request as failed. It completes so in its turn.
+    pub(crate) fn fail(&mut self, index: u32, status: Status) {
+        let pending = self
+            .queue
+            .items
+            .get(index)
+            .is_some_and(|item| item.value.local.is_some());
+        if pending && self.is_live(index) {
+            self.failure = Some((index, status));
+        }
+    }
+
+    /// Marks the oldest request as failed, and returns whether there is one.
+    pub(crate) fn fail_oldest(&mut self, status: Status) -> bool {
+        self.fail(self.queue.items.head(), status);
+        self.failure.is_some()
+    }
+
+    /// Completes the requests whose turn has come. Returns whether the next one has failed.
+    #[inline]
+    pub(crate) fn complete(&mut self, cx: &mut Cx<'_, impl Host<P>>) -> bool {
+        loop {
+            let head = self.queue.items.head();
+            if !self.is_live(head) {
+                return true;
+            }
+            if !self.queue.items.front().is_some_and(is_finished) {
+                return false;
+            }
+            self.head_since = cx.now;
+            if let Some(local) = self.queue.remove(head).and_then(|work| work.local) {
+                cx.host.complete_request(self.tag, local, Status::Success);
+            }
+        }
+    }
+
+    /// Gives back every request, and takes no more (5.3.3).
+    pub(crate) fn flush(&mut self, host: &mut impl Host<P>, limits: &mut RequesterLimits) {
+        let mut queue = core::mem::take(&mut self.queue);
+        for index in queue.items.indices_from(0) {
+            let Some(item) = queue.items.take(index) else {
+                continue;
+            };
+            let status = match self.failure {
+                Some((failed, status)) if failed == index => status,
+                _ if is_finished(&item) => Status::FlushedComplete,
+                _ => Status::Flushed,
+            };
+            if item.value.unanswered != 0 {
+                limits.reads = limits.reads.saturating_sub(1);
+            }
+            if let Some(local) = item.value.local {
+                host.complete_request(self.tag, local, status);
+            }
+        }
+        if let Some((_, local)) = self.waiting.take() {
+            host.complete_request(self.tag, local, Status::Flushed);
+        }
+        self.failure = Some((0, Status::Flushed));
+    }
+
+    pub(crate) fn timer<H>(&mut self, cx: &mut Cx<'_, H>) {
+        self.rnr.timer(cx);
+        let limit = nanos(cx.config.settings.wqe_timeout_ms, MS);
+        if limit != 0
+            && !self.queue.items.is_empty()
+            && cx.is_due(self.head_since.saturating_add(limit))
+        {
+            self.fail_oldest(Status::Timeout);
+        }
+    }
+
+    pub(crate) fn shrink(&mut self) {
+        self.queue.shrink();
+    }
+
+    /// Whether a request precedes any failure.
+    #[inline]
+    fn is_live(&self, index: u32) -> bool {
+        let items = &self.queue.items;
+        self.failure
+            .is_none_or(|(failed, _)| items.offset(index) < items.offset(failed))
+    }
+
+    #[inline]
+    fn fetch(&mut self, cx: &mut Cx<'_, impl Host<P>>) -> Option<(Request, P::Work)> {
+        let next = self.posted.then(|| cx.host.next_request(self.tag))?;
+        self.posted = next.is_some();
+        next.map(|(request, local)| (request.adapted(cx.config), local))
+    }
+
+    #[inline]
+    fn has_room(
+        &mut self,
+        cx: &mut Cx<'_, impl Host<P>>,
+        request: &Request,
+        limits: &RequesterLimits,
+    ) -> bool {
+        let items = &mut self.queue.items;
+        let span = items
+            .front()
+            .map(|first| self.next_msn.since(first.value.msn).max(items.len()));
+        if span.is_some_and(|span| request.fence || span >= MAX_MESSAGES)
+            || request.is_answered() && !limits.has_read()
+        {
+            return false;
+        }
+        let reserved = items.reserve_one(cx.host);
+        if !reserved {
+            cx.retry_soon();
+        }
+        reserved
+    }
+
+    /// Queues a request, and returns whether it needs no packet.
+    #[inline]
+    fn admit(
+        &mut self,
+        cx: &mut Cx<'_, impl Host<P>>,
+        request: Request,
+        mut local: P::Work,
+        limits: &mut RequesterLimits,
+    ) -> bool {
+        let index = self.queue.items.end();
+        let outcome = match request.operation {
+            Operation::Local => cx.host.execute(self.tag, &mut local),
+            Operation::Invalid(status) => Err(status),
+            _ => Ok(()),
+        };
+        if self.queue.items.is_empty() {
+            self.head_since = cx.now;
+            if let limit @ 1.. = cx.config.settings.wqe_timeout_ms {
+                cx.wake_after(nanos(limit, MS));
+            }
+        }
+        let shape = request.shape(cx.config);
+        let work = Work {
+            request,
+            local: Some(local),
+            msn: self.next_msn,
+            csn: self.next_csn,
+            unanswered: shape.responses,
+        };
+        self.queue.push(work, shape.packets);
+        self.next_msn = self.next_msn.plus(shape.messages);
+        self.next_csn = self.next_csn.plus(shape.consumes_receive.into());
+        limits.reads = limits.reads.saturating_add(request.is_answered().into());
+        match outcome {
+            Ok(()) => self.complete_early(cx, index),
+            Err(status) => self.fail(index, status),
+        }
+        shape.packets == 0
+    }
+
+    /// Ends the hold if the peer has taken a packet of the request that it refused.
+    #[inline]
+    fn accepted(&mut self, index: u32) {
+        if !self.rnr.is_open() {
+            self.accepted_probe(index);
+            if self
+                .queue
+                .first_refused()
+                .is_some_and(|(first, _)| first == index)
+            {
+                self.rnr.release();
+            }
+        }
+    }
+
+    fn accepted_probe(&mut self, index: u32) {
+        if self.rnr.is_probing(index) {
+            self.rnr.release();
+        }
+    }
+
+    /// Completes a finished request ahead of its turn, if the queue allows that (3.3.2).
+    #[inline]
+    fn complete_early(&mut self, cx: &mut Cx<'_, impl Host<P>>, index: u32) {
+        if !self.unordered || !self.is_live(index) {
+            return;
+        }
+        let item = self.queue.items.get_mut(index);
+        let item = item.filter(|item| is_finished(item) && !item.value.request.completion_fence);
+        if let Some(local) = item.and_then(|item| item.value.local.take()) {
+            cx.host.complete_request(self.tag, local, Status::Success);
+        }
+    }
+}
+
+/// A response shows that its request arrived, whatever became of the ack (4.2.1).
+#[inline]
+fn is_finished<P: Platform>(item: &Item<Work<P>>) -> bool {
+    if item.value.request.is_answered() {
+        item.value.unanswered == 0
+    } else {
+        item.delivered >= item.packets
+    }
+}

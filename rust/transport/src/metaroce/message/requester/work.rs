@@ -1,0 +1,231 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A request, as messages and packets.
+//!
+//! A write or a read of more than [`MAX_PACKETS`] packets becomes several messages, its segments.
+//! Only the last has the immediate.
+
+use crate::{
+    metaroce::{
+        context::Cx,
+        message::{Expected, Incoming, Outgoing},
+        wire::{DataKind, WriteEnd, MAX_PACKETS},
+    },
+    Config, Host, Operation, Payload, Platform, Rdma, Request, Reth, Serial, Source, Status,
+    Target, Trailer,
+};
+
+/// A request that has its sequence numbers.
+pub(super) struct Work<P: Platform> {
+    pub(super) request: Request,
+    /// `None` once it has completed ahead of its turn.
+    pub(super) local: Option<P::Work>,
+    pub(super) msn: Serial,
+    pub(super) csn: Serial,
+    /// The packets of its response that have yet to arrive.
+    pub(super) unanswered: u32,
+}
+
+/// What a request takes.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Shape {
+    pub(super) packets: u32,
+    pub(super) responses: u32,
+    pub(super) messages: u32,
+    pub(super) consumes_receive: bool,
+}
+
+impl Request {
+    /// Turns what the wire cannot carry into what it can, or into an error.
+    #[inline]
+    pub(super) fn adapted(self, config: &Config) -> Self {
+        let operation = match self.operation {
+            Operation::Send(_) if config.packets(self.length) > MAX_PACKETS => {
+                Operation::Invalid(Status::LocalLength)
+            }
+            // Its receive would complete with the last segment, perhaps before the others were read.
+            Operation::Read(rdma)
+                if rdma.immediate.is_some() && config.packets(self.length) > MAX_PACKETS =>
+            {
+                Operation::Invalid(Status::LocalLength)
+            }
+            // Spec 8.3 forbids an empty write, and an empty read has the same effect.
+            Operation::Write(rdma) if self.length == 0 && rdma.immediate.is_none() => {
+                Operation::Read(rdma)
+            }
+            Operation::Atomic(atomic)
+                if atomic.is_extension() && config.settings.reducing_atomics == 0 =>
+            {
+                Operation::Invalid(Status::LocalOperation)
+            }
+            Operation::Atomic(_) if self.length < 8 => Operation::Invalid(Status::LocalLength),
+            operation => operation,
+        };
+        Self { operation, ..self }
+    }
+
+    #[inline]
+    pub(super) fn shape(&self, config: &Config) -> Shape {
+        let data = config.packets(self.length);
+        let segments = data.div_ceil(MAX_PACKETS);
+        let (packets, responses, messages, consumes_receive) = match self.operation {
+            Operation::Send(_) => (data, 0, 1, true),
+            Operation::Write(rdma) => (data, 0, segments, rdma.immediate.is_some()),
+            Operation::Read(rdma) => (segments, data, segments, rdma.immediate.is_some()),
+            Operation::Atomic(_) => (1, 1, 1, false),
+            Operation::Local | Operation::Invalid(_) => (0, 0, 0, false),
+        };
+        Shape {
+            packets,
+            responses,
+            messages,
+            consumes_receive,
+        }
+    }
+
+    /// Whether it is finished by a response rather than by acks.
+    #[inline]
+    pub(super) fn is_answered(&self) -> bool {
+        matches!(self.operation, Operation::Read(_) | Operation::Atomic(_))
+    }
+}
+
+impl<P: Platform> Work<P> {
+    /// The segment that one of its packets belongs to.
+    #[inline]
+    pub(super) fn segment_of(&self, packet: u32) -> u32 {
+        if self.request.is_answered() {
+            packet
+        } else {
+            packet / MAX_PACKETS
+        }
+    }
+
+    /// One of its packets.
+    #[inline]
+    pub(super) fn packet(&self, config: &Config, tag: u8, packet: u32) -> Option<Outgoing<'_, P>> {
+        let work = self.local.as_ref()?;
+        let (offset, length) = config.part(self.request.length, packet);
+        let last = offset.saturating_add(length) == self.request.length;
+        let segment = self.segment_of(packet);
+        let (kind, consumes_receive) = match self.request.operation {
+            Operation::Send(trailer) => {
+                let marked = trailer != Trailer::None || config.settings.send_last != 0;
+                (DataKind::Send((last && marked).then_some(trailer)), true)
+            }
+            Operation::Write(rdma) => {
+                let (remote, immediate) = self.segment(config, &rdma, segment);
+                let end = match immediate {
+                    None => WriteEnd::Plain,
+                    Some(immediate) if last => WriteEnd::Immediate(immediate),
+                    Some(_) => WriteEnd::Later,
+                };
+                (DataKind::Write(remote, end), immediate.is_some())
+            }
+            Operation::Read(rdma) => {
+                let (remote, immediate) = self.segment(config, &rdma, segment);
+                (DataKind::Read(remote, immediate), immediate.is_some())
+            }
+            Operation::Atomic(atomic) => (DataKind::Atomic(atomic), false),
+            Operation::Local | Operation::Invalid(_) => return None,
+        };
+        let answered = self.request.is_answered();
+        Some(Outgoing {
+            kind,
+            tag,
+            posn: if answered { 0 } else { packet as u16 },
+            csn: if consumes_receive {
+                self.csn
+            } else {
+                Serial(0)
+            },
+            msn: self.msn.plus(segment),
+            solicited: consumes_receive
+                && self.request.solicited
+                && config.settings.solicited_bit != 0,
+            payload: match length {
+                1.. if !answered => Payload::Work {
+                    tag,
+                    work,
+                    offset,
+                    length,
+                },
+                _ => Payload::None,
+            },
+        })
+    }
+
+    /// Places a packet of its response, whose payload has `length` bytes.
+    #[inline]
+    pub(super) fn answer(
+        &mut self,
+        cx: &mut Cx<'_, impl Host<P>>,
+        &Incoming {
+            data,
+            offset: payload,
+            length,
+            ..
+        }: &Incoming<'_>,
+    ) -> Result<(), Status> {
+        let packet = self.response_packet(data.msn, data.posn.into());
+        let (offset, expected) = cx.config.part(self.request.length, packet);
+        let (source, length) = match (self.request.operation, data.kind) {
+            (Operation::Read(_), DataKind::ReadResponse)
+                if packet < cx.config.packets(self.request.length)
+                    && cx.config.fits(length, expected) =>
+            {
+                (Source::Packet(payload), expected)
+            }
+            (Operation::Atomic(_), DataKind::AtomicResponse(old)) if packet == 0 => {
+                (Source::Value(old), 8)
+            }
+            _ => return Err(Status::BadResponse),
+        };
+        if let (Some(work), 1..) = (&self.local, length) {
+            cx.host
+                .place(data.tag, source, Target::Work(work, offset), length)
+                .map_err(|_| Status::LocalProtection)?;
+        }
+        self.unanswered = self.unanswered.saturating_sub(1);
+        Ok(())
+    }
+
+    /// Has `place` place the packets of its response that follow `expected`.
+    #[inline]
+    pub(super) fn place_predicted(
+        &mut self,
+        config: &Config,
+        expected: &Expected,
+        place: impl FnOnce(Target<'_, P>, u32) -> u32,
+    ) -> Option<()> {
+        let first = self.response_packet(expected.msn, expected.posn);
+        let last = config.packets(self.request.length).saturating_sub(1);
+        let most = last
+            .checked_sub(first)?
+            .min(self.unanswered.checked_sub(1)?);
+        let target = Target::Work(self.local.as_ref()?, first.saturating_mul(config.mtu));
+        self.unanswered = self.unanswered.saturating_sub(place(target, most));
+        Some(())
+    }
+
+    /// The number of a packet among all those of its response.
+    #[inline]
+    fn response_packet(&self, msn: Serial, posn: u32) -> u32 {
+        let segment = msn.since(self.msn);
+        segment.saturating_mul(MAX_PACKETS).saturating_add(posn)
+    }
+
+    /// The range of a segment, and the immediate if it is the last.
+    #[inline]
+    fn segment(&self, config: &Config, rdma: &Rdma, segment: u32) -> (Reth, Option<u32>) {
+        let size = config.mtu.saturating_mul(MAX_PACKETS);
+        let start = segment.saturating_mul(size);
+        let rest = self.request.length.saturating_sub(start);
+        let remote = Reth {
+            address: rdma.address.wrapping_add(start.into()),
+            key: rdma.key,
+            length: rest.min(size),
+        };
+        (remote, rdma.immediate.filter(|_| rest <= size))
+    }
+}

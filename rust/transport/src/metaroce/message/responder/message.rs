@@ -1,0 +1,289 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! An incoming request: its admission, its packets, and its execution in turn (3.4, 5.5).
+
+use super::{
+    responses::{Response, ResponseData},
+    send::{Send, SendLast},
+    write::Write,
+    Origin, Refusal, Responder, ResponderUsage,
+};
+use crate::{
+    metaroce::{
+        context::Cx,
+        message::{Expected, Incoming},
+        wire::{DataKind, Nak, WriteEnd, MAX_PACKETS},
+    },
+    Access, Arrival, ArrivalKind, Atomic, Config, Counter, Host, Location, Platform, Reth, Status,
+    Target, Trailer,
+};
+
+pub(super) enum Kind<P: Platform> {
+    Send(Send),
+    Write(Write<P>),
+    Read(Reth, Option<u32>),
+    Atomic(Atomic),
+    /// It was executed ahead of its turn.
+    Done,
+}
+
+pub(super) struct Message<P: Platform> {
+    pub(super) kind: Kind<P>,
+    pub(super) origin: Origin,
+    pub(super) arrived: u32,
+    /// The index of its receive.
+    pub(super) receive: Option<u32>,
+    solicited: bool,
+}
+
+impl<P: Platform> Message<P> {
+    #[inline]
+    pub(super) fn is_whole(&self, send_last: SendLast) -> bool {
+        match &self.kind {
+            Kind::Send(send) => send.is_whole(self.arrived, send_last),
+            Kind::Write(write) => self.arrived >= write.packets,
+            Kind::Read(..) | Kind::Atomic(_) | Kind::Done => true,
+        }
+    }
+
+    /// What its receive completes with.
+    #[inline]
+    fn arrival(&self) -> Option<(u32, Arrival)> {
+        let receive = self.receive?;
+        let (kind, remote, immediate) = match &self.kind {
+            Kind::Send(send) => return Some((receive, send.arrival(self.solicited))),
+            Kind::Write(write) => (ArrivalKind::Write, &write.remote, write.immediate),
+            Kind::Read(remote, immediate) => (ArrivalKind::Read, remote, *immediate),
+            Kind::Atomic(_) | Kind::Done => return None,
+        };
+        let arrival = Arrival {
+            kind,
+            length: remote.length,
+            trailer: immediate.map_or(Trailer::None, Trailer::Immediate),
+            solicited: self.solicited,
+        };
+        Some((receive, arrival))
+    }
+}
+
+impl<P: Platform> Responder<P> {
+    /// Takes in a packet of the message with this index.
+    #[inline]
+    pub(super) fn take_packet(
+        &mut self,
+        cx: &mut Cx<'_, impl Host<P>>,
+        index: u32,
+        packet: &Incoming<'_>,
+        usage: &mut ResponderUsage,
+    ) -> Result<(), Refusal> {
+        let data = packet.data;
+        let first = self.messages.get(index).is_none();
+        if first {
+            self.admit(cx, index, packet, usage)?;
+        }
+        let message = self.messages.get_mut(index).ok_or(Refusal::invalid())?;
+        message.origin = packet.origin();
+        match (&mut message.kind, data.kind) {
+            (Kind::Send(send), DataKind::Send(last)) => {
+                let wqe = message.receive.and_then(|index| self.receives.get(index));
+                send.place(
+                    cx,
+                    wqe.ok_or(Refusal::invalid())?,
+                    packet,
+                    last,
+                    &mut self.send_last,
+                )?;
+            }
+            (Kind::Write(write), DataKind::Write(remote, end))
+                if write.remote == remote
+                    && message.receive.is_none() == (end == WriteEnd::Plain) =>
+            {
+                self.write(cx, index, packet, end, usage)?;
+            }
+            (Kind::Read(..) | Kind::Atomic(_), _) if first => {}
+            _ => return Err(Refusal::invalid()),
+        }
+        if let Some(message) = self.messages.get_mut(index) {
+            message.arrived = message.arrived.saturating_add(1);
+            message.solicited |= data.solicited;
+        }
+        Ok(())
+    }
+
+    /// See `Tags::place_predicted`.
+    #[inline]
+    pub(crate) fn place_predicted(
+        &mut self,
+        config: &Config,
+        expected: &Expected,
+        place: impl FnOnce(Target<'_, P>, u32) -> u32,
+    ) -> Option<()> {
+        let index = self.messages.index(expected.msn.since(self.expected()));
+        let message = self.messages.get_mut(index)?;
+        let packets = match &mut message.kind {
+            _ if self.failure.is_some() => return None,
+            Kind::Send(send) => {
+                let wqe = self.receives.get(message.receive?)?;
+                send.place_predicted(config, wqe, (expected.posn, message.arrived), place)
+            }
+            // No other write may have bytes to be spared.
+            Kind::Write(write) if self.mtu_agreed && self.early == write.is_early().into() => {
+                write.place_predicted(config, (expected.posn, message.arrived), place)
+            }
+            _ => return None,
+        };
+        message.arrived = message.arrived.saturating_add(packets);
+        Some(())
+    }
+
+    /// Whether a whole message need not wait for those before it.
+    #[inline]
+    pub(super) fn may_overtake<H>(&self, cx: &Cx<'_, H>, index: u32, message: &Message<P>) -> bool {
+        let unordered = message
+            .receive
+            .is_some_and(|index| self.receives.is_unordered(index));
+        match &message.kind {
+            // An empty read asks whether all before it has arrived.
+            Kind::Read(remote, None) => !cx.config.ordered_placement && remote.length != 0,
+            // A write after one of the greatest length may be the rest of the same request.
+            Kind::Write(write) => {
+                let previous = self.messages.get(index.wrapping_sub(1)).map(|it| &it.kind);
+                let continues =
+                    matches!(previous, Some(Kind::Write(it)) if it.packets == MAX_PACKETS);
+                unordered && !write.is_holding() && !continues
+            }
+            Kind::Send(send) => {
+                unordered && !matches!(send.arrival(false).trailer, Trailer::Invalidate(_))
+            }
+            Kind::Read(..) | Kind::Atomic(_) | Kind::Done => false,
+        }
+    }
+
+    /// Does what a whole message asks for beyond the placing of its packets.
+    #[inline]
+    pub(super) fn execute(
+        &mut self,
+        cx: &mut Cx<'_, impl Host<P>>,
+        index: u32,
+    ) -> Result<(), Refusal> {
+        let message = self.messages.get_mut(index).ok_or(Refusal::invalid())?;
+        let receive = message.arrival();
+        let answer = match (&message.kind, receive) {
+            (Kind::Read(remote, _), _) => Some(ResponseData::Read(*remote)),
+            (Kind::Atomic(atomic), _) => {
+                let old = cx
+                    .host
+                    .atomic(self.tag, atomic)
+                    .map_err(|_| Refusal::access())?;
+                Some(ResponseData::Atomic(old))
+            }
+            (_, Some((index, arrival))) => {
+                if let Trailer::Invalidate(key) = arrival.trailer {
+                    let refused = Refusal::Failed(Nak::Access, Some(Status::LocalAccess));
+                    cx.host.invalidate(self.tag, key).map_err(|_| refused)?;
+                }
+                self.receives.finish(cx.host, index, arrival);
+                None
+            }
+            (_, None) => None,
+        };
+        message.receive = None;
+        if let Some(answer) = answer {
+            message.kind = Kind::Done;
+            let origin = message.origin;
+            self.responses.push(
+                cx.config,
+                Response {
+                    origin,
+                    answer,
+                    receive,
+                    ack_due: None,
+                },
+            );
+        }
+        Ok(())
+    }
+
+    /// Checks a message's first packet to arrive, and sets aside all that the message needs.
+    #[inline]
+    fn admit(
+        &mut self,
+        cx: &mut Cx<'_, impl Host<P>>,
+        index: u32,
+        packet: &Incoming<'_>,
+        usage: &mut ResponderUsage,
+    ) -> Result<(), Refusal> {
+        let offset = self.messages.offset(index);
+        if !self.messages.reserve(cx.host, offset.saturating_add(1)) {
+            return Err(Refusal::Dropped(Counter::DropNoMemory));
+        }
+        let (kind, consumes_receive) = match packet.data.kind {
+            DataKind::Send(_) => (Kind::Send(Send::default()), true),
+            DataKind::Write(remote, end) => {
+                let location = self.check(cx, &remote, Access::Write)?;
+                (
+                    Kind::Write(Write::new(cx.config, remote, location)),
+                    end != WriteEnd::Plain,
+                )
+            }
+            DataKind::Read(remote, immediate) => {
+                self.check(cx, &remote, Access::Read)?;
+                (Kind::Read(remote, immediate), immediate.is_some())
+            }
+            DataKind::Atomic(atomic) => {
+                let (address, key) = (atomic.address, atomic.key);
+                self.check(
+                    cx,
+                    &Reth {
+                        address,
+                        key,
+                        length: 8,
+                    },
+                    Access::Atomic,
+                )?;
+                (Kind::Atomic(atomic), false)
+            }
+            DataKind::ReadResponse | DataKind::AtomicResponse(_) => return Err(Refusal::invalid()),
+        };
+
+        let answered = matches!(kind, Kind::Read(..) | Kind::Atomic(_));
+        if answered && packet.data.posn != 0 {
+            return Err(Refusal::invalid());
+        }
+        if answered {
+            self.responses.make_room(cx, usage, offset == 0)?;
+        }
+        let receive = consumes_receive.then(|| self.receives.claim(cx.host, packet.data.csn));
+        let message = Message {
+            kind,
+            origin: packet.origin(),
+            arrived: 0,
+            receive: receive.transpose()?,
+            solicited: cx.config.settings.solicited_bit == 0,
+        };
+        if answered {
+            self.responses.reserve(usage);
+        }
+        self.messages.insert(index, message);
+        Ok(())
+    }
+
+    /// Checks a range's length and its key. An empty range needs no key (8.3).
+    #[inline]
+    fn check(
+        &self,
+        cx: &mut Cx<'_, impl Host<P>>,
+        remote: &Reth,
+        access: Access,
+    ) -> Result<Location, Refusal> {
+        if remote.length == 0 {
+            Ok(Location::default())
+        } else if cx.config.packets(remote.length) > MAX_PACKETS {
+            Err(Refusal::invalid())
+        } else {
+            cx.host
+                .check(self.tag, remote, access)
+                .map_err(|_| Refusal::access())
+        }
+    }
+}

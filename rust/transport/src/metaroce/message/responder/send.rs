@@ -1,0 +1,131 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! An incoming send: placing its packets, and finding its end.
+//!
+//! Send Last is optional. Without it, a send ends with a short packet or where its buffer is full.
+//! But a full buffer may also mean that the send is too long, and a packet that is full at a smaller
+//! MTU that the two ends disagree. Such an end is believed only of a peer that is known to omit
+//! Send Last, and becomes known to if nothing more of the message arrives for a while.
+
+use super::{receives::ReceiveWqe, Refusal};
+use crate::{
+    metaroce::{context::Cx, message::Incoming, wire::Nak},
+    Arrival, ArrivalKind, Config, Host, Platform, Source, Status, Target, Trailer,
+};
+
+/// How the peer ends a plain send.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub(super) enum SendLast {
+    Unknown,
+    Used,
+    Omitted,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct End {
+    packets: u32,
+    length: u32,
+    trailer: Trailer,
+    certain: bool,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Send {
+    /// One more than the highest POSN that has arrived.
+    reach: u32,
+    end: Option<End>,
+}
+
+impl Send {
+    /// Places a packet. `last` is its trailer if it says that it is the last.
+    #[inline]
+    pub(super) fn place<P: Platform>(
+        &mut self,
+        cx: &mut Cx<'_, impl Host<P>>,
+        wqe: &ReceiveWqe<P>,
+        packet: &Incoming<'_>,
+        last: Option<Trailer>,
+        send_last: &mut SendLast,
+    ) -> Result<(), Refusal> {
+        let too_long = Refusal::Failed(Nak::InvalidRequest, Some(Status::LocalLength));
+        let (mtu, posn) = (cx.config.mtu, u32::from(packet.data.posn));
+        let offset = posn.saturating_mul(mtu);
+        let space = wqe.receive.length.checked_sub(offset).ok_or(too_long)?;
+        let length = packet.length.min(space);
+        if packet.length > mtu || !cx.config.fits(packet.length, length) {
+            return Err(too_long);
+        }
+
+        let packets = posn.saturating_add(1);
+        let end = (last.is_some() || length < mtu || length == space).then_some(End {
+            packets,
+            length: offset.saturating_add(length),
+            trailer: last.unwrap_or_default(),
+            certain: last.is_some() || !super::is_mtu(packet.length),
+        });
+        let reach = self.reach.max(packets);
+        if end.is_some() && self.end.is_some()
+            || end.or(self.end).is_some_and(|end| reach > end.packets)
+        {
+            return Err(too_long);
+        }
+
+        if length != 0 {
+            let target = Target::Buffer(&wqe.buffer, offset);
+            cx.host
+                .place(
+                    packet.data.tag,
+                    Source::Packet(packet.offset),
+                    target,
+                    length,
+                )
+                .map_err(|_| Refusal::Failed(Nak::Operational, Some(Status::LocalProtection)))?;
+        }
+        (self.reach, self.end) = (reach, end.or(self.end));
+        match (last, end) {
+            (Some(Trailer::None), _) => *send_last = SendLast::Used,
+            (None, Some(End { certain: true, .. })) => *send_last = SendLast::Omitted,
+            _ => {}
+        }
+        Ok(())
+    }
+
+    /// Has `place` place packets from the POSN `first` on, after `arrived` others. Returns their number.
+    #[inline]
+    pub(super) fn place_predicted<P: Platform>(
+        &mut self,
+        config: &Config,
+        wqe: &ReceiveWqe<P>,
+        (first, arrived): (u32, u32),
+        place: impl FnOnce(Target<'_, P>, u32) -> u32,
+    ) -> u32 {
+        // A packet that fills the buffer ends the send.
+        let most = config.packets(wqe.receive.length);
+        let last = self
+            .end
+            .map_or(most, |end| end.packets.min(most))
+            .saturating_sub(1);
+        let target = Target::Buffer(&wqe.buffer, first.saturating_mul(config.mtu));
+        let packets = place(target, last.saturating_sub(first.max(arrived)));
+        self.reach = self.reach.max(first.saturating_add(packets));
+        packets
+    }
+
+    /// Whether `arrived` packets are all of it.
+    #[inline]
+    pub(super) fn is_whole(&self, arrived: u32, send_last: SendLast) -> bool {
+        self.end.is_some_and(|end| {
+            arrived >= end.packets && (end.certain || send_last == SendLast::Omitted)
+        })
+    }
+
+    #[inline]
+    pub(super) fn arrival(&self, solicited: bool) -> Arrival {
+        Arrival {
+            kind: ArrivalKind::Send,
+            length: self.end.map_or(0, |end| end.length),
+            trailer: self.end.map_or(Trailer::None, |end| end.trailer),
+            solicited,
+        }
+    }
+}

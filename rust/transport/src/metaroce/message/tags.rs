@@ -1,0 +1,477 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A connection's tags: which one sends next, and how each one ends (3.2, 5.3).
+
+use crate::{
+    metaroce::{
+        context::Cx,
+        message::{
+            requester::{Requester, RequesterLimits},
+            responder::{Responder, ResponderUsage},
+            Expected, Incoming, Outcome, Outgoing, PacketId, QueueId, Refusal,
+        },
+        wire::{Ack, Nak},
+    },
+    Bitmap, Config, Counter, Event, Host, Limits, Platform, Serial, Settings, Status, TagConfig,
+    Target,
+};
+
+pub(crate) struct Tag<P: Platform> {
+    pub(crate) id: u8,
+    pub(crate) requester: Requester<P>,
+    pub(crate) responder: Responder<P>,
+    pub(crate) failed: bool,
+}
+
+/// The tags whose queue of one kind may have a packet, and whose turn it is.
+#[derive(Default)]
+struct RoundRobin {
+    ready: Bitmap,
+    turn: u32,
+}
+
+impl RoundRobin {
+    #[inline]
+    fn next(&self) -> Option<u8> {
+        if self.ready.is_empty() {
+            return None;
+        }
+        let slot = self
+            .ready
+            .first_from(self.turn)
+            .or_else(|| self.ready.first_from(0));
+        slot.map(|slot| slot as u8)
+    }
+}
+
+/// The tags. A tag's slot is its position in the list.
+pub(crate) struct Tags<P: Platform> {
+    list: P::Array<Tag<P>>,
+    /// The slot of each tag that exists.
+    slots: [u8; 256],
+    /// Every slot.
+    all: Bitmap,
+    requests: RoundRobin,
+    responses: RoundRobin,
+    responses_first: bool,
+    /// The tags that [`Tags::process_dirty`] has yet to see.
+    dirty: Bitmap,
+    limits: RequesterLimits,
+    usage: ResponderUsage,
+}
+
+impl<P: Platform> Tags<P> {
+    pub(crate) fn new(
+        host: &mut impl Host<P>,
+        configs: &[TagConfig],
+        settings: &Settings,
+    ) -> Option<Self> {
+        let mut rest = configs.iter();
+        let list = host.allocate(configs.len().min(256), || {
+            let config = rest.next().copied().unwrap_or_default();
+            Tag {
+                id: config.tag,
+                requester: Requester::new(config.tag, config.unordered_requests),
+                responder: Responder::new(&config, settings),
+                failed: false,
+            }
+        })?;
+        let (mut slots, mut all) = ([0; 256], Bitmap::EMPTY);
+        for (slot, tag) in (0..=u8::MAX).zip(list.iter()) {
+            *slots.get_mut(usize::from(tag.id))? = slot;
+            all.insert(slot.into());
+        }
+        Some(Self {
+            list,
+            slots,
+            all,
+            requests: RoundRobin::default(),
+            responses: RoundRobin::default(),
+            responses_first: true,
+            dirty: Bitmap::EMPTY,
+            limits: RequesterLimits::default(),
+            usage: ResponderUsage::default(),
+        })
+    }
+
+    #[inline]
+    pub(crate) fn slot(&self, id: u8) -> Option<u8> {
+        let slot = *self.slots.get(usize::from(id))?;
+        self.get(slot).filter(|tag| tag.id == id).and(Some(slot))
+    }
+
+    pub(crate) fn slots(&self) -> impl Iterator<Item = u8> {
+        self.all.members().map(|slot| slot as u8)
+    }
+
+    #[inline]
+    pub(crate) fn get(&self, slot: u8) -> Option<&Tag<P>> {
+        self.list.get(usize::from(slot))
+    }
+
+    #[inline]
+    pub(crate) fn find(&self, id: u8) -> Option<&Tag<P>> {
+        self.get(self.slot(id)?)
+    }
+
+    /// A tag to change. It gets a review.
+    #[inline]
+    pub(crate) fn mark_dirty(&mut self, slot: u8) -> Option<&mut Tag<P>> {
+        self.dirty.insert(slot.into());
+        self.list.get_mut(usize::from(slot))
+    }
+
+    pub(crate) fn limits(&self) -> &Limits {
+        &self.limits.attr
+    }
+
+    pub(crate) fn set_limits(&mut self, limits: Limits) {
+        self.limits.attr = limits;
+        self.requests.ready = self.all;
+    }
+
+    /// Lets a tag's requester take its turn.
+    #[inline]
+    pub(crate) fn wake_requester(&mut self, id: u8) -> Option<&mut Requester<P>> {
+        let slot = self.slot(id)?;
+        self.requests.ready.insert(slot.into());
+        Some(&mut self.list.get_mut(usize::from(slot))?.requester)
+    }
+
+    /// Whether a tag's peer waits for an RNR-Cancel. It is told only once.
+    pub(crate) fn take_rnr(&mut self, id: u8) -> bool {
+        let tag = self
+            .slot(id)
+            .and_then(|slot| self.list.get_mut(usize::from(slot)));
+        tag.is_some_and(|tag| tag.responder.take_rnr())
+    }
+
+    /// Whether a read or an atomic waits for its response.
+    pub(crate) fn awaits_response(&self) -> bool {
+        self.limits.reads != 0
+    }
+
+    pub(crate) fn held(&self) -> u32 {
+        self.usage.held
+    }
+
+    /// The packet whose turn it is, and the backlog of its queue. Requests go only if `requests`.
+    #[inline]
+    pub(crate) fn next(
+        &mut self,
+        cx: &mut Cx<'_, impl Host<P>>,
+        requests: bool,
+    ) -> Option<(PacketId, u32)> {
+        for responses in [self.responses_first, !self.responses_first] {
+            if !responses && !requests {
+                continue;
+            }
+            while let Some(slot) = self.round_robin(responses).next() {
+                let queue = QueueId { slot, responses };
+                if let Some(next) = self.next_of(cx, queue) {
+                    return Some(next);
+                }
+                self.round_robin(responses).ready.remove(slot.into());
+            }
+        }
+        None
+    }
+
+    /// The same for one queue.
+    #[inline]
+    pub(crate) fn next_of(
+        &mut self,
+        cx: &mut Cx<'_, impl Host<P>>,
+        queue: QueueId,
+    ) -> Option<(PacketId, u32)> {
+        let tag = self.list.get_mut(usize::from(queue.slot))?;
+        let ((item, packet), backlog) = if queue.responses {
+            (tag.responder.peek()?, tag.responder.backlog())
+        } else {
+            if tag.requester.fill(cx, &mut self.limits) {
+                self.dirty.insert(queue.slot.into());
+            }
+            (tag.requester.peek()?, tag.requester.backlog())
+        };
+        Some((
+            PacketId {
+                queue,
+                item,
+                packet,
+            },
+            backlog,
+        ))
+    }
+
+    /// Notes that a packet from [`Tags::next`] goes out, with those that make a [`Run`] of at most
+    /// `most` with it. Returns the run's length.
+    ///
+    /// [`Run`]: crate::Run
+    #[inline]
+    pub(crate) fn advance(
+        &mut self,
+        host: &mut impl Host<P>,
+        packet_id: PacketId,
+        most: u32,
+    ) -> u32 {
+        let position = (packet_id.item, packet_id.packet);
+        match self.list.get_mut(usize::from(packet_id.queue.slot)) {
+            Some(tag) if packet_id.queue.responses => tag.responder.sent(most),
+            Some(tag) => tag.requester.advance(host, position, most),
+            None => 1,
+        }
+    }
+
+    /// Passes the turn on from a queue that has sent a burst.
+    #[inline]
+    pub(crate) fn rotate(&mut self, queue: QueueId) {
+        let next = u32::from(queue.slot).wrapping_add(1);
+        let is_last = next as usize >= self.list.len();
+        self.round_robin(queue.responses).turn = if is_last { 0 } else { next };
+        self.responses_first = !queue.responses;
+    }
+
+    /// The next packet that was refused before and may be sent anew, whoever's turn it is.
+    pub(crate) fn next_refused(&mut self, cx: &mut Cx<'_, impl Host<P>>) -> Option<PacketId> {
+        let turn = self.requests.turn;
+        let later = self.slots().filter(|slot| u32::from(*slot) >= turn);
+        later.chain(self.slots()).find_map(|slot| {
+            let tag = self.list.get_mut(usize::from(slot))?;
+            let queue = QueueId {
+                slot,
+                responses: false,
+            };
+            Some(
+                tag.requester
+                    .has_refused()
+                    .then(|| self.next_of(cx, queue))??
+                    .0,
+            )
+        })
+    }
+
+    /// A packet, unless its request or response is over.
+    #[inline]
+    pub(crate) fn packet(&self, config: &Config, packet_id: PacketId) -> Option<Outgoing<'_, P>> {
+        let (tag, position) = (
+            self.get(packet_id.queue.slot)?,
+            (packet_id.item, packet_id.packet),
+        );
+        if packet_id.queue.responses {
+            tag.responder.packet(config, position)
+        } else {
+            tag.requester.packet(config, position)
+        }
+    }
+
+    /// Whether a packet that can no longer be read from memory may yet prove to have arrived.
+    #[cold]
+    pub(crate) fn may_be_delivered<H>(&mut self, cx: &Cx<'_, H>, packet_id: PacketId) -> bool {
+        let tag = self.list.get_mut(usize::from(packet_id.queue.slot));
+        packet_id.queue.responses
+            && tag.is_some_and(|tag| tag.responder.awaits_ack(cx, packet_id.item))
+    }
+
+    /// Fails the message of a packet whose memory refused the access.
+    #[cold]
+    pub(crate) fn fault<H>(&mut self, cx: &mut Cx<'_, H>, packet_id: PacketId) {
+        self.dirty.insert(packet_id.queue.slot.into());
+        match self.list.get_mut(usize::from(packet_id.queue.slot)) {
+            Some(tag) if packet_id.queue.responses => {
+                tag.responder
+                    .fail_response(cx, packet_id.item, &mut self.usage)
+            }
+            Some(tag) => tag.requester.fail(packet_id.item, Status::LocalProtection),
+            None => {}
+        }
+    }
+
+    /// Takes in the fate of a packet, unless there is no memory to remember it.
+    #[inline]
+    pub(crate) fn settle(
+        &mut self,
+        cx: &mut Cx<'_, impl Host<P>>,
+        packet_id: PacketId,
+        outcome: Outcome,
+    ) -> bool {
+        self.dirty.insert(packet_id.queue.slot.into());
+        let position = (packet_id.item, packet_id.packet);
+        match self.list.get_mut(usize::from(packet_id.queue.slot)) {
+            Some(tag) if packet_id.queue.responses => {
+                tag.responder.settle(cx, position, outcome, &mut self.usage)
+            }
+            Some(tag) => tag
+                .requester
+                .settle(cx, position, outcome, &self.limits.attr),
+            None => true,
+        }
+    }
+
+    /// Takes in a NAK for a request, and returns whether that is outstanding.
+    pub(crate) fn reject(&mut self, id: u8, msn: Serial, nak: Nak) -> bool {
+        let status = match nak {
+            Nak::InvalidRequest => Status::RemoteInvalidRequest,
+            Nak::Access => Status::RemoteAccess,
+            Nak::Operational | Nak::Unknown(_) => Status::RemoteOperation,
+        };
+        let requester = self
+            .slot(id)
+            .and_then(|slot| self.mark_dirty(slot))
+            .map(|tag| &mut tag.requester);
+        requester.is_some_and(|requester| {
+            requester
+                .find(msn)
+                .map(|index| requester.fail(index, status))
+                .is_some()
+        })
+    }
+
+    /// Fails a request whose response will never come, because the peer's tag has failed. Returns
+    /// whether there is one.
+    pub(crate) fn fail_awaited(&mut self, id: u8) -> bool {
+        let tag = self.slot(id).and_then(|slot| self.mark_dirty(slot));
+        tag.filter(|tag| tag.requester.awaited_since().is_some())
+            .is_some_and(|tag| tag.requester.fail_oldest(Status::RemoteOperation))
+    }
+
+    /// Takes in a new data packet.
+    #[inline]
+    pub(crate) fn receive(
+        &mut self,
+        cx: &mut Cx<'_, impl Host<P>>,
+        packet: &Incoming<'_>,
+    ) -> Result<(), Refusal> {
+        let unmatched = Refusal::Dropped(Counter::DropResponse);
+        let response = packet.data.kind.is_response();
+        let slot = self.slot(packet.data.tag);
+        let Some((slot, tag)) =
+            slot.and_then(|slot| Some((slot, self.list.get_mut(usize::from(slot))?)))
+        else {
+            // The tag may yet be created (5.2.2).
+            return Err(if response {
+                unmatched
+            } else {
+                Refusal::NoReceive
+            });
+        };
+        if !response {
+            let outcome = tag.responder.receive(cx, packet, &mut self.usage);
+            if !tag.responder.is_quiet() {
+                self.dirty.insert(slot.into());
+            }
+            return outcome;
+        }
+        self.dirty.insert(slot.into());
+        if !self.limits.has_read() {
+            self.requests.ready = self.all;
+        }
+        // A failed tag acknowledges responses, so that the peer's other tags do not wait on them.
+        let taken = tag.failed || tag.requester.respond(cx, packet, &mut self.limits);
+        taken.then_some(()).ok_or(unmatched)
+    }
+
+    /// Offers `place` the target of the packets that follow `expected`, and the most that may. It returns
+    /// how many did. None of them ends its message or makes it whole.
+    #[inline]
+    pub(crate) fn place_predicted(
+        &mut self,
+        config: &Config,
+        expected: &Expected,
+        place: impl FnOnce(Target<'_, P>, u32) -> u32,
+    ) -> Option<()> {
+        let slot = self.slot(expected.tag)?;
+        let tag = self
+            .list
+            .get_mut(usize::from(slot))
+            .filter(|tag| !tag.failed)?;
+        if expected.response {
+            tag.requester.place_predicted(config, expected, place)
+        } else {
+            tag.responder.place_predicted(config, expected, place)
+        }
+    }
+
+    /// Whether some tag awaits its review.
+    #[inline]
+    pub(crate) fn is_dirty(&self) -> bool {
+        !self.dirty.is_empty()
+    }
+
+    /// Whether no tag has a packet to send, or awaits its review.
+    #[inline]
+    pub(crate) fn is_idle(&self) -> bool {
+        self.requests.ready.is_empty() && self.responses.ready.is_empty() && !self.is_dirty()
+    }
+
+    /// Completes what the touched tags have finished, and closes those whose failure is due.
+    ///
+    /// NAKs that no packet has been answered with go to `send_nak`. Returns whether a tag closed.
+    #[inline]
+    pub(crate) fn process_dirty<H: Host<P>>(
+        &mut self,
+        cx: &mut Cx<'_, H>,
+        mut send_nak: impl FnMut(&mut Cx<'_, H>, u16, &Ack),
+    ) -> bool {
+        let mut closed = false;
+        for slot in core::mem::take(&mut self.dirty).members() {
+            let Some(tag) = self.list.get_mut(slot as usize).filter(|tag| !tag.failed) else {
+                continue;
+            };
+            if let Some((flow, nak)) = tag.responder.take_nak() {
+                send_nak(cx, flow, &nak);
+            }
+            if tag.requester.complete(cx) || tag.responder.has_failed(cx) {
+                self.close(cx.host, slot as u8, None);
+                closed = true;
+                continue;
+            }
+            if tag.requester.has_work() {
+                self.requests.ready.insert(slot);
+            }
+            if tag.responder.backlog() != 0 {
+                self.responses.ready.insert(slot);
+            }
+        }
+        closed
+    }
+
+    /// Puts a tag into the error state. `event` is raised unless the responder has its own.
+    #[cold]
+    pub(crate) fn close(&mut self, host: &mut impl Host<P>, slot: u8, event: Option<Event>) {
+        if let Some(tag) = self
+            .list
+            .get_mut(usize::from(slot))
+            .filter(|tag| !tag.failed)
+        {
+            tag.failed = true;
+            tag.requester.flush(host, &mut self.limits);
+            let own = tag.responder.flush(host, &mut self.usage);
+            host.failed(tag.id, own.or(event));
+            self.requests.ready = self.all;
+        }
+    }
+
+    pub(crate) fn timer(&mut self, cx: &mut Cx<'_, impl Host<P>>) {
+        for tag in self.list.iter_mut().filter(|tag| !tag.failed) {
+            tag.requester.timer(cx);
+            tag.responder.timer(cx, &mut self.usage);
+        }
+        self.dirty = self.all;
+    }
+
+    pub(crate) fn shrink(&mut self) {
+        for tag in self.list.iter_mut() {
+            tag.requester.shrink();
+            tag.responder.shrink();
+        }
+    }
+
+    #[inline]
+    fn round_robin(&mut self, responses: bool) -> &mut RoundRobin {
+        if responses {
+            &mut self.responses
+        } else {
+            &mut self.requests
+        }
+    }
+}

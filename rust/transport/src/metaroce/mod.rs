@@ -1,0 +1,22 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! MetaRoCE 1.0.
+//!
+//! ```text
+//!   Endpoint --+-- Connection --+-- reliability: flows, acks, windows, paths
+//!              |                `-- message:     tags, requesters, responders
+//!              `-- stateless replies, datagrams          all of them use: wire
+//! ```
+//!
+//! A new opcode goes in `wire::DataKind`. `message::requester` then makes it from a work request, and
+//! `message::responder` carries it out.
+
+mod connection;
+mod context;
+mod endpoint;
+mod message;
+mod reliability;
+mod stateless;
+pub mod wire;
+
+pub use endpoint::Endpoint;

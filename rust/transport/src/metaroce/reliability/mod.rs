@@ -1,0 +1,12 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The reliability layer: flows, FSNs, acks, windows and paths (chapters 4, 6 and 7).
+
+pub(crate) mod fast_start;
+pub(crate) mod flow;
+mod receiver;
+mod sender;
+pub(crate) mod window;
+
+pub(crate) use receiver::{finish_ack, Prediction, Receiver};
+pub(crate) use sender::{Sender, Verdict};

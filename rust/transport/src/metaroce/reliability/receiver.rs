@@ -1,0 +1,334 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The reliability layer of the receiving side: which packets are new, and the acks (4.2.2, 5.5).
+
+use crate::{
+    device::SenderEntry,
+    metaroce::{
+        context::Cx,
+        message::{Expected, Incoming, Refusal, Tags},
+        reliability::flow::{Admission, ReceiveFlow},
+        wire::{Ack, AckStatus, Backoff, Data, Nak, PredictedHeader},
+    },
+    util::lengthen,
+    Counter, DeviceHost, Host, Platform, Serial,
+};
+
+/// The most congestion marks that an ack can report (8.5.1).
+const MAX_MARKS: u8 = 15;
+
+/// The ack that the packets of the current batch will share.
+#[derive(Clone, Copy, Debug)]
+struct PendingAck {
+    flow: u16,
+    tag: u8,
+    /// The CDMSN to report if there is no such tag.
+    msn: Serial,
+    timestamp: u32,
+    marks: u8,
+    required: bool,
+}
+
+/// Header prediction: what is expected after a full packet that arrived in order, at its first
+/// attempt. The checks that it passed hold for the rest of its run, which need only be placed.
+pub(crate) struct Prediction {
+    pub(crate) header: PredictedHeader,
+    pub(crate) expected: Expected,
+    flow: u16,
+    timestamp: u32,
+    /// Whether the sender has more to send.
+    has_more: bool,
+}
+
+impl Prediction {
+    #[inline]
+    pub(crate) fn new(header: PredictedHeader, flow: u16, data: &Data) -> Self {
+        let expected = Expected {
+            tag: data.tag,
+            response: data.kind.is_response(),
+            msn: data.msn,
+            posn: u32::from(data.posn).wrapping_add(1),
+        };
+        Self {
+            header,
+            expected,
+            flow,
+            timestamp: data.timestamp,
+            has_more: data.rate != 0,
+        }
+    }
+}
+
+pub(crate) struct Receiver<P: Platform> {
+    flows: P::Array<ReceiveFlow>,
+    pending: Option<PendingAck>,
+    sender_entry: SenderEntry,
+}
+
+impl<P: Platform> Receiver<P> {
+    pub(crate) fn new() -> Self {
+        Self {
+            flows: Default::default(),
+            pending: None,
+            sender_entry: SenderEntry::default(),
+        }
+    }
+
+    /// Takes in a data packet. Returns whether the next can be predicted, or why it was refused.
+    #[inline]
+    pub(crate) fn receive(
+        &mut self,
+        cx: &mut Cx<'_, impl Host<P>>,
+        tags: &mut Tags<P>,
+        packet: &Incoming<'_>,
+        marked: bool,
+    ) -> Result<bool, Refusal> {
+        let data = packet.data;
+        if self
+            .pending
+            .is_some_and(|pending| (pending.flow, pending.tag) != (packet.flow, data.tag))
+        {
+            self.flush(cx, tags);
+        }
+        let Some(flow) = self.flow(cx, packet) else {
+            return Err(Refusal::Dropped(Counter::DropNoMemory));
+        };
+
+        let delivered = |tags: &Tags<P>| tags.find(data.tag).map(|tag| tag.responder.delivered());
+        let admission = flow.admit(data);
+        let (outcome, ack_now) = match admission {
+            Admission::New => {
+                let before = delivered(tags);
+                let outcome = tags.receive(cx, packet);
+                let in_order = outcome.is_ok() && flow.accept(data);
+                match outcome {
+                    Err(Refusal::NoReceive) => flow.refuse(data),
+                    Err(Refusal::Failed(..)) => flow.apply_una(data),
+                    _ => {}
+                }
+                // A program may destroy its queue pair as soon as it has the message.
+                (outcome, !in_order || delivered(tags) != before)
+            }
+            Admission::Duplicate => (Err(Refusal::Dropped(Counter::Duplicates)), true),
+            Admission::BeyondWindow => (Err(Refusal::Dropped(Counter::DropFsnRange)), true),
+        };
+        if data.retransmission {
+            count_retransmission(cx.host, data, admission);
+        }
+
+        match outcome {
+            Ok(()) => {
+                cx.host.count(Counter::DataReceived, 1);
+                self.sender_entry
+                    .observe(&cx.host.device().senders, cx.now, data.rate != 0);
+                self.note(cx, tags, packet, marked, ack_now);
+            }
+            Err(Refusal::NoReceive) => self.note(cx, tags, packet, marked, true),
+            Err(Refusal::Dropped(counter)) => {
+                cx.host.count(counter, 1);
+                if admission != Admission::New {
+                    self.note(cx, tags, packet, false, true);
+                }
+            }
+            Err(Refusal::NotReady) => {
+                let backoff = Backoff::new(cx.config.settings.hrnr_backoff);
+                self.reject(cx, tags, packet, AckStatus::Hrnr(backoff));
+            }
+            Err(Refusal::Failed(nak, _)) => self.reject(cx, tags, packet, AckStatus::Nak(nak)),
+            Err(Refusal::Forbidden) => {
+                self.reject(cx, tags, packet, AckStatus::Nak(Nak::InvalidRequest))
+            }
+        }
+        let is_plain = !(ack_now || marked || data.retransmission) && data.kind.may_continue();
+        outcome.map(|()| is_plain && packet.length == cx.config.mtu)
+    }
+
+    /// Adds `packets` that were placed as predicted to their flow, and to the pending ack.
+    #[inline]
+    pub(crate) fn accept_predicted(
+        &mut self,
+        cx: &mut Cx<'_, impl Host<P>>,
+        prediction: &mut Prediction,
+        packets: u32,
+        ack_request: bool,
+    ) {
+        if let Some(flow) = self.flows.get_mut(usize::from(prediction.flow)) {
+            flow.accept_next(packets);
+        }
+        cx.host.count(Counter::DataReceived, packets);
+        self.sender_entry
+            .observe(&cx.host.device().senders, cx.now, prediction.has_more);
+        let expected = &mut prediction.expected;
+        let pending = self.pending.get_or_insert(PendingAck {
+            flow: prediction.flow,
+            tag: expected.tag,
+            msn: expected.msn.previous(),
+            timestamp: prediction.timestamp,
+            marks: 0,
+            required: false,
+        });
+        pending.required |= ack_request;
+        expected.posn = expected.posn.wrapping_add(packets);
+    }
+
+    /// Answers a packet on a flow beyond the setting `rx_flows` (5.2.1).
+    pub(crate) fn reject_flow(&mut self, cx: &mut Cx<'_, impl Host<P>>, packet: &Incoming<'_>) {
+        let nak = Ack {
+            rate: cx.config.settings.rx_flows as u16,
+            ..Ack::rejecting(packet.data, AckStatus::FlowUnsupported)
+        };
+        reply(cx, packet.flow, nak);
+    }
+
+    /// Answers an unknown opcode, from this end's own state (5.5.2).
+    pub(crate) fn reject_opcode(
+        &mut self,
+        cx: &mut Cx<'_, impl Host<P>>,
+        tags: &Tags<P>,
+        flow: u16,
+    ) {
+        self.flush(cx, tags);
+        let cumulative = self.report(cx, flow).cumulative;
+        let nak = Ack {
+            status: AckStatus::Nak(Nak::InvalidRequest),
+            cumulative,
+            max: cumulative,
+            msn: tags
+                .find(0)
+                .map_or(Serial(0), |tag| tag.responder.delivered()),
+            ..Ack::default()
+        };
+        reply(cx, flow, nak);
+    }
+
+    /// Sends the pending ack, if one of its packets requires it.
+    #[inline]
+    pub(crate) fn flush(&mut self, cx: &mut Cx<'_, impl Host<P>>, tags: &Tags<P>) {
+        let Some(pending) = self.pending.take().filter(|pending| pending.required) else {
+            return;
+        };
+        let ack = Ack {
+            marks: pending.marks,
+            tag: pending.tag,
+            msn: tags
+                .find(pending.tag)
+                .map_or(pending.msn, |tag| tag.responder.delivered()),
+            rate: self.rate(cx),
+            timestamp: pending.timestamp,
+            ..self.report(cx, pending.flow)
+        };
+        reply(cx, pending.flow, ack);
+    }
+
+    /// The rate hint for the peer (6.3.1).
+    #[inline]
+    pub(crate) fn rate(&self, cx: &mut Cx<'_, impl Host<P>>) -> u16 {
+        let settings = &cx.config.settings;
+        if settings.rate_hints == 0 {
+            return 0;
+        }
+        let share = self
+            .sender_entry
+            .share(&cx.host.device().senders, cx.now, cx.host.link().gbps);
+        match (share, settings.rate_cap_gbps as u16) {
+            (0, rate) | (rate, 0) => rate,
+            (share, cap) => share.min(cap),
+        }
+    }
+
+    #[inline]
+    fn flow(
+        &mut self,
+        cx: &mut Cx<'_, impl Host<P>>,
+        packet: &Incoming<'_>,
+    ) -> Option<&mut ReceiveFlow> {
+        let index = usize::from(packet.flow);
+        if index >= self.flows.len() {
+            lengthen(cx.host, &mut self.flows, (index | 7).saturating_add(1))?;
+        }
+        self.flows.get_mut(index)
+    }
+
+    #[inline]
+    fn report<H>(&self, cx: &Cx<'_, H>, flow: u16) -> Ack {
+        let flow = self.flows.get(usize::from(flow));
+        flow.unwrap_or(&ReceiveFlow::default())
+            .report(cx.brnr_backoff())
+    }
+
+    /// Adds a packet to the pending ack.
+    #[inline]
+    fn note(
+        &mut self,
+        cx: &mut Cx<'_, impl Host<P>>,
+        tags: &Tags<P>,
+        packet: &Incoming<'_>,
+        marked: bool,
+        ack_now: bool,
+    ) {
+        let (marks, required) = self
+            .pending
+            .map_or((0, false), |old| (old.marks, old.required));
+        let marks = marks.saturating_add(marked.into());
+        self.pending = Some(PendingAck {
+            flow: packet.flow,
+            tag: packet.data.tag,
+            msn: packet.data.msn.previous(),
+            timestamp: packet.data.timestamp,
+            marks,
+            required: required || ack_now || marked || packet.data.ack_request,
+        });
+        if marked {
+            cx.host.count(Counter::CeReceived, 1);
+            if marks >= MAX_MARKS {
+                self.flush(cx, tags);
+            }
+        }
+    }
+
+    #[cold]
+    fn reject(
+        &mut self,
+        cx: &mut Cx<'_, impl Host<P>>,
+        tags: &Tags<P>,
+        packet: &Incoming<'_>,
+        status: AckStatus,
+    ) {
+        self.flush(cx, tags);
+        reply(cx, packet.flow, Ack::rejecting(packet.data, status));
+    }
+}
+
+/// Counts an ack as sent, and adds the ready ports.
+#[inline]
+pub(crate) fn finish_ack<P: Platform>(host: &mut impl DeviceHost<P>, ack: Ack) -> Ack {
+    host.count(Counter::AcksSent, 1);
+    if let Some(counter) = ack.status.sent_counter() {
+        host.count(counter, 1);
+    }
+    if ack.marks != 0 {
+        host.count(Counter::AcksSentCnp, 1);
+    }
+    Ack {
+        ports: host.link().ports,
+        ..ack
+    }
+}
+
+#[inline]
+fn reply<P: Platform>(cx: &mut Cx<'_, impl Host<P>>, flow: u16, ack: Ack) {
+    let header = finish_ack(cx.host, ack).encode(&cx.base(flow), cx.config.settings.framing());
+    cx.host.reply(cx.config.settings.ack_dscp, &header, 0..0);
+}
+
+fn count_retransmission<P: Platform>(host: &mut impl Host<P>, data: &Data, admission: Admission) {
+    let (any, by_timeout) = match admission {
+        Admission::New => (Counter::NecessaryRetransmits, Counter::NecessaryTimeouts),
+        Admission::Duplicate => (Counter::SpuriousRetransmits, Counter::SpuriousTimeouts),
+        Admission::BeyondWindow => return,
+    };
+    host.count(any, 1);
+    if data.timeout {
+        host.count(by_timeout, 1);
+    }
+}

@@ -1,0 +1,315 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The reliability layer of the sending side: the flows, their windows and their paths.
+//!
+//! `schedule` sends, `feedback` takes in what the peer says, and `recovery` acts on its silence.
+
+mod feedback;
+mod paths;
+mod recovery;
+mod retry;
+mod schedule;
+
+use crate::{
+    metaroce::{
+        context::Cx,
+        message::Tags,
+        reliability::{flow::SendFlow, window::Windows},
+    },
+    util::{lengthen, nanos, Rtt, US},
+    Bitmap, Class, Config, ConnectionStatus, Counter, FlowStatus, Header, Host, Limits, Nanos,
+    Path, Payload, Platform, Settings, Steering, Trace,
+};
+use paths::Paths;
+use recovery::Recovery;
+use retry::RetryTimer;
+use schedule::Scheduler;
+
+pub(crate) use feedback::Verdict;
+
+/// The most flows that a connection sends on.
+const MAX_FLOWS: u32 = Bitmap::BITS;
+
+/// Below this window, a flow may have only one burst in flight.
+const THIN_WINDOW: u32 = 32;
+
+pub(crate) struct Sender<P: Platform> {
+    /// As far as they have been used.
+    flows: P::Array<SendFlow<P>>,
+    /// The flows that the peer accepts, as far as it has said.
+    accepted_flows: u32,
+    windows: Windows<P>,
+    paths: Paths,
+    rtt: RttEstimator,
+    scheduler: Scheduler,
+    recovery: Recovery,
+    retry: RetryTimer,
+}
+
+/// The round trip of the connection as a whole.
+struct RttEstimator {
+    /// `RateWeightedRTT` (4.5.1).
+    measured: Rtt,
+    assumed: Rtt,
+    /// The least since the connection was last idle. A filter that forgot old samples would come to
+    /// take a standing queue for the path.
+    min: Option<Nanos>,
+}
+
+impl RttEstimator {
+    #[inline]
+    fn current(&self) -> Rtt {
+        self.measured.known().unwrap_or(self.assumed)
+    }
+}
+
+impl<P: Platform> Sender<P> {
+    pub(crate) fn new(cx: &mut Cx<'_, impl Host<P>>, paths: &[Option<Path>]) -> Option<Self> {
+        let mut sender = Self {
+            flows: Default::default(),
+            windows: Windows::new(&cx.config.settings, cx.now),
+            // The time at which the connection was made tells hosts apart.
+            paths: Paths::new(cx.config, cx.timestamp()),
+            accepted_flows: MAX_FLOWS,
+            rtt: RttEstimator {
+                measured: Rtt::default(),
+                assumed: Rtt::first(nanos(cx.config.settings.default_rtt_us, US)),
+                min: None,
+            },
+            scheduler: Scheduler::new(cx.now),
+            recovery: Recovery::default(),
+            retry: RetryTimer::new(cx.now),
+        };
+        sender.set_paths(cx, paths);
+        sender.ensure_flow(cx, 0)?;
+        (sender.windows.flows() != 0).then_some(sender)
+    }
+
+    /// Keeps the first retransmission timeout within the queue pair's (10.4).
+    pub(crate) fn set_limits(&mut self, limits: &Limits, settings: &Settings) {
+        let timeout = retry::timeout(limits, settings).unwrap_or(Nanos::MAX);
+        let longest = timeout.saturating_sub(nanos(settings.rto_offset_us, US)) / 3;
+        self.rtt.assumed = Rtt::first(nanos(settings.default_rtt_us, US).min(longest.max(1)));
+    }
+
+    pub(crate) fn set_paths(&mut self, cx: &mut Cx<'_, impl Host<P>>, paths: &[Option<Path>]) {
+        self.paths.set(paths);
+        let (each, paths) = (
+            cx.config.settings.tx_flows.max(1),
+            self.paths.known().len().max(1),
+        );
+        let flows = each.saturating_mul(paths).min(self.accepted_flows);
+        // Without memory for more flows, those that exist share the new paths.
+        self.windows.set_flows(cx, flows as u16);
+        self.windows.set_paths(paths as u16);
+        self.reassign_paths(cx);
+    }
+
+    /// The packets whose fate is open.
+    pub(crate) fn outstanding(&self) -> u32 {
+        let counts = self.flows.iter().map(|flow| flow.scoreboard.outstanding());
+        counts.fold(0, u32::saturating_add)
+    }
+
+    /// Forgets the packets of requests and responses that are over.
+    pub(crate) fn discard_finished(&mut self, config: &Config, tags: &Tags<P>) {
+        for flow in self.flows.iter_mut() {
+            flow.scoreboard
+                .abandon(|packet_id| tags.packet(config, packet_id).is_none());
+        }
+        self.check_all_flows();
+    }
+
+    /// Sends a packet that is all header, and that answers no current packet.
+    pub(crate) fn send_control(
+        &mut self,
+        cx: &mut Cx<'_, impl Host<P>>,
+        flow: u16,
+        header: &Header,
+    ) {
+        if let Some(steering) = self.steering(cx, 0) {
+            let steering = Steering {
+                flow,
+                class: Class::Ack,
+                ..steering
+            };
+            // Only a payload can fail.
+            let _ = cx.host.transmit(steering, (header, Payload::None));
+        }
+    }
+
+    /// Forgets what an idle connection does not need.
+    pub(crate) fn shrink(&mut self) {
+        self.rtt.min = None;
+        for flow in self.flows.iter_mut() {
+            flow.scoreboard.shrink();
+        }
+    }
+
+    pub(crate) fn status(&self, held: u32) -> ConnectionStatus {
+        ConnectionStatus {
+            window: self.windows.total(),
+            window_max: self.windows.max(),
+            in_flight: self.outstanding(),
+            srtt: self.rtt.measured.smoothed,
+            min_rtt: self.rtt.min.unwrap_or(0),
+            held,
+            fast_start: self.scheduler.fast_start.is_some(),
+        }
+    }
+
+    /// The flows that have a window, or have sent anything.
+    pub(crate) fn flows<'a>(
+        &'a self,
+        settings: &'a Settings,
+    ) -> impl Iterator<Item = FlowStatus> + 'a {
+        let unused = SendFlow::default();
+        (0..self.windows.flows().max(self.flows.len() as u16)).filter_map(move |id| {
+            let flow = self.flows.get(usize::from(id)).unwrap_or(&unused);
+            Some(FlowStatus {
+                flow: id,
+                path: flow.path,
+                port: flow.port.or((self.windows.of(id) != 0).then_some(0))?,
+                window: self.windows.of(id),
+                in_flight: flow.scoreboard.outstanding(),
+                srtt: flow.rtt.smoothed,
+                rto: flow.rto(&self.rtt.current(), settings),
+                delivered: flow.totals.delivered,
+                delivered_bytes: flow.totals.delivered_bytes,
+                marked: flow.totals.marked,
+                retransmitted: flow.totals.retransmitted,
+                timeouts: flow.totals.timeouts,
+                path_up: self.paths.usable().contains(flow.path) && flow.timeouts() == 0,
+            })
+        })
+    }
+
+    /// Whether to probe as soon as an ack is overdue. With a window this small, no later packet may
+    /// come to show a loss. But a timer that short would run once for each message of a ping-pong.
+    #[inline]
+    fn probes_early(&self, now: Nanos) -> bool {
+        let thin = !self.scheduler.lone && self.windows.total() < THIN_WINDOW;
+        self.recovery.is_active(now) || self.scheduler.fast_start.is_none() && thin
+    }
+
+    /// Notes that a packet was lost, which also ends fast start.
+    fn enter_recovery<H>(&mut self, cx: &mut Cx<'_, H>) {
+        if !self.recovery.is_active(cx.now) {
+            self.advance_tail_probes(cx);
+        }
+        self.recovery.until = cx.now.saturating_add(cx.rto_max());
+        self.scheduler.fast_start = None;
+    }
+
+    /// Has every flow probe as soon as an ack is overdue.
+    fn advance_tail_probes<H>(&mut self, cx: &mut Cx<'_, H>) {
+        let shared = self.rtt.current();
+        for flow in self
+            .flows
+            .iter_mut()
+            .filter(|flow| flow.scoreboard.in_flight() != 0)
+        {
+            flow.arm_tail_probe(cx, &shared, true);
+        }
+    }
+
+    /// Makes sure that a flow exists, if memory allows.
+    #[inline]
+    fn ensure_flow(&mut self, cx: &mut Cx<'_, impl Host<P>>, id: u16) -> Option<()> {
+        if usize::from(id) >= self.flows.len() {
+            lengthen(
+                cx.host,
+                &mut self.flows,
+                usize::from(id | 7).saturating_add(1),
+            )?;
+        }
+        Some(())
+    }
+
+    /// Brings what congestion control knows of the flows and the queues up to date.
+    fn collect_signals(&mut self, tags: &Tags<P>) {
+        let tags = tags.slots().filter_map(|slot| tags.get(slot));
+        let backlog = tags
+            .map(|tag| {
+                tag.requester
+                    .backlog()
+                    .saturating_add(tag.responder.backlog())
+            })
+            .fold(0, u32::saturating_add);
+        self.windows
+            .collect_signals(&mut self.flows, self.rtt.measured.deviation, backlog);
+    }
+
+    /// Has every flow look for missing packets.
+    fn check_all_flows(&mut self) {
+        for id in 0..self.flows.len() as u32 {
+            self.recovery.flows.insert(id);
+        }
+    }
+
+    /// How to steer a flow's packets. A flow that waits to move does so if it is empty.
+    #[inline]
+    fn steering(&mut self, cx: &mut Cx<'_, impl Host<P>>, id: u16) -> Option<Steering> {
+        let flow = self.flows.get(usize::from(id))?;
+        if flow.port.is_none() || flow.moving && flow.scoreboard.in_flight() == 0 {
+            self.reroute(cx, id);
+        }
+        let flow = self.flows.get(usize::from(id))?;
+        Some(Steering {
+            path: flow.path,
+            flow: id,
+            port: flow.port?,
+            class: Class::Data,
+        })
+    }
+
+    /// Gives a flow a new source port, on its own path if that is usable (4.8, 7.5.4).
+    #[cold]
+    fn reroute(&mut self, cx: &mut Cx<'_, impl Host<P>>, id: u16) {
+        let Some(flow) = self.flows.get_mut(usize::from(id)) else {
+            return;
+        };
+        let stranded = !self.paths.usable().contains(flow.path);
+        let path = match self.paths.home(id) {
+            Some(home) => home,
+            None if stranded || flow.port.is_none() => self.paths.substitute().unwrap_or(flow.path),
+            None => flow.path,
+        };
+        let port = cx.host.device().next_port();
+        if flow.port.is_some() {
+            cx.host.count(Counter::EntropyChanges, 1);
+            if stranded && path != flow.path {
+                cx.host.count(Counter::PathFailovers, 1);
+            }
+            cx.trace(Trace::PathChange {
+                flow: id,
+                path,
+                port,
+            });
+        }
+        (flow.path, flow.port, flow.moving) = (path, Some(port), false);
+    }
+
+    /// Takes flows off unusable paths at once, and lets others return to their own.
+    #[cold]
+    fn reassign_paths(&mut self, cx: &mut Cx<'_, impl Host<P>>) {
+        let usable = self.paths.usable();
+        for id in 0..self.flows.len() as u16 {
+            match self
+                .flows
+                .get_mut(usize::from(id))
+                .filter(|flow| flow.port.is_some())
+            {
+                Some(flow) if usable.contains(flow.path) => {
+                    flow.moving |= self.paths.home(id).is_some_and(|home| home != flow.path);
+                }
+                Some(flow) if usable.len() != 0 => {
+                    flow.clear_timeouts();
+                    self.recovery.flows.insert(id.into());
+                    self.reroute(cx, id);
+                }
+                _ => {}
+            }
+        }
+    }
+}

@@ -1,0 +1,203 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What to do when the peer is silent: timeouts, other paths, probes and giving up (4.5 to 4.8).
+
+use super::{retry, Sender, Verdict};
+use crate::{
+    metaroce::{
+        context::Cx,
+        message::Tags,
+        reliability::flow::{Cause, Expired},
+        wire::{Control, ControlKind, Echo, EchoError},
+    },
+    Bitmap, Class, Counter, Host, Nanos, Payload, Platform, Steering, Trace,
+};
+
+/// The state of loss recovery.
+#[derive(Default)]
+pub(super) struct Recovery {
+    /// The flows that may have a packet to retransmit.
+    pub(super) flows: Bitmap,
+    /// Until this time more losses are expected: the sender asks for more acks, and probes earlier.
+    pub(super) until: Nanos,
+}
+
+impl Recovery {
+    #[inline]
+    pub(super) fn is_active(&self, now: Nanos) -> bool {
+        now < self.until
+    }
+}
+
+impl<P: Platform> Sender<P> {
+    pub(crate) fn timer(&mut self, cx: &mut Cx<'_, impl Host<P>>, tags: &Tags<P>) -> Verdict {
+        if self
+            .scheduler
+            .hrnr_until
+            .is_some_and(|until| cx.is_due(until))
+        {
+            self.end_hrnr();
+        }
+        if self.paths.timer(cx) {
+            self.reassign_paths(cx);
+        }
+
+        let mut waited = None;
+        for id in 0..self.flows.len() as u16 {
+            waited = waited.max(self.flow_timer(cx, tags, id));
+        }
+        let bound = retry::bound(tags.limits(), &cx.config.settings);
+        let idle = self.outstanding() == 0;
+        if tags.awaits_response() {
+            waited = waited.max(self.probe_responder(cx, tags, bound).filter(|_| idle));
+        } else if idle {
+            self.retry.restart();
+        }
+
+        // An idle connection does not probe: it would keep its timer running for nothing.
+        if cx.now.saturating_sub(self.retry.last_activity) <= cx.rto_max() {
+            let rto = self.rtt.current().timeout(&cx.config.settings, 0);
+            for path in self.paths.take_probes(cx, rto).members() {
+                self.probe(cx, path, 0);
+            }
+        }
+        waited.map_or(Verdict::Alive, |waited| {
+            self.attempt_failed(cx.now, waited, bound)
+        })
+    }
+
+    pub(crate) fn echo_reply(
+        &mut self,
+        cx: &mut Cx<'_, impl Host<P>>,
+        tags: &mut Tags<P>,
+        reply: &Control,
+        echo: &Echo,
+    ) {
+        if echo.error == EchoError::NO_TAG && tags.fail_awaited(echo.tag) {
+            return;
+        }
+        let Some(revived) = self.paths.answered(reply.id, reply.timestamp) else {
+            return cx.host.count(Counter::DropControl, 1);
+        };
+        if revived {
+            cx.host.count(Counter::PathRecoveries, 1);
+            self.reassign_paths(cx);
+        }
+        if echo.error == EchoError::NONE && self.outstanding() == 0 {
+            self.retry.restart();
+        }
+    }
+
+    pub(super) fn attempt_failed(
+        &mut self,
+        now: Nanos,
+        waited: Nanos,
+        bound: Option<Nanos>,
+    ) -> Verdict {
+        if self.retry.is_exhausted(now, waited, bound) {
+            Verdict::Unreachable
+        } else {
+            Verdict::Alive
+        }
+    }
+
+    /// Runs a flow's timers. After a timeout, returns its length.
+    fn flow_timer(
+        &mut self,
+        cx: &mut Cx<'_, impl Host<P>>,
+        tags: &Tags<P>,
+        id: u16,
+    ) -> Option<Nanos> {
+        let (settings, shared) = (&cx.config.settings, self.rtt.current());
+        let eager = !self.scheduler.pending
+            || self.probes_early(cx.now)
+            || self.rtt.measured.known().is_none();
+        let flow = self.flows.get_mut(usize::from(id))?;
+        let expired_timer = flow.expired_timer(cx)?;
+        self.recovery.flows.insert(id.into());
+        // A read that has its response may still lack an ack, and that is no loss.
+        flow.scoreboard
+            .abandon(|packet_id| tags.packet(cx.config, packet_id).is_none());
+        if expired_timer == Expired::TailProbe || flow.scoreboard.in_flight() == 0 {
+            if eager {
+                flow.scoreboard.mark_tail_probe();
+            }
+            return None;
+        }
+
+        let rto = flow.rto(&shared, settings);
+        let fsn = flow.scoreboard.una().0;
+        cx.trace(Trace::Timeout { flow: id, fsn, rto });
+        cx.host.count(Counter::Timeouts, 1);
+        let since = flow.time_out(cx.now, settings);
+        self.scheduler.may_exceed_window = true;
+
+        let (path, ports_tried) = (
+            flow.path,
+            flow.timeouts().saturating_sub(settings.rto_entropy_retries),
+        );
+        if ports_tried > settings.port_migration_limit && self.paths.mark_dead(path, since) {
+            for flow in self.flows.iter_mut().filter(|flow| flow.path == path) {
+                flow.scoreboard.expire(Cause::Timeout, |_| true);
+            }
+            self.reassign_paths(cx);
+        } else if ports_tried != 0 {
+            self.reroute(cx, id);
+        }
+        Some(rto)
+    }
+
+    /// Asks a peer that has long owed a response whether it and the tag are still there, as no
+    /// retransmission would find out. If it has also been silent, returns for how long.
+    fn probe_responder(
+        &mut self,
+        cx: &mut Cx<'_, impl Host<P>>,
+        tags: &Tags<P>,
+        bound: Option<Nanos>,
+    ) -> Option<Nanos> {
+        let interval = cx.rto_max().min(bound? / 8);
+        let mut asked = false;
+        for tag in tags.slots().filter_map(|slot| tags.get(slot)) {
+            let due = tag
+                .requester
+                .awaited_since()
+                .map(|since| since.saturating_add(interval));
+            if due.is_some_and(|due| cx.is_due(due.max(self.retry.next_probe))) {
+                for path in self.paths.usable().members() {
+                    self.probe(cx, path, tag.id);
+                }
+                asked = true;
+            }
+        }
+        if asked {
+            self.retry.next_probe = cx.wake_after(interval);
+        }
+        (asked && cx.now.saturating_sub(self.retry.last_activity) >= interval).then_some(interval)
+    }
+
+    /// Sends an echo request from a new source port. Its id is the path.
+    fn probe(&mut self, cx: &mut Cx<'_, impl Host<P>>, path: u8, tag: u8) {
+        let echo = Echo {
+            tag,
+            error: EchoError::NONE,
+            flows: self.windows.flows(),
+            ports: cx.host.link().ports,
+        };
+        let request = Control {
+            kind: ControlKind::EchoRequest(echo),
+            id: path.into(),
+            timestamp: cx.timestamp(),
+        };
+        let steering = Steering {
+            path,
+            flow: 0,
+            port: cx.host.device().next_port(),
+            class: Class::Data,
+        };
+        let header = request.encode(&cx.base(0), 0, cx.config.settings.framing());
+        // Only a payload can fail.
+        let _ = cx.host.transmit(steering, (&header, Payload::None));
+        cx.host.count(Counter::ProbesSent, 1);
+        self.paths.probed(path, request.timestamp);
+    }
+}

@@ -1,0 +1,169 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Packets that no connection takes: stateless replies (5.2.3, 5.2.6, 8.7.1) and datagrams.
+
+use crate::{
+    framing::FIRST_SOURCE_PORT,
+    metaroce::{
+        reliability::finish_ack,
+        wire::{
+            Ack, AckStatus, Backoff, BaseHeader, Body, Control, ControlKind, Deth, Echo, EchoError,
+            Nak, Packet,
+        },
+    },
+    settings::Framing,
+    Counter, Datagram, DeviceHost, Frame, Header, Nanos, Platform, Settings,
+};
+
+/// Decodes `frame`, or names the counter for dropping it.
+#[inline]
+pub(super) fn parse(frame: Frame<'_>) -> Result<Packet, Counter> {
+    Packet::parse(frame.head, frame.length).map_err(|reason| match frame.trimmed {
+        true => Counter::DropCrc,
+        false => reason.counter(),
+    })
+}
+
+/// See [`Engine::receive_unconnected`](crate::Engine::receive_unconnected).
+#[cold]
+pub(super) fn receive<P: Platform>(
+    host: &mut impl DeviceHost<P>,
+    now: Nanos,
+    failed: bool,
+) -> Option<(Datagram, u32)> {
+    let frame = host.peek()?;
+    let parsed = if frame.trimmed {
+        Err(Counter::DropCrc)
+    } else {
+        parse(frame)
+    };
+    let packet = parsed.map_err(|counter| host.count(counter, 1)).ok()?;
+    if let Body::Control(Control {
+        kind: ControlKind::Datagram(deth),
+        ..
+    }) = packet.body
+    {
+        let BaseHeader {
+            destination,
+            source,
+            ..
+        } = packet.base;
+        let Deth {
+            qkey,
+            length,
+            immediate,
+            solicited,
+        } = deth;
+        return Some((
+            Datagram {
+                destination,
+                source,
+                qkey,
+                length,
+                immediate,
+                solicited,
+            },
+            packet.offset,
+        ));
+    }
+    refuse(host, now, &packet, failed);
+    None
+}
+
+/// The headers of a datagram, which travels as a control packet, and its source port.
+pub(super) fn encode_datagram(datagram: &Datagram) -> (Header, u16) {
+    let &Datagram {
+        destination,
+        source,
+        qkey,
+        length,
+        immediate,
+        solicited,
+    } = datagram;
+    let kind = ControlKind::Datagram(Deth {
+        qkey,
+        length,
+        immediate,
+        solicited,
+    });
+    let control = Control {
+        kind,
+        id: 0,
+        timestamp: 0,
+    };
+    let base = BaseHeader {
+        flow: 0,
+        destination,
+        source,
+    };
+    // One source port for two queue pairs keeps their datagrams in order.
+    let port = (source.wrapping_mul(31) ^ destination) as u16 | FIRST_SOURCE_PORT;
+    (control.encode(&base, length.into(), Framing::Udp), port)
+}
+
+/// Drops a packet for a queue pair that is missing, not ready or `failed`, and tells its sender why.
+pub(super) fn refuse<P: Platform>(
+    host: &mut impl DeviceHost<P>,
+    now: Nanos,
+    packet: &Packet,
+    failed: bool,
+) {
+    if packet.echo_request().is_some() {
+        if may_reply(host, now) {
+            let settings = host.settings();
+            answer_echo(host, &settings, packet, EchoError::NO_QP);
+        }
+        return;
+    }
+    host.count(Counter::DropNoQp, 1);
+    let Body::Data(data) = &packet.body else {
+        return;
+    };
+    if may_reply(host, now) {
+        let settings = host.settings();
+        let status = match failed {
+            true => AckStatus::Nak(Nak::Operational),
+            false => AckStatus::Hrnr(Backoff::new(settings.hrnr_backoff)),
+        };
+        let ack = finish_ack(host, Ack::rejecting(data, status));
+        let header = ack.encode(&packet.base.reversed(), host.outer().framing);
+        host.reply(settings.ack_dscp, &header, 0..0);
+    }
+}
+
+/// Whether the current packet may have a stateless reply. One that may not is counted.
+pub(super) fn may_reply<P: Platform>(host: &mut impl DeviceHost<P>, now: Nanos) -> bool {
+    let allowed = !host.outer().multicast && host.device().may_reply(now);
+    if !allowed {
+        host.count(Counter::RepliesSuppressed, 1);
+    }
+    allowed
+}
+
+/// Answers the current packet, an echo request, with `error` and its own payload.
+pub(super) fn answer_echo<P: Platform>(
+    host: &mut impl DeviceHost<P>,
+    settings: &Settings,
+    packet: &Packet,
+    error: EchoError,
+) {
+    let Some((request, echo)) = packet.echo_request() else {
+        return;
+    };
+    let echo = Echo {
+        error,
+        flows: settings.rx_flows as u16,
+        ports: host.link().ports,
+        ..*echo
+    };
+    let reply = Control {
+        kind: ControlKind::EchoReply(echo),
+        ..*request
+    };
+    let header = reply.encode(&packet.base.reversed(), packet.length, host.outer().framing);
+    host.reply(
+        settings.ack_dscp,
+        &header,
+        packet.offset..packet.offset.saturating_add(packet.length),
+    );
+}

@@ -1,0 +1,67 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The settings that take one of several words. Each word and its variant are listed together.
+
+macro_rules! choice {
+    ($(#[$doc:meta])* $type:ident { $($(#[$meta:meta])* $variant:ident = $word:literal,)* }) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
+        pub enum $type {
+            $($(#[$meta])* $variant,)*
+        }
+
+        impl $type {
+            pub(super) const NAMES: &[&str] = &[$($word),*];
+
+            /// The variant that is stored as `value`.
+            #[inline]
+            pub(crate) fn from_value(value: u32) -> Self {
+                match value {
+                    $(value if value == Self::$variant as u32 => Self::$variant,)*
+                    _ => Self::default(),
+                }
+            }
+        }
+    };
+}
+
+choice! {
+    /// What carries packets.
+    Framing {
+        /// UDP, over IPv4 or IPv6.
+        #[default]
+        Udp = "udp",
+        /// Ethernet itself.
+        Ethernet = "ethernet",
+        /// Ethernet and an ESUN header.
+        Esun = "esun",
+    }
+}
+
+choice! {
+    /// When a gap in a selective ack causes a retransmission (4.6.1).
+    SackMode {
+        /// At once, and again when an ack's timestamp shows that the retransmission was lost.
+        #[default]
+        Timed = "timed",
+        /// At once, and only once.
+        Immediate = "immediate",
+        /// When it lies `sack_tolerance` behind the max FSN.
+        Delayed = "delayed",
+        /// Never.
+        Off = "off",
+    }
+}
+
+choice! {
+    /// A congestion control algorithm.
+    CcAlgorithm {
+        /// The one that tells random loss from congestion.
+        #[default]
+        Tolerant = "tolerant",
+        /// The specification's.
+        Baseline = "baseline",
+        /// Swift.
+        Swift = "swift",
+    }
+}

@@ -1,0 +1,16 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Containers, sequence numbers and time.
+
+mod bitmap;
+mod ring;
+mod rtt;
+mod serial;
+mod time;
+
+pub use bitmap::Bitmap;
+pub(crate) use ring::{lengthen, Ring};
+pub(crate) use rtt::{blend, Rtt};
+pub use serial::Serial;
+pub use time::Nanos;
+pub(crate) use time::{nanos, MS, US};
