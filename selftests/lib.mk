@@ -9,15 +9,15 @@
 #   TEST_PROGS_COUNTED  the same, run on the counted clock
 #   TEST_PROGS_DEBUG    scripts that need the debug kernel, for `make test-debug`
 #   TEST_PROGS_SOAK     scripts that run for $SOAK_SECONDS, for `make soak`
-#   TEST_GEN_FILES      C programs and NAME.bpf.o objects that the tests use
-#   COMMON_SRCS         C files linked into every program of the suite
 
 selftests := $(abspath $(dir $(lastword $(MAKEFILE_LIST))))
 OUTPUT ?= $(selftests)/../build/selftests/$(notdir $(CURDIR))
 multiarch := $(shell $(CC) -print-multiarch)
 
-CFLAGS += -O2 -g -Wall -Wextra -Werror -I$(selftests)/../uapi
-LDLIBS += -libverbs -lrdmacm -lpthread
+TEST_GEN_FILES := $(patsubst %.bpf,%.bpf.o,$(basename $(wildcard *.c)))
+
+CFLAGS += -O2 -g -Wall -Wextra -Werror -D_GNU_SOURCE= -I$(selftests)/lib -I$(selftests)/../uapi
+LDLIBS += -lmetaroce -libverbs -lrdmacm -lpthread
 # The prefix of a provider that is not installed.
 ifdef PROVIDER
 CFLAGS += -I$(PROVIDER)/include
@@ -25,9 +25,9 @@ LDFLAGS += -L$(PROVIDER)/lib/$(multiarch)
 endif
 
 programs := $(addprefix $(OUTPUT)/,$(TEST_GEN_FILES))
-common := $(addprefix $(OUTPUT)/,$(COMMON_SRCS:.c=.o))
-headers := $(wildcard *.h $(selftests)/../uapi/rdma/*.h \
-	$(selftests)/../rdma-core-provider/*.h)
+harness := $(patsubst $(selftests)/%.c,$(OUTPUT)/%.o,$(wildcard $(selftests)/lib/*.c))
+headers := $(wildcard $(addprefix $(selftests)/,lib/*.h ../uapi/rdma/*.h ../rdma-core-provider/*.h))
+vpath lib/%.c $(selftests)
 
 # In a kernel tree, kselftest adds run_tests. The rules that compile stay ours.
 kselftest := $(abspath $(selftests)/../..)
@@ -54,8 +54,12 @@ $(OUTPUT)/%.o: %.c $(headers)
 	@mkdir -p $(@D)
 	$(CC) $(CPPFLAGS) $(CFLAGS) -c $< -o $@
 
-$(OUTPUT)/%: $(OUTPUT)/%.o $(common)
-	$(CC) $(LDFLAGS) $(filter %.o,$^) -Wl,--as-needed $(LDLIBS) -o $@
+# From an archive, a program gets only the parts that it uses.
+$(OUTPUT)/harness.a: $(harness)
+	$(AR) rcs $@ $^
+
+$(filter-out %.o,$(programs)): %: %.o $(OUTPUT)/harness.a
+	$(CC) $(LDFLAGS) $^ -Wl,--as-needed $(LDLIBS) -o $@
 
 install-programs: all
 	$(if $(programs),install -D -t $(DESTDIR)/usr/local/bin $(programs))

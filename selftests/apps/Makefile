@@ -3,7 +3,6 @@
 TEST_PROGS := quick.py
 TEST_PROGS_LONG := rest.py rdma_core.py
 TEST_PROGS_PAIR := two_vms.py
-TEST_GEN_FILES := mpi_collectives
 
 CPPFLAGS += $(shell pkgconf --cflags ompi-c)
 LDLIBS += $(shell pkgconf --libs ompi-c)

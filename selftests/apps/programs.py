@@ -115,7 +115,7 @@ def open_mpi(net: Fabric) -> None:
     # mpirun 5.0.7 crashes on a list of programs, so each rank picks its own device.
     rank = (
         f"devices=({net.a.device} {net.b.device}); "
-        "UCX_NET_DEVICES=${devices[OMPI_COMM_WORLD_RANK % 2]}:1 exec mpi_collectives"
+        "UCX_NET_DEVICES=${devices[OMPI_COMM_WORLD_RANK % 2]}:1 exec apps_collectives"
     )
     command = (
         f"env {UCX_TRANSPORTS} mpirun --allow-run-as-root --oversubscribe -np 4 --mca pml ucx "

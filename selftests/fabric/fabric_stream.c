@@ -2,176 +2,105 @@
 /*
  * Streams writes from one device to another, checks their bytes, and says when each completes.
  *
- *   fabric_stream [-q QPS] [-s SIZE] [-d DEPTH] [-n WRITES] [-p SGID,DGID]... DEV GID DEV GID
+ *   fabric_stream [-q QPS] [-s SIZE] [-d DEPTH] [-n WRITES] [-p SGID,DGID]... DEV IP DEV IP
  *
- * GID is an index. Each queue pair keeps DEPTH writes posted until it has made WRITES, or for ever.
+ * Each queue pair keeps DEPTH writes posted until it has made WRITES, or for ever.
  * -p adds an address pair. The output is "start TIME", then "QP TIME" for each completion, on the
  * monotonic clock. The program keeps its queue pairs until it is killed, and ends only on failure.
  */
 #include <arpa/inet.h>
 #include <err.h>
-#include <errno.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
-#include <time.h>
-#include <unistd.h>
+#include <fcntl.h>
 
-#include <infiniband/metarocedv.h>
+#include "harness.h"
 
 #define MAX_PATHS 16
 #define POLL_BATCH 64
 /* A write starts at one of this many places in the source, so that it differs from the last. */
 #define SHIFTS 251
 
-/* What most programs use. */
-#define TIMEOUT 14
-#define RETRY_COUNT 7
+static size_t qps = 1, size = MIB, depth = 8, writes = SIZE_MAX, paths;
+/* The further addresses of a, and of b. */
+static union ibv_gid gids[2][MAX_PATHS];
 
-enum { SENDER, RECEIVER, ENDS };
+static struct sender {
+	struct end end;
+	size_t posted, completed;
+} *senders;
 
-struct end {
-	struct ibv_context *context;
-	struct ibv_pd *pd;
-	struct ibv_cq *cq;
-	struct ibv_mr *mr;
-	struct ibv_qp **qps;
-	int gid_index;
-	union ibv_gid gid;
-	union ibv_gid paths[MAX_PATHS];
-};
-
-static struct end ends[ENDS];
-static size_t qps = 1, size = 1 << 20, depth = 8, writes = SIZE_MAX, paths;
-/* By queue pair. */
-static size_t *posted, *completed;
-
-static void *made(void *object, const char *what)
+/* The queues are no larger than needed, as `make resilience` measures a connection's memory. */
+static struct ibv_qp *create_small(struct ibv_context *context, struct ibv_qp_init_attr_ex *attr)
 {
-	if (!object)
-		err(1, "cannot make %s", what);
-	return object;
+	attr->cap = (struct ibv_qp_cap){ .max_send_wr = depth, .max_recv_wr = 1, .max_send_sge = 1 };
+	return ibv_create_qp_ex(context, attr);
 }
 
-static void must(int error, const char *what)
+static void connect_with_paths(struct end *end, const struct end *peer)
 {
-	if (error)
-		errx(1, "cannot %s: %s", what, strerror(error < 0 ? errno : error));
+	struct ibv_qp_attr attr = qp_attr(end, peer);
+
+	attr.max_rd_atomic = attr.max_dest_rd_atomic = attr.min_rnr_timer = 0;
+	set_remote(end, peer);
+	OK(modify(end, attr, IBV_QPS_INIT, INIT_MASK));
+	for (size_t path = 0; path < paths; path++)
+		OK(metarocedv_add_path(end->qp, &gids[end == &b][path], &gids[peer == &b][path]));
+	OK(modify(end, attr, IBV_QPS_RTR, RTR_MASK));
+	OK(modify(end, attr, IBV_QPS_RTS, RTS_MASK));
 }
 
-static double now(void)
+static void connect_senders(void)
 {
-	struct timespec time;
-
-	clock_gettime(CLOCK_MONOTONIC, &time);
-	return time.tv_sec + time.tv_nsec / 1e9;
-}
-
-static void open_end(struct end *end, const char *name, int gid_index, size_t length)
-{
-	struct ibv_device **device = made(ibv_get_device_list(NULL), "a list of devices");
-	struct ibv_comp_channel *channel;
-
-	while (*device && strcmp(ibv_get_device_name(*device), name))
-		device++;
-	if (!*device)
-		errx(1, "no device %s", name);
-
-	end->context = made(ibv_open_device(*device), "a context");
-	end->gid_index = gid_index;
-	must(ibv_query_gid(end->context, 1, gid_index, &end->gid), "read the GID");
-	end->pd = made(ibv_alloc_pd(end->context), "a domain");
-	channel = made(ibv_create_comp_channel(end->context), "a channel");
-	end->cq = made(ibv_create_cq(end->context, qps * depth, NULL, channel, 0), "a CQ");
-	end->mr = made(ibv_reg_mr(end->pd, made(calloc(1, length), "a buffer"), length,
-				  IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE),
-		       "a region");
-	end->qps = made(calloc(qps, sizeof(*end->qps)), "a list");
+	setup = (struct setup){
+		.type = IBV_QPT_RC,
+		.mtu = IBV_MTU_4096,
+		.size = size + SHIFTS * sizeof(uint64_t),
+		.depth = qps * depth,
+		.qp_access = IBV_ACCESS_REMOTE_WRITE,
+		/* What most programs use. */
+		.timeout = 14,
+		.create = create_small,
+	};
+	open_end(&a, &ports[0]);
+	setup.size = qps * depth * size;
+	open_end(&b, &ports[1]);
+	CHECK(senders = calloc(qps, sizeof(*senders)));
 	for (size_t qp = 0; qp < qps; qp++) {
-		struct ibv_qp_init_attr attr = {
-			.send_cq = end->cq,
-			.recv_cq = end->cq,
-			.cap = { .max_send_wr = depth, .max_recv_wr = 1, .max_send_sge = 1 },
-			.qp_type = IBV_QPT_RC,
-		};
-
-		end->qps[qp] = made(ibv_create_qp(end->pd, &attr), "a queue pair");
+		create_qp(&a);
+		create_qp(&b);
+		connect_with_paths(&b, &a);
+		connect_with_paths(&a, &b);
+		senders[qp].end = a;
 	}
 }
 
-static void connect_qp(const struct end *end, const struct end *peer, size_t index)
+static size_t source(size_t qp, size_t write)
 {
-	struct ibv_qp *qp = end->qps[index];
-	struct ibv_qp_attr attr = {
-		.qp_state = IBV_QPS_INIT,
-		.port_num = 1,
-		.qp_access_flags = IBV_ACCESS_REMOTE_WRITE,
-		.path_mtu = IBV_MTU_4096,
-		.dest_qp_num = peer->qps[index]->qp_num,
-		.ah_attr = {
-			.is_global = 1,
-			.port_num = 1,
-			.grh = { .dgid = peer->gid, .sgid_index = end->gid_index, .hop_limit = 64 },
-		},
-		.timeout = TIMEOUT,
-		.retry_cnt = RETRY_COUNT,
-	};
-
-	must(ibv_modify_qp(qp, &attr,
-			   IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS),
-	     "reach INIT");
-	for (size_t path = 0; path < paths; path++)
-		must(metarocedv_add_path(qp, &end->paths[path], &peer->paths[path]), "add a path");
-
-	attr.qp_state = IBV_QPS_RTR;
-	must(ibv_modify_qp(qp, &attr,
-			   IBV_QP_STATE | IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN |
-				   IBV_QP_RQ_PSN | IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER),
-	     "reach RTR");
-	attr.qp_state = IBV_QPS_RTS;
-	must(ibv_modify_qp(qp, &attr,
-			   IBV_QP_STATE | IBV_QP_SQ_PSN | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT |
-				   IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC),
-	     "reach RTS");
+	return (qp + write) % SHIFTS * sizeof(uint64_t);
 }
 
-static uint8_t *source(size_t qp, size_t write)
+static size_t target(size_t qp, size_t write)
 {
-	return (uint8_t *)ends[SENDER].mr->addr + (qp + write) % SHIFTS * sizeof(uint64_t);
-}
-
-static uint8_t *target(size_t qp, size_t write)
-{
-	return (uint8_t *)ends[RECEIVER].mr->addr + (qp * depth + write % depth) * size;
+	return (qp * depth + write % depth) * size;
 }
 
 static void post(size_t qp)
 {
-	size_t write = posted[qp];
-	struct ibv_sge sge = { (uintptr_t)source(qp, write), size, ends[SENDER].mr->lkey };
-	struct ibv_send_wr *bad, wr = {
-		.wr_id = qp,
-		.sg_list = &sge,
-		.num_sge = 1,
-		.opcode = IBV_WR_RDMA_WRITE,
-		.send_flags = IBV_SEND_SIGNALED,
-		.wr.rdma = { (uintptr_t)target(qp, write), ends[RECEIVER].mr->rkey },
-	};
+	size_t write = senders[qp].posted;
 
 	if (write == writes)
 		return;
-	must(ibv_post_send(ends[SENDER].qps[qp], &wr, &bad), "post");
-	posted[qp]++;
+	POST(&senders[qp].end, IBV_WR_RDMA_WRITE, .id = qp, .local = source(qp, write),
+	     .remote = target(qp, write), .length = size);
+	senders[qp].posted++;
 }
 
 static void complete(const struct ibv_wc *wc, double time)
 {
-	size_t qp = wc->wr_id, write = completed[qp]++;
+	size_t qp = wc->wr_id, write = senders[qp].completed++;
 
 	if (wc->status)
-		errx(1, "queue pair %zu, write %zu: %s", qp, write, ibv_wc_status_str(wc->status));
-	if (memcmp(target(qp, write), source(qp, write), size))
-		errx(1, "queue pair %zu, write %zu: wrong bytes", qp, write);
+		FAIL("queue pair %zu, write %zu: %s", qp, write, ibv_wc_status_str(wc->status));
+	CHECK_SAME(b.memory + target(qp, write), a.memory + source(qp, write), size);
 	printf("%zu %.6f\n", qp, time);
 	post(qp);
 }
@@ -182,31 +111,32 @@ static void stream(struct ibv_cq *cq)
 	void *context;
 	int count;
 
+	/* The harness leaves the channel non-blocking. */
+	OK(fcntl(cq->channel->fd, F_SETFL, 0));
 	printf("start %.6f\n", now());
 	for (size_t i = 0; i < qps * depth; i++)
 		post(i % qps);
 
 	for (;;) {
-		must(ibv_req_notify_cq(cq, 0), "arm the CQ");
+		OK(ibv_req_notify_cq(cq, 0));
 		while ((count = ibv_poll_cq(cq, POLL_BATCH, wc))) {
 			double time = now();
 
-			if (count < 0)
-				errx(1, "the CQ has failed");
+			CHECK(count > 0);
 			for (int i = 0; i < count; i++)
 				complete(&wc[i], time);
 		}
 		fflush(stdout);
-		must(ibv_get_cq_event(cq->channel, &cq, &context), "wait for a completion");
+		OK(ibv_get_cq_event(cq->channel, &cq, &context));
 	}
 }
 
 static void add_path(char *pair)
 {
-	for (int end = 0; end < ENDS; end++) {
+	for (int end = 0; end < 2; end++) {
 		const char *gid = strsep(&pair, ",");
 
-		if (paths == MAX_PATHS || !gid || !inet_pton(AF_INET6, gid, &ends[end].paths[paths]))
+		if (paths == MAX_PATHS || !gid || !inet_pton(AF_INET6, gid, &gids[end][paths]))
 			errx(2, "-p takes two GIDs, at most %d times", MAX_PATHS);
 	}
 	paths++;
@@ -221,7 +151,6 @@ static size_t positive(const char *text)
 
 int main(int argc, char **argv)
 {
-	size_t source_length;
 	int option;
 
 	while ((option = getopt(argc, argv, "q:s:d:n:p:")) != -1) {
@@ -245,21 +174,10 @@ int main(int argc, char **argv)
 			return 2;
 		}
 	}
-	if (argc - optind != 2 * ENDS)
-		errx(2, "give two devices, each with the index of a GID");
-	argv += optind;
-
-	source_length = size + SHIFTS * sizeof(uint64_t);
-	open_end(&ends[SENDER], argv[0], atoi(argv[1]), source_length);
-	open_end(&ends[RECEIVER], argv[2], atoi(argv[3]), qps * depth * size);
-	for (size_t i = 0; i < source_length / sizeof(long); i++)
-		((long *)ends[SENDER].mr->addr)[i] = mrand48();
-
-	for (size_t qp = 0; qp < qps; qp++) {
-		connect_qp(&ends[RECEIVER], &ends[SENDER], qp);
-		connect_qp(&ends[SENDER], &ends[RECEIVER], qp);
-	}
-	posted = made(calloc(qps, sizeof(*posted)), "a list");
-	completed = made(calloc(qps, sizeof(*completed)), "a list");
-	stream(ends[SENDER].cq);
+	if (argc - optind != 4)
+		errx(2, "give two devices, each with an IP address");
+	ports[0] = (struct port){ argv[optind], argv[optind + 1] };
+	ports[1] = (struct port){ argv[optind + 2], argv[optind + 3] };
+	connect_senders();
+	stream(a.send_cq);
 }

@@ -89,7 +89,9 @@ def streaming(
     command += ["-d", depth, *(["-n", writes] if writes else [])]
     command += [f"-p{source},{destination}" for source, destination in paths]
     for host, address in zip(net.hosts, addresses or (None, None), strict=True):
-        command += [host.device, host.gid_index(address)]
+        # This waits until the address has a GID.
+        host.gid_index(address)
+        command += [host.device, address or host.ipv4]
     with Process(command) as program:
         program.wait_output("start", timeout=300)
         yield Stream(program, size)

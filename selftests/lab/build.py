@@ -187,7 +187,7 @@ class Build:
             yield part(
                 f"selftests/{suite.name}",
                 [makefile, *suite.rglob("*.[ch]"), *tree("selftests/lib.mk", "uapi")]
-                + [*TREE.glob("rdma-core-provider/**/*.h"), *TREE.glob("selftests/verbs/*.[ch]")],
+                + [*TREE.glob("rdma-core-provider/**/*.h"), *TREE.glob("selftests/lib/*.[ch]")],
                 f"-C{suite}",
                 f"OUTPUT={self.directory}/selftests/{suite.name}",
                 f"PROVIDER={self.directory}/stage/provider/usr",

@@ -5,13 +5,5 @@ TEST_PROGS := quick.py
 TEST_PROGS_LONG := full.py prompt_removal.py
 TEST_PROGS_DEBUG := thorough.py million_packets.py reloads.py allocation.py
 TEST_PROGS_SOAK := soak.py
-TEST_GEN_FILES := $(basename $(wildcard robust_*.c))
-COMMON_SRCS := stress.c harness.c end.c work.c
-
-vpath %.c ../verbs
-CPPFLAGS += -D_GNU_SOURCE -I../verbs
-LDLIBS += -lmetaroce
 
 include ../lib.mk
-
-$(common) $(programs:=.o): $(wildcard ../verbs/*.h)

@@ -1,9 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 /* Each verb with each of its allocations failing in turn. Needs CONFIG_FAULT_INJECTION. */
 #include <fcntl.h>
-#include <unistd.h>
 
-#include "stress.h"
+#include "harness.h"
 
 static int fail_nth;
 
@@ -44,13 +43,13 @@ static bool disarm(void)
 			OK(undo);                                       \
 	}
 
-static void make_end(struct end *end, const struct place *place)
+static void make_end(struct end *end, const struct port *port)
 {
 	struct ibv_srq_init_attr srq = { .attr = { .max_wr = setup.depth, .max_sge = 1 } };
 	struct ibv_qp_init_attr_ex attr;
 	struct ibv_device *device;
 
-	open_end(end, place);
+	open_end(end, port);
 	device = end->context->device;
 	DESPITE_FAILURES(end->context = ibv_open_device(device), ibv_close_device(end->context));
 	DESPITE_FAILURES(end->pd = ibv_alloc_pd(end->context), ibv_dealloc_pd(end->pd));
@@ -79,11 +78,11 @@ static void make_connection(void)
 
 	setup.size = 32 * KIB;
 	setup.depth = 8;
-	open_end(&a, &places[0]);
+	open_end(&a, &ports[0]);
 	create_qp(&a);
-	make_end(&b, &places[1]);
+	make_end(&b, &ports[1]);
 	connect_end(&a, &b);
-	aim(&b, &a);
+	set_remote(&b, &a);
 	attr = qp_attr(&b, &a);
 	OK(back_to_init(&b, attr));
 	DESPITE_FAILURES(!modify(&b, attr, IBV_QPS_RTR, RTR_MASK), back_to_init(&b, attr));
@@ -122,7 +121,7 @@ TEST(changes_to_objects_in_use)
 	DESPITE_FAILURES(mw = ibv_alloc_mw(b.pd, IBV_MW_TYPE_2), ibv_dealloc_mw(mw));
 	DESPITE_FAILURES(still_works(ibv_resize_cq(b.recv_cq, 64)), 0);
 	DESPITE_FAILURES(still_works(ibv_modify_srq(b.srq, &attr, IBV_SRQ_MAX_WR)), 0);
-	CHECK(a.peer_rkey = post_bind(&b, mw, setup.size));
+	CHECK(a.peer_rkey = post_bind(&b, mw, setup.size, REMOTE_ACCESS));
 	SENT(&b, 0);
 	mixed_round(&a, &b);
 }

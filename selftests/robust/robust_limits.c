@@ -1,10 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 /* Limits on the number and size of objects: each can be met, and is refused when passed. */
-#include <infiniband/metarocedv.h>
 #include <sys/mman.h>
-#include <unistd.h>
 
-#include "stress.h"
+#include "harness.h"
 
 /* The kernel's queue pair 1 has one each of some objects. */
 #define KERNELS_OWN 1
@@ -168,7 +166,7 @@ TEST(reads_in_flight)
 		attr.max_rd_atomic--;
 		OK(modify(end, attr, IBV_QPS_RTS, RTS_MASK));
 	}
-	aim(&a, &b);
+	set_remote(&a, &b);
 	for (uint32_t i = 0; i < setup.depth; i++)
 		POST(&a, IBV_WR_RDMA_READ, .id = i, .local = i, .remote = i, .length = 1);
 	for (uint32_t i = 0; i < setup.depth; i++)

@@ -11,9 +11,8 @@
 #include <netinet/udp.h>
 #include <sys/param.h>
 #include <sys/uio.h>
-#include <unistd.h>
 
-#include "stress.h"
+#include "harness.h"
 
 #define PORT 2766
 #define MAX_PACKET 512

@@ -1,16 +1,15 @@
 // SPDX-License-Identifier: GPL-2.0
 /* Objects that are destroyed or changed while another thread keeps packets coming for them. */
 #include <pthread.h>
-#include <unistd.h>
 
-#include "stress.h"
+#include "harness.h"
 
 #define ROUNDS scaled(1)
 #define IN_FLIGHT 4
 #define POISON 0xdb
 
 /* A thread that repeats one operation on the whole of two ends' memory. */
-struct pump {
+struct requester {
 	struct end *from, *to;
 	enum ibv_wr_opcode opcode;
 	_Atomic long completed;
@@ -19,34 +18,34 @@ struct pump {
 };
 
 /* Either end may fail at any time, so errors mean nothing here. */
-static void *run_pump(void *argument)
+static void *run_requester(void *argument)
 {
-	struct pump *pump = argument;
+	struct requester *requester = argument;
 	long posted = 0;
 
-	while (!pump->stop) {
-		for (; posted < pump->completed + IN_FLIGHT; posted++)
-			TRY_POST(pump->from, pump->opcode, .length = setup.size);
-		pump->completed += drain(pump->from->send_cq);
+	while (!requester->stop) {
+		for (; posted < requester->completed + IN_FLIGHT; posted++)
+			TRY_POST(requester->from, requester->opcode, .length = setup.size);
+		requester->completed += drain(requester->from->send_cq);
 		pause_for(100e-6);
 	}
 	return NULL;
 }
 
 /* Returns at a random moment while the traffic flows. */
-static void start_pump(struct pump *pump)
+static void start_requester(struct requester *requester)
 {
-	for (uint32_t i = 0; pump->opcode == IBV_WR_SEND && i < setup.depth; i++)
-		RECEIVE(pump->to, 0, 0, setup.size);
-	OK(pthread_create(&pump->thread, NULL, run_pump, pump));
-	WAIT_FOR(pump->completed);
+	for (uint32_t i = 0; requester->opcode == IBV_WR_SEND && i < setup.depth; i++)
+		RECEIVE(requester->to, 0, 0, setup.size);
+	OK(pthread_create(&requester->thread, NULL, run_requester, requester));
+	WAIT_FOR(requester->completed);
 	pause_for(below(2000) * 1e-6);
 }
 
-static void stop_pump(struct pump *pump)
+static void stop_requester(struct requester *requester)
 {
-	pump->stop = true;
-	OK(pthread_join(pump->thread, NULL));
+	requester->stop = true;
+	OK(pthread_join(requester->thread, NULL));
 }
 
 static void disconnect(struct end *end)
@@ -63,20 +62,21 @@ static bool filled_with(const uint8_t *memory, uint8_t value)
 }
 
 /*
- * Have `revoke` take `owner`'s memory from the device in the midst of `pump`'s traffic. From then
+ * Have `revoke` take `owner`'s memory from the device in the midst of the traffic. From then
  * on the memory holds poison, which must neither change nor spread.
  */
-static void revoke_during(struct pump *pump, struct end *owner, void (*revoke)(struct end *))
+static void revoke_during(struct requester *requester, struct end *owner,
+			  void (*revoke)(struct end *))
 {
 	struct end *other = owner == &a ? &b : &a;
 
 	memset(a.memory, 1, setup.size);
 	memset(b.memory, 2, setup.size);
-	start_pump(pump);
+	start_requester(requester);
 	revoke(owner);
 	memset(owner->memory, POISON, setup.size);
 	pause_for(0.02);
-	stop_pump(pump);
+	stop_requester(requester);
 	disconnect(&a);
 	disconnect(&b);
 	CHECK(filled_with(owner->memory, POISON));
@@ -97,7 +97,8 @@ static void race_each_operation(struct end *owner, bool sends, void (*grant)(str
 			reconnect();
 			if (grant)
 				grant(owner);
-			revoke_during(&(struct pump){ .from = &a, .to = &b, .opcode = opcodes[i] },
+			revoke_during(&(struct requester){ .from = &a, .to = &b,
+							   .opcode = opcodes[i] },
 				      owner, revoke);
 		}
 	}
@@ -145,7 +146,7 @@ TEST(responder_reregisters)
 static void grant_window(struct end *end)
 {
 	CHECK(window = ibv_alloc_mw(end->pd, IBV_MW_TYPE_2));
-	CHECK(a.peer_rkey = post_bind(end, window, setup.size));
+	CHECK(a.peer_rkey = post_bind(end, window, setup.size, REMOTE_ACCESS));
 	SENT(end, 0);
 }
 
@@ -171,33 +172,15 @@ TEST(window_is_invalidated)
 	race_each_operation(&b, false, grant_window, invalidate_window);
 }
 
-static void destroy(struct end *end)
-{
-	OK(ibv_destroy_qp(end->qp));
-	end->qp = NULL;
-	OK(ibv_destroy_cq(end->send_cq));
-	OK(ibv_destroy_cq(end->recv_cq));
-	make_cqs(end);
-}
-
 TEST(responder_is_destroyed_with_its_queues)
 {
-	race_each_operation(&b, true, NULL, destroy);
-}
-
-static void destroy_with_shared_queue(struct end *end)
-{
-	struct ibv_srq_init_attr attr = { .attr = { .max_wr = setup.depth, .max_sge = 1 } };
-
-	destroy(end);
-	OK(ibv_destroy_srq(end->srq));
-	CHECK(end->srq = ibv_create_srq(end->pd, &attr));
+	race_each_operation(&b, true, NULL, destroy_queues);
 }
 
 TEST(shared_queue_is_destroyed)
 {
 	setup.shared_receives = true;
-	race_each_operation(&b, true, NULL, destroy_with_shared_queue);
+	race_each_operation(&b, true, NULL, destroy_queues);
 }
 
 static void reset_or_fail(struct end *end)
@@ -245,7 +228,7 @@ TEST(resizing_loses_nothing)
 }
 
 /* Something that a thread may do to a connection, with no regard for the others. */
-static void meddle(struct end *end, struct end *peer)
+static void random_call(struct end *end, struct end *peer)
 {
 	struct ibv_qp_attr attr = qp_attr(end, peer);
 	struct ibv_qp *tag;
@@ -276,12 +259,12 @@ static void meddle(struct end *end, struct end *peer)
 	}
 }
 
-static void *run_meddler(void *)
+static void *make_random_calls(void *)
 {
 	for (long i = 0; i < 100 * ROUNDS; i++) {
 		bool first = below(2);
 
-		meddle(first ? &a : &b, first ? &b : &a);
+		random_call(first ? &a : &b, first ? &b : &a);
 	}
 	return NULL;
 }
@@ -295,7 +278,7 @@ TEST(threads_change_states_and_tags_at_once)
 	setup.type = IBV_QPT_DRIVER;
 	connect_pair();
 	for (size_t i = 0; i < ARRAY_SIZE(threads); i++)
-		OK(pthread_create(&threads[i], NULL, run_meddler, NULL));
+		OK(pthread_create(&threads[i], NULL, make_random_calls, NULL));
 	OK(system("rdma resource show qp -dd >/dev/null"));
 	for (size_t i = 0; i < ARRAY_SIZE(threads); i++)
 		OK(pthread_join(threads[i], NULL));

@@ -3,9 +3,8 @@
 #include <rdma/ib_user_verbs.h>
 #include <rdma/metaroce-abi.h>
 #include <sys/mman.h>
-#include <unistd.h>
 
-#include "stress.h"
+#include "harness.h"
 
 #define PAGE 4096
 #define MAX_RINGS 16
@@ -106,22 +105,6 @@ static void scribble(const struct ring *ring)
 		fill(ring->header, ring->size);
 	/* Offer the old entries again. */
 	ring->header->producer += below(setup.depth / 2);
-}
-
-static void destroy_queues(struct end *end)
-{
-	OK(ibv_destroy_qp(end->qp));
-	OK(ibv_destroy_cq(end->send_cq));
-	OK(ibv_destroy_cq(end->recv_cq));
-	if (end->ah)
-		OK(ibv_destroy_ah(end->ah));
-	if (end->srq) {
-		struct ibv_srq_init_attr attr = { .attr = { .max_wr = setup.depth, .max_sge = 1 } };
-
-		OK(ibv_destroy_srq(end->srq));
-		CHECK(end->srq = ibv_create_srq(end->pd, &attr));
-	}
-	make_cqs(end);
 }
 
 /* Move the region of all the memory to another domain, and open only the middle. */
@@ -282,7 +265,7 @@ TEST(rings_map_only_whole_and_in_their_own_context)
 	struct ibv_context *other;
 	size_t count;
 
-	open_end(&a, &places[0]);
+	open_end(&a, &ports[0]);
 	create_qp(&a);
 	CHECK(other = ibv_open_device(a.context->device));
 	CHECK_EQ(count = find_rings(rings), 4);
@@ -297,7 +280,7 @@ TEST(rings_map_only_whole_and_in_their_own_context)
 
 TEST(new_rings_hold_nothing_old)
 {
-	open_end(&a, &places[0]);
+	open_end(&a, &ports[0]);
 	for (int round = 0; round < 3; round++) {
 		struct ring rings[MAX_RINGS];
 		size_t count;
@@ -318,7 +301,7 @@ TEST(ring_that_stays_mapped_is_not_reused)
 	struct ring rings[MAX_RINGS];
 	uint8_t *kept, *wanted;
 
-	open_end(&a, &places[0]);
+	open_end(&a, &ports[0]);
 	create_qp(&a);
 	find_rings(rings);
 	kept = mmap(NULL, rings->size, PROT_READ | PROT_WRITE, MAP_SHARED, a.context->cmd_fd,

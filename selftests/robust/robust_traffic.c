@@ -1,8 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 /* Traffic for the scripts to disturb. A case prints "running", and goes on until SIGTERM. */
-#include <unistd.h>
-
-#include "stress.h"
+#include "harness.h"
 
 static void until_stopped(void (*round)(void))
 {
@@ -90,7 +88,7 @@ static void hold_one_of_each(const struct end *end, const struct end *peer)
 	struct ibv_mw *window = ibv_alloc_mw(end->pd, IBV_MW_TYPE_2);
 	struct end other;
 
-	CHECK(window && post_bind(end, window, KIB));
+	CHECK(window && post_bind(end, window, KIB, REMOTE_ACCESS));
 	SENT(end, 0);
 	setup.type = IBV_QPT_UD;
 	other = sibling(end);

@@ -3,7 +3,7 @@
 #include <fcntl.h>
 #include <sys/mman.h>
 
-#include "work.h"
+#include "harness.h"
 
 static struct ibv_device_attr_ex device;
 

@@ -2,7 +2,7 @@
 /* UD queue pairs, on a fabric that loses nothing. */
 #include <netinet/in.h>
 
-#include "work.h"
+#include "harness.h"
 
 #define GRH 40
 

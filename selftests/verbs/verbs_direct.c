@@ -1,8 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 /* What only MetaRoCE offers. Run these on a fabric that reorders and carries 8 KiB. */
-#include <infiniband/metarocedv.h>
-
-#include "work.h"
+#include "harness.h"
 
 #define MESSAGES 100
 #define LENGTH 2000

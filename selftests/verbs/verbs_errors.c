@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 /* Requests that fail once they are posted, and the states that follow. */
-#include "work.h"
+#include "harness.h"
 
 /*
  * Post `request` on a, and a good write behind it. It must fail with `status`,
@@ -43,7 +43,7 @@ static void each_access_fails(void (*spoil)(unsigned int right))
 	}
 }
 
-static struct ibv_mr *aim_at_region(struct ibv_pd *pd, size_t length, unsigned int access)
+static struct ibv_mr *use_remote_region(struct ibv_pd *pd, size_t length, unsigned int access)
 {
 	struct ibv_mr *mr = ibv_reg_mr(pd, b.memory, length, access);
 
@@ -67,22 +67,22 @@ ACCESS_TEST(wrong_remote_key)
 
 ACCESS_TEST(region_lacks_the_right)
 {
-	aim_at_region(b.pd, setup.size, FULL_ACCESS & ~right);
+	use_remote_region(b.pd, setup.size, FULL_ACCESS & ~right);
 }
 
 ACCESS_TEST(region_in_another_domain)
 {
-	aim_at_region(ibv_alloc_pd(b.context), setup.size, FULL_ACCESS);
+	use_remote_region(ibv_alloc_pd(b.context), setup.size, FULL_ACCESS);
 }
 
 ACCESS_TEST(region_deregistered)
 {
-	OK(ibv_dereg_mr(aim_at_region(b.pd, setup.size, FULL_ACCESS)));
+	OK(ibv_dereg_mr(use_remote_region(b.pd, setup.size, FULL_ACCESS)));
 }
 
 ACCESS_TEST(range_ends_one_byte_past_the_region)
 {
-	aim_at_region(b.pd, right == IBV_ACCESS_REMOTE_ATOMIC ? 7 : 2999, FULL_ACCESS);
+	use_remote_region(b.pd, right == IBV_ACCESS_REMOTE_ATOMIC ? 7 : 2999, FULL_ACCESS);
 }
 
 ACCESS_TEST(range_starts_before_the_region)
@@ -130,10 +130,7 @@ TEST(local_range_past_the_region)
 
 static void make_read_only(struct end *end)
 {
-	struct ibv_mr *mr = ibv_reg_mr(end->pd, end->memory, setup.size, 0);
-
-	CHECK(mr);
-	end->lkey = mr->lkey;
+	end->lkey = register_part(end, 0, setup.size, 0)->lkey;
 }
 
 TEST(read_into_a_read_only_region)

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 /* Requests of more packets than one message on the wire can number. */
-#include "work.h"
+#include "harness.h"
 
 #define WIRE_LIMIT (65536 * 256)
 

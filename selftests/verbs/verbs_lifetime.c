@@ -3,7 +3,7 @@
  * Connections, peers and devices that come and go. Each case needs a fabric of
  * its own, and most need the -x command that their comment describes.
  */
-#include "work.h"
+#include "harness.h"
 
 static void churn(int rounds)
 {

@@ -1,16 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0
 /* Windows, invalidation, and the life of pinned pages. */
 #include <fcntl.h>
-#include <signal.h>
-#include <stdio.h>
-#include <stdlib.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
-#include <unistd.h>
 
-#include "work.h"
+#include "harness.h"
 
-#define NOBODY 65534
 #define WINDOW (8 * KIB)
 
 /* Open the start of b's memory to a, for writing only. */
@@ -27,14 +22,7 @@ static struct ibv_mw *bind_window(enum ibv_mw_type type)
 		OK(ibv_bind_mw(b.qp, mw, &bind));
 		a.peer_rkey = mw->rkey;
 	} else {
-		struct ibv_send_wr wr = {
-			.opcode = IBV_WR_BIND_MW,
-			.send_flags = IBV_SEND_SIGNALED,
-			.bind_mw = { mw, ibv_inc_rkey(mw->rkey), range },
-		};
-
-		OK(post_wr(&b, &wr));
-		a.peer_rkey = wr.bind_mw.rkey;
+		CHECK(a.peer_rkey = post_bind(&b, mw, WINDOW, range.mw_access_flags));
 	}
 	CHECK_EQ(SENT(&b, 0).opcode, IBV_WC_BIND_MW);
 	transfer(&a, &b, IBV_WR_RDMA_WRITE, &(uint32_t){ WINDOW / 2 }, 1);

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 /* What programs assume of an RC queue pair. Run these on a fabric that reorders. */
-#include "work.h"
+#include "harness.h"
 
 #define ROUNDS 16
 #define LENGTH (12 * KIB + 8)

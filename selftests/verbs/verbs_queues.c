@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 /* Events, resizing, draining and the extended calls. */
-#include "work.h"
+#include "harness.h"
 
 static void await_notification(struct end *end, struct ibv_cq *wanted)
 {

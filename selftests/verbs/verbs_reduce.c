@@ -1,8 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 /* Reducing atomics, which a device carries only if it is told to. */
-#include <infiniband/metarocedv.h>
-
-#include "work.h"
+#include "harness.h"
 
 #define COUNT 120
 

@@ -1,23 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0
 /* Tags: work queues with an order of their own, inside one queue pair (spec 10.6). */
-#include <infiniband/metarocedv.h>
-
-#include "work.h"
+#include "harness.h"
 
 #define TAGS 256
 
 /* By tag. The entries of tag 0 are copies of a and b. */
 static struct end ours[TAGS], theirs[TAGS];
-
-static struct ibv_qp *create_tag(const struct end *end, uint32_t qp_num, uint8_t tag)
-{
-	struct ibv_qp_init_attr_ex attr = qp_init_attr(end);
-
-	attr.comp_mask |= IBV_QP_INIT_ATTR_CREATE_FLAGS;
-	attr.create_flags = IBV_QP_CREATE_SOURCE_QPN;
-	attr.source_qpn = metarocedv_tag_qp_num(qp_num, tag);
-	return ibv_create_qp_ex(end->context, &attr);
-}
 
 static void add_tags(struct end *tags, const struct end *end, int count)
 {
@@ -46,7 +34,7 @@ static void bring_up(struct end *tags, const struct end *peer, int count)
 	struct ibv_qp_attr attr = qp_attr(tags, peer);
 
 	for (int tag = 0; tag < count; tag++)
-		aim(&tags[tag], peer);
+		set_remote(&tags[tag], peer);
 	OK(modify(tags, attr, IBV_QPS_INIT, INIT_MASK));
 	set_psns(tags, count, IBV_QP_RQ_PSN);
 	OK(modify(tags, attr, IBV_QPS_RTR, RTR_MASK));

@@ -1,8 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 /* Every operation moves the right bytes, whatever the fabric does to packets. */
-#include <stdlib.h>
-
-#include "work.h"
+#include "harness.h"
 
 #define ATOMICS 120
 

@@ -1,8 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
-#include "work.h"
+#include "harness.h"
 
 #include <poll.h>
-#include <stdlib.h>
 
 /* Odd, so that messages start at every alignment. */
 #define GAP 13
@@ -68,6 +67,18 @@ int post_receive(const struct end *end, uint64_t id, size_t offset,
 
 	return end->srq ? ibv_post_srq_recv(end->srq, &wr, &bad) :
 			  ibv_post_recv(end->qp, &wr, &bad);
+}
+
+uint32_t post_bind(const struct end *end, struct ibv_mw *mw, size_t length, unsigned int access)
+{
+	struct ibv_send_wr wr = {
+		.opcode = IBV_WR_BIND_MW,
+		.send_flags = IBV_SEND_SIGNALED,
+		.bind_mw = { mw, ibv_inc_rkey(mw->rkey),
+			     { end->mr, (uintptr_t)end->memory, length, access } },
+	};
+
+	return post_wr(end, &wr) ? 0 : wr.bind_mw.rkey;
 }
 
 struct ibv_qp_ex *start_batch(const struct end *end)
@@ -142,6 +153,16 @@ void same_at(const char *file, int line, const uint8_t *actual,
 			fail_at(file, line, "byte %zu of %zu is %#x, not %#x", i,
 				length, actual[i], wanted[i]);
 	fail_at(file, line, "bytes arrived during the comparison");
+}
+
+int drain(struct ibv_cq *cq)
+{
+	struct ibv_wc wc;
+	int successes = 0;
+
+	while (ibv_poll_cq(cq, 1, &wc) == 1)
+		successes += wc.status == IBV_WC_SUCCESS;
+	return successes;
 }
 
 bool stays_empty(struct ibv_cq *cq)

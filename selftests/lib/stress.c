@@ -1,14 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0
-#include "stress.h"
+#include "harness.h"
 
 #include <endian.h>
-#include <infiniband/metarocedv.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
-#include <unistd.h>
 
-#define NOBODY 65534
 #define BATCH 6
 
 volatile sig_atomic_t stopping;
@@ -177,47 +174,6 @@ void become_nobody(void)
 	OK(setuid(NOBODY));
 	/* A change of user would otherwise close /proc/self. */
 	OK(prctl(PR_SET_DUMPABLE, 1));
-}
-
-int drain(struct ibv_cq *cq)
-{
-	struct ibv_wc wc;
-	int successes = 0;
-
-	while (ibv_poll_cq(cq, 1, &wc) == 1)
-		successes += wc.status == IBV_WC_SUCCESS;
-	return successes;
-}
-
-struct ibv_mr *register_part(const struct end *end, size_t offset, size_t length,
-			     unsigned int access)
-{
-	struct ibv_mr *mr = ibv_reg_mr(end->pd, end->memory + offset, length, access);
-
-	CHECK(mr);
-	return mr;
-}
-
-uint32_t post_bind(const struct end *end, struct ibv_mw *mw, size_t length)
-{
-	struct ibv_send_wr wr = {
-		.opcode = IBV_WR_BIND_MW,
-		.send_flags = IBV_SEND_SIGNALED,
-		.bind_mw = { mw, ibv_inc_rkey(mw->rkey),
-			     { end->mr, (uintptr_t)end->memory, length, REMOTE_ACCESS } },
-	};
-
-	return post_wr(end, &wr) ? 0 : wr.bind_mw.rkey;
-}
-
-struct ibv_qp *create_tag(const struct end *end, uint32_t qp_num, uint8_t tag)
-{
-	struct ibv_qp_init_attr_ex attr = qp_init_attr(end);
-
-	attr.comp_mask |= IBV_QP_INIT_ATTR_CREATE_FLAGS;
-	attr.create_flags = IBV_QP_CREATE_SOURCE_QPN;
-	attr.source_qpn = metarocedv_tag_qp_num(qp_num, tag);
-	return ibv_create_qp_ex(end->context, &attr);
 }
 
 uint64_t counter(const struct end *end, const char *name)

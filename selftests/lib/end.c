@@ -1,9 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
-#include "end.h"
+#include "harness.h"
 
 #include <arpa/inet.h>
 #include <fcntl.h>
-#include <stdlib.h>
 #include <sys/mman.h>
 
 struct setup setup = {
@@ -17,6 +16,7 @@ struct setup setup = {
 	.rnr_retry = 7,
 };
 
+struct port ports[2];
 struct end a, b;
 
 /* Continue one xorshift sequence, so that no two fills are alike. */
@@ -96,34 +96,46 @@ void make_cqs(struct end *end)
 	CHECK(end->send_cq && end->recv_cq);
 }
 
-void open_end(struct end *end, const struct place *place)
+void make_srq(struct end *end)
 {
-	struct ibv_srq_init_attr srq = {
-		.attr = { .max_wr = setup.depth, .max_sge = 1 },
-	};
+	struct ibv_srq_init_attr attr = { .attr = { .max_wr = setup.depth, .max_sge = 1 } };
 
-	*end = (struct end){ .context = open_device(place->device) };
-	find_gid(end, place->address);
+	CHECK(end->srq = ibv_create_srq(end->pd, &attr));
+}
+
+struct ibv_mr *register_part(const struct end *end, size_t offset, size_t length,
+			     unsigned int access)
+{
+	struct ibv_mr *mr = ibv_reg_mr(end->pd, end->memory + offset, length, access);
+
+	CHECK(mr);
+	return mr;
+}
+
+void open_end(struct end *end, const struct port *port)
+{
+	*end = (struct end){ .context = open_device(port->device) };
+	find_gid(end, port->address);
 	CHECK(end->pd = ibv_alloc_pd(end->context));
 	CHECK(end->channel = ibv_create_comp_channel(end->context));
 	OK(fcntl(end->channel->fd, F_SETFL, O_NONBLOCK));
 	OK(fcntl(end->context->async_fd, F_SETFL, O_NONBLOCK));
 	make_cqs(end);
 	if (setup.shared_receives)
-		CHECK(end->srq = ibv_create_srq(end->pd, &srq));
+		make_srq(end);
 
 	end->memory = mmap(NULL, setup.size, PROT_READ | PROT_WRITE,
 			   MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE, -1, 0);
 	CHECK(end->memory != MAP_FAILED);
 	fill(end->memory, setup.size);
-	CHECK(end->mr = ibv_reg_mr(end->pd, end->memory, setup.size, FULL_ACCESS));
+	end->mr = register_part(end, 0, setup.size, FULL_ACCESS);
 	end->lkey = end->mr->lkey;
 }
 
 void open_ends(void)
 {
-	open_end(&a, &places[0]);
-	open_end(&b, &places[1]);
+	open_end(&a, &ports[0]);
+	open_end(&b, &ports[1]);
 }
 
 struct ibv_qp_init_attr_ex qp_init_attr(const struct end *end)
@@ -152,6 +164,31 @@ void create_qp(struct end *end)
 	end->qp = setup.create ? setup.create(end->context, &attr) :
 				 ibv_create_qp_ex(end->context, &attr);
 	CHECK(end->qp);
+}
+
+struct ibv_qp *create_tag(const struct end *end, uint32_t qp_num, uint8_t tag)
+{
+	struct ibv_qp_init_attr_ex attr = qp_init_attr(end);
+
+	attr.comp_mask |= IBV_QP_INIT_ATTR_CREATE_FLAGS;
+	attr.create_flags = IBV_QP_CREATE_SOURCE_QPN;
+	attr.source_qpn = metarocedv_tag_qp_num(qp_num, tag);
+	return ibv_create_qp_ex(end->context, &attr);
+}
+
+void destroy_queues(struct end *end)
+{
+	OK(ibv_destroy_qp(end->qp));
+	end->qp = NULL;
+	OK(ibv_destroy_cq(end->send_cq));
+	OK(ibv_destroy_cq(end->recv_cq));
+	if (end->ah)
+		OK(ibv_destroy_ah(end->ah));
+	if (end->srq) {
+		OK(ibv_destroy_srq(end->srq));
+		make_srq(end);
+	}
+	make_cqs(end);
 }
 
 struct end sibling(const struct end *end)
@@ -201,7 +238,7 @@ int modify(const struct end *end, struct ibv_qp_attr attr,
 	return ibv_modify_qp(end->qp, &attr, mask);
 }
 
-void aim(struct end *end, const struct end *peer)
+void set_remote(struct end *end, const struct end *peer)
 {
 	end->peer_rkey = peer->mr->rkey;
 	end->peer_memory = (uintptr_t)peer->memory;
@@ -213,7 +250,7 @@ void connect_end(struct end *end, const struct end *peer)
 	struct ibv_qp_attr attr = qp_attr(end, peer);
 	int init = INIT_MASK, rtr = RTR_MASK, rts = RTS_MASK;
 
-	aim(end, peer);
+	set_remote(end, peer);
 	if (setup.type == IBV_QPT_UD) {
 		init ^= IBV_QP_ACCESS_FLAGS | IBV_QP_QKEY;
 		rtr = IBV_QP_STATE;

@@ -2,16 +2,11 @@
 #include "harness.h"
 
 #include <stdarg.h>
-#include <stdio.h>
-#include <stdlib.h>
 #include <sys/wait.h>
 #include <time.h>
-#include <unistd.h>
 
 #define CASE_SECONDS 600
 #define EXIT_SKIP 4
-
-struct place places[2];
 
 static struct test *tests, **last_test = &tests;
 static const char *disruption;
@@ -26,11 +21,11 @@ void fail_at(const char *file, int line, const char *format, ...)
 {
 	va_list arguments;
 
-	printf("# %s:%d: ", file, line);
+	fprintf(stderr, "# %s:%d: ", file, line);
 	va_start(arguments, format);
-	vprintf(format, arguments);
+	vfprintf(stderr, format, arguments);
 	va_end(arguments);
-	putchar('\n');
+	fputc('\n', stderr);
 	_exit(EXIT_FAILURE);
 }
 
@@ -112,7 +107,8 @@ static int run_tests(char **names, int wanted)
 	return status;
 }
 
-int main(int argc, char **argv)
+/* A program that has no cases, such as fabric_stream, brings its own. */
+__attribute__((weak)) int main(int argc, char **argv)
 {
 	int option;
 
@@ -124,10 +120,12 @@ int main(int argc, char **argv)
 			argv[0]);
 		return 2;
 	}
-	for (size_t i = 0; i < ARRAY_SIZE(places); i++) {
-		places[i].device = argv[optind++];
-		places[i].address = argv[optind++];
+	for (size_t i = 0; i < ARRAY_SIZE(ports); i++) {
+		ports[i].device = argv[optind++];
+		ports[i].address = argv[optind++];
 	}
+	/* Keep each failure beside its case. */
+	dup2(STDOUT_FILENO, STDERR_FILENO);
 	setlinebuf(stdout);
 	return run_tests(argv + optind, argc - optind);
 }
