@@ -1,14 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0
 #
-# Included last by each suite's Makefile, which sets:
-#
-#   TEST_PROGS          scripts that print KTAP, for `make test`
-#   TEST_PROGS_HOST     scripts that run outside the guest, for `make unit`
-#   TEST_PROGS_LONG     scripts for `make test-long`
-#   TEST_PROGS_PAIR     the same, run in two VMs at once
-#   TEST_PROGS_COUNTED  the same, run on the counted clock
-#   TEST_PROGS_DEBUG    scripts that need the debug kernel, for `make test-debug`
-#   TEST_PROGS_SOAK     scripts that run for $SOAK_SECONDS, for `make soak`
+# Included last by each suite's Makefile. Builds each C file of the suite into a program that the
+# tests use, or NAME.bpf.c into an object.
 
 selftests := $(abspath $(dir $(lastword $(MAKEFILE_LIST))))
 OUTPUT ?= $(selftests)/../build/selftests/$(notdir $(CURDIR))
@@ -34,6 +27,8 @@ kselftest := $(abspath $(selftests)/../..)
 ifneq ($(wildcard $(kselftest)/kselftest.h),)
 override selfdir := $(kselftest)
 OVERRIDE_TARGETS := 1
+TEST_PROGS := $(wildcard test_*.py)
+export SELFTEST_TIER ?= quick
 export PYTHONPATH := $(selftests)
 export PATH := $(OUTPUT):$(PATH)
 export kselftest_override_timeout ?= 600
@@ -41,7 +36,7 @@ include $(kselftest)/lib.mk
 endif
 
 .DEFAULT_GOAL := all
-.PHONY: all install-programs list
+.PHONY: all install-programs
 .SECONDARY:
 
 all: $(programs)
@@ -63,8 +58,3 @@ $(filter-out %.o,$(programs)): %: %.o $(OUTPUT)/harness.a
 
 install-programs: all
 	$(if $(programs),install -D -t $(DESTDIR)/usr/local/bin $(programs))
-
-# One line for each kind of program.
-list:
-	@echo QUICK $(TEST_PROGS)
-	@$(foreach kind,HOST LONG PAIR COUNTED DEBUG SOAK,echo $(kind) $(TEST_PROGS_$(kind));)

@@ -5,11 +5,12 @@ import re
 from dataclasses import dataclass
 
 from lib import ktap
-from lib.fabric import Fabric
+from lib.fabric import Fabric, Faults
 from lib.process import CommandError, Process
 from lib.traffic import crossing
 
 KIB = 1024
+LOSSY = Faults(loss=1, reorder=25, delay_ms=0.5)
 # How long one end may outlive the other.
 LINGER = 20
 # These choose the transport and the device. UCX would otherwise use shared memory or TCP.

@@ -31,4 +31,4 @@ def test_profile_names_the_module_and_its_crc():
     assert "crc32" in output and "metaroce_abstractions::" in output, output
 
 
-ktap.run(ktap.cases(globals()))
+ktap.main(tier="counted")

@@ -27,12 +27,8 @@ def test_figures_come_from_the_right_columns():
 
 
 def test_output_with_no_result_is_an_error():
-    try:
+    with ktap.raises(ValueError, "printed no result"):
         CASES["write"].run.figure(LATENCY)
-    except ValueError as error:
-        assert "printed no result" in str(error)
-    else:
-        raise AssertionError("a figure came from nowhere")
 
 
 def test_advantages_are_of_medians_and_judged():
@@ -62,4 +58,4 @@ def test_samples_name_function_and_image():
     assert Sample.parse("  7f12 [unknown] (/usr/lib/libc.so.6)") == Sample("[unknown]", "libc")
 
 
-ktap.run(ktap.cases(globals()))
+ktap.main(tier="host")

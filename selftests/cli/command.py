@@ -2,6 +2,9 @@
 """Runs the metaroce command on a host."""
 
 import json
+import socket
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from lib.host import Namespace
@@ -29,6 +32,11 @@ def data(host: Namespace, arguments: str, status: int = 0) -> Any:
     return json.loads(text(host, f"--json {arguments}", status))
 
 
-def expect(output: str, *parts: str) -> None:
-    """Require that each of `parts` is in `output`."""
-    assert all(part in output for part in parts), f"{parts} are not all in:\n{output}"
+@contextmanager
+def taken(host: Namespace, port: int) -> Iterator[None]:
+    """Hold a UDP port."""
+    with host.entered():
+        holder = socket.socket(type=socket.SOCK_DGRAM)
+    with holder:
+        holder.bind(("0.0.0.0", port))
+        yield

@@ -1,25 +1,16 @@
+#!/usr/bin/env python3
 # SPDX-License-Identifier: GPL-2.0
 """get, set and apply."""
 
-import socket
 import tempfile
-from contextlib import contextmanager
 from pathlib import Path
 
-from cli.command import attempt, data, expect, text
-from lib import fabric
+from cli.command import attempt, data, taken, text
+from lib import fabric, ktap
+from lib.ktap import expect
 
 EXAMPLE = Path("/usr/share/doc/metaroce/examples/metaroce.toml")
 CONFIGFS = Path("/sys/kernel/config/metaroce")
-
-
-@contextmanager
-def taken(host, port):
-    with host.entered():
-        holder = socket.socket(type=socket.SOCK_DGRAM)
-    with holder:
-        holder.bind(("0.0.0.0", port))
-        yield
 
 
 def apply(host, contents, options="", status=0):
@@ -94,3 +85,6 @@ def test_apply_leaves_nothing_half_done():
             expect(apply(a, second + rest, status=1), message)
             assert (data(a, f"get {a.device}"), stored(a.device, "planes")) == before
             assert not (CONFIGFS / "other").exists()
+
+
+ktap.main()

@@ -1,3 +1,4 @@
+#!/usr/bin/env python3
 # SPDX-License-Identifier: GPL-2.0
 """doctor finds what is broken, and its cures work."""
 
@@ -5,9 +6,9 @@ import json
 from contextlib import contextmanager
 from pathlib import Path
 
-from cli.command import attempt, data, expect, text
-from cli.test_config import taken
-from lib import fabric
+from cli.command import attempt, data, taken, text
+from lib import fabric, ktap
+from lib.ktap import expect
 from lib.process import run, wait_for
 
 
@@ -69,3 +70,6 @@ def test_doctor_on_a_host_without_a_device():
             run("modprobe metaroce")
         assert found.keys() == {"module", "port", "device"}, found
         expect(found["module"]["cure"], "modprobe metaroce")
+
+
+ktap.main()

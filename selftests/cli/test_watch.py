@@ -1,3 +1,4 @@
+#!/usr/bin/env python3
 # SPDX-License-Identifier: GPL-2.0
 """ping, status, top and drain, on two planes of which one may be sick."""
 
@@ -9,10 +10,11 @@ import subprocess
 import termios
 from contextlib import contextmanager
 
-from cli.command import data, expect, text
+from cli.command import data, text
 from fabric import topology
-from lib import fabric
+from lib import fabric, ktap
 from lib.fabric import Faults
+from lib.ktap import expect
 from lib.process import wait_for
 
 SAMPLE = re.compile(r'(metaroce_\w+)\{(\w+="[^"]*",?)+\} [\d.]+')
@@ -118,3 +120,6 @@ def test_status_top_and_drain_follow_the_traffic():
 
         net.set_faults(Faults(loss=20, rate_mbit=10), plane=1)
         watch_on_a_terminal(a, rb"\x1b\[[\d;]+m +1  eth1 [^\x1b]*(LOSSY|AVOIDED|STALLED|DOWN)")
+
+
+ktap.main()

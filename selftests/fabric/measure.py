@@ -16,6 +16,7 @@ from pathlib import Path
 from bench.perftest import Run
 from lib import fabric, process
 from lib.fabric import Fabric
+from lib.host import configure
 from lib.process import CommandError
 
 from . import topology
@@ -162,7 +163,7 @@ def connections(qps: int) -> Figures:
 def loaded_path(algorithm: str) -> Figures:
     """The goodput of an algorithm, and the round trip that ping sees beside it."""
     with fabric.routed(link(LINK_MBIT)) as net:
-        topology.configure(net.a, cc=algorithm)
+        configure(net.a, cc=algorithm)
         with streaming(net, MIB) as stream:
             time.sleep(1)
             begin = time.monotonic()

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from lib import fabric
 from lib.fabric import MTU, ROUTER, Fabric, Faults
-from lib.host import Host, Namespace, Port
+from lib.host import Host, Namespace, Port, configure
 
 DEAD = Faults(loss=100)
 
@@ -30,13 +30,6 @@ FIRST_MARK = 100
 def link(rate_mbit: float, rtt_ms: float = 1, loss: float = 0) -> Faults:
     """A bottleneck with a queue of 1,000 packets."""
     return Faults(rate_mbit=rate_mbit, delay_ms=rtt_ms / 2, loss=loss, limit=1000)
-
-
-def configure(*hosts: Host, **files: object) -> None:
-    """Write to files of the hosts' devices in configfs."""
-    for host in hosts:
-        for name, value in files.items():
-            (host.configfs / name).write_text(f"{value}\n")
 
 
 def carried(net: Fabric) -> list[int]:

@@ -2,7 +2,7 @@
 #
 # The top-level targets that work in the build root or the lab, and so need nothing installed.
 #
-#   TESTS='verbs apps/quick*'   run only these suites or programs
+#   TESTS='verbs cli/*doctor*'  run only these suites or programs
 #   ARGS=...                    options for demo, bench and profile
 
 enter := selftests/lab/enter

@@ -173,3 +173,10 @@ class Host(Namespace):
         with self.spawn(command, env) as server:
             server.wait_until(listening, "a listener")
             yield server
+
+
+def configure(*hosts: Host, **files: object) -> None:
+    """Write to files of the hosts' devices in configfs."""
+    for host in hosts:
+        for name, value in files.items():
+            (host.configfs / name).write_text(f"{value}\n")

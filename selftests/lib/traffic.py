@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from . import fabric
 from .host import Host
 
 # SELFTEST_DRIVER=rxe tells a fault of a test or a program from a fault of the module.
@@ -29,3 +30,13 @@ def crossing(hosts: tuple[Host, ...], payload: int) -> Iterator[None]:
         yield
     received = [counters[RECEIVED_BYTES] for counters in moved]
     assert all(received) and sum(received) >= payload, f"received {received}, not {payload} bytes"
+
+
+@contextmanager
+def over(faults: fabric.Faults | None, mtu: int = fabric.MTU) -> Iterator[fabric.Fabric]:
+    """A cable, which keeps batches whole, or a router with `faults`, whose loss must occur."""
+    with (
+        fabric.routed(faults, DRIVER, mtu=mtu) if faults else fabric.direct(DRIVER, mtu=mtu) as net
+    ):
+        yield net
+        assert not (faults and faults.loss) or net.drops(), "the link lost nothing"

@@ -31,4 +31,4 @@ def test_other_uses_are_no_block():
         assert count_blocks(compound(PAGES, use)) == 0
 
 
-ktap.run(ktap.cases(globals()))
+ktap.main(tier="host")

@@ -31,14 +31,15 @@ def parse_arguments() -> tuple[argparse.Namespace, list[Check]]:
     add("--kernel", choices=("stock", "debug"), default="stock", help="(default: stock)")
     add("--soak-seconds", type=int, default=1800, metavar="N", help="(default: 1800)")
     arguments = parser.parse_args()
+    patterns = [only if "/" in only else f"{only}/*" for only in arguments.only or ["*"]]
+
+    def wanted(name: str) -> bool:
+        return any(fnmatchcase(name, pattern) for pattern in patterns)
+
     chosen = [
         check
         for group in arguments.groups
-        for check in checks.in_group(group, arguments.kernel, arguments.soak_seconds)
-        if any(
-            fnmatchcase(check.name, pattern if "/" in pattern else f"{pattern}/*")
-            for pattern in arguments.only or ["*"]
-        )
+        for check in checks.in_group(group, wanted, arguments.kernel, arguments.soak_seconds)
     ]
     if not chosen:
         parser.error(f"no such check in {' '.join(arguments.groups)}")

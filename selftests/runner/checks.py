@@ -3,11 +3,14 @@
 
 import os
 import subprocess
+import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 from lab import LAB, TREE
+from lib.ktap import EXIT_SKIP
 
 from .results import Results, from_cargo, from_ktap, from_status
 
@@ -28,23 +31,30 @@ class Check:
 
 
 @dataclass(frozen=True)
-class Kind:
-    """How to run the programs of one of lib.mk's lists. `lab` is None if they need no VM."""
+class Tier:
+    """How to run one program's cases of a tier. `lab` is None if they need no VM.
+
+    A program gets a fresh VM, so that it cannot spoil the next. In a `shared` tier a suite's
+    programs have one between them, which saves the time to boot.
+    """
 
     group: str
     seconds: int
     lab: tuple[str, ...] | None = ()
+    shared: bool = False
 
 
-KINDS = {
-    "HOST": Kind("unit", 600, lab=None),
-    "QUICK": Kind("quick", 600),
-    "LONG": Kind("long", 2400),
-    "PAIR": Kind("long", 1200, ("--pair",)),
-    "COUNTED": Kind("long", 2400, ("--counted",)),
-    "DEBUG": Kind("debug", 1800),
-    "SOAK": Kind("soak", 300),
+TIERS = {
+    "host": Tier("unit", 600, lab=None),
+    "quick": Tier("quick", 600, shared=True),
+    "long": Tier("long", 2400),
+    "pair": Tier("long", 1200, ("--pair",)),
+    "counted": Tier("long", 2400, ("--counted",)),
+    "debug": Tier("debug", 1800),
+    "soak": Tier("soak", 300),
 }
+# Runs each of its arguments, and fails if any of them does.
+RUN_EACH = f'for p; do echo "# $p"; "./$p" || [ $? = {EXIT_SKIP} ] || s=1; done; exit ${{s-0}}'
 
 
 def linters() -> Iterator[Check]:
@@ -68,38 +78,49 @@ def build(kernel: str) -> Check:
     return Check("build", [str(LAB / "run"), "--kernel", kernel, "--build-only"], from_status)
 
 
-def listed_programs() -> Iterator[tuple[Path, str, str]]:
-    """Each selftest's suite, kind and name."""
-    for makefile in sorted(TREE.glob("selftests/*/Makefile")):
-        make = ["env", "MAKEFLAGS=", "make", "-s", "-C", str(makefile.parent), "list"]
-        for line in subprocess.check_output(make, text=True).splitlines():
-            kind, *names = line.split()
-            yield from ((makefile.parent, kind, name) for name in names)
+@cache
+def tiers_of(program: Path) -> set[str]:
+    """The tiers in which a program has cases. A broken one has none."""
+    listing = subprocess.run([sys.executable, program, "--list"], stdout=subprocess.PIPE, text=True)
+    return {line.partition(" ")[0] for line in listing.stdout.splitlines()} & TIERS.keys()
 
 
-def selftests(group: str, kernel: str, soak_seconds: int) -> Iterator[Check]:
-    """The programs of a group. Each gets a fresh VM, so that none can spoil the next."""
-    for suite, kind_name, name in listed_programs():
-        kind = KINDS[kind_name]
-        if kind.group != group:
-            continue
-        program = [f"./{name}"]
-        seconds = kind.seconds * (DEBUG_SLOWDOWN if kernel == "debug" else 1)
-        if group == "soak":
-            seconds += soak_seconds
-            program = ["env", f"SOAK_SECONDS={soak_seconds}", *program]
-        if kind.lab is None:
-            command = ["timeout", str(seconds), *program]
-        else:
-            lab = [str(LAB / "run"), *kind.lab, "--kernel", kernel, "--timeout", str(seconds)]
-            command = ["env", "METAROCE_NO_BUILD=1", *lab, "--", *program]
-        yield Check(f"{suite.name}/{name}", command, from_ktap, suite, kind.lab is not None)
+def selftest(programs: list[Path], tier_name: str, kernel: str, soak_seconds: int) -> Check:
+    """The cases that some programs of one suite have in a tier."""
+    tier, suite, names = TIERS[tier_name], programs[0].parent, [path.name for path in programs]
+    seconds = len(programs) * tier.seconds * (DEBUG_SLOWDOWN if kernel == "debug" else 1)
+    command = ["env", f"SELFTEST_TIER={tier_name}"]
+    if tier.group == "soak":
+        seconds += soak_seconds
+        command += [f"SOAK_SECONDS={soak_seconds}"]
+    command += ["sh", "-c", RUN_EACH, "sh", *names]
+    if tier.lab is None:
+        command = ["timeout", str(seconds), *command]
+    else:
+        lab = [str(LAB / "run"), *tier.lab, "--kernel", kernel, "--timeout", str(seconds)]
+        command = ["env", "METAROCE_NO_BUILD=1", *lab, "--", *command]
+    name = suite.name if tier.shared else f"{suite.name}/{names[0]}"
+    return Check(name, command, from_ktap, suite, tier.lab is not None)
 
 
-def in_group(group: str, kernel: str, soak_seconds: int) -> Iterator[Check]:
-    """Every check of a group."""
+def in_group(
+    group: str, wanted: Callable[[str], bool], kernel: str, soak_seconds: int
+) -> Iterator[Check]:
+    """The checks of a group, as far as their names are `wanted`."""
     if group == "lint":
-        yield from linters()
-    elif group == "unit":
+        yield from (check for check in linters() if wanted(check.name))
+        return
+    if group == "unit" and wanted(cargo().name):
         yield cargo()
-    yield from selftests(group, kernel, soak_seconds)
+    batches: dict[tuple[str, Path], list[Path]] = {}
+    for program in sorted(TREE.glob("selftests/*/test_*.py")):
+        if not wanted(name := f"{program.parent.name}/{program.name}"):
+            continue
+        if not tiers_of(program):
+            yield Check(f"{name} --list", ["false"], from_status)
+        for tier in sorted(tiers_of(program)):
+            if TIERS[tier].group == group:
+                owner = program.parent if TIERS[tier].shared else program
+                batches.setdefault((tier, owner), []).append(program)
+    for (tier, _), programs in batches.items():
+        yield selftest(programs, tier, kernel, soak_seconds)

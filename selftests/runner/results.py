@@ -49,7 +49,7 @@ def from_ktap(output: str, status: int) -> Results:
             results.skipped += 1
         else:
             results.passed += 1
-    # A pair of VMs prints two plans.
+    # Each program in a VM, and each VM of a pair, prints a plan.
     plans = [int(count) for count in KTAP_PLAN.findall(output)]
     if not plans:
         results.failed.append(f"no plan, exit status {status}")

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from lab import LAB, TREE
 from lib import ktap
+from lib.ktap import expect
 from lib.process import Process, run
 
 RDMA = ["INFINIBAND", "INFINIBAND_USER_ACCESS", "INFINIBAND_VIRT_DMA"]
@@ -26,10 +27,6 @@ def refusal_of_tree(options, compiler=None):
     with tempfile.TemporaryDirectory() as directory:
         Path(directory, ".config").write_text("\n".join(lines))
         return refusal(f"KDIR={directory}")
-
-
-def expect(message, *parts):
-    assert all(part in message for part in parts), message
 
 
 def test_missing_headers():
@@ -69,4 +66,4 @@ def test_secure_boot():
     expect(after, "Secure Boot", "mokutil")
 
 
-ktap.run(ktap.cases(globals()))
+ktap.main(tier="host")

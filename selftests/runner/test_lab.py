@@ -39,4 +39,4 @@ def test_a_command_that_outlasts_its_time_fails_the_run():
     assert run.status == LAB_FAILED and "timed out" in run.stderr, run.output
 
 
-ktap.run(ktap.cases(globals()))
+ktap.main(tier="host")

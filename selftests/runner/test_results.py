@@ -50,4 +50,4 @@ def test_cargo_that_crashes_or_runs_nothing_fails():
     assert from_cargo("", 0).failed
 
 
-ktap.run(ktap.cases(globals()))
+ktap.main(tier="host")

@@ -3,11 +3,8 @@
 """Documentation/counters.rst, checked against the source."""
 
 import re
-from pathlib import Path
 
-from lib import ktap
-
-TREE = Path(__file__).resolve().parents[2]
+from lib import TREE, ktap
 
 
 def test_manual_lists_every_counter():
@@ -18,4 +15,4 @@ def test_manual_lists_every_counter():
     assert defined and set(listed) == set(defined), set(listed) ^ set(defined)
 
 
-ktap.run(ktap.cases(globals()))
+ktap.main(tier="host")

@@ -9,11 +9,11 @@ from contextlib import contextmanager
 from decimal import Decimal
 from pathlib import Path
 
-from lib import fabric, ktap
+from lib import TREE, fabric, ktap
 from lib.host import Host
 from lib.process import run, wait_for
 
-PAGE = Path(__file__).resolve().parents[2] / "Documentation/settings.rst"
+PAGE = TREE / "Documentation/settings.rst"
 ENTRY = re.compile(r"^``(\w+)`` = (\S+) \((.*?)(; device only)?\)$", re.MULTILINE)
 NOT_SETTINGS = {"planes", "drain", "undrain", "remove_plane", "profiles"}
 TRACING = Path("/sys/kernel/tracing")
@@ -133,5 +133,4 @@ def test_tracepoints() -> None:
         wait_for(lambda: traced("timeout") and traced("path_change"), "a timeout and a new port")
 
 
-if __name__ == "__main__":
-    ktap.run(ktap.cases(globals()))
+ktap.main()

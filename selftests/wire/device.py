@@ -62,3 +62,10 @@ def bench(
         controls.prepare()
         with net.b.entered():
             yield Bench(agent, link, controls, qp_type, VETH_GBPS * len(net.a.ports))
+
+
+@contextmanager
+def cabled_bench(qp_type: QpType, ipv6: bool, profile: bool) -> Iterator[Bench]:
+    """A `bench` on a cable of its own."""
+    with cabled() as net, bench(net, qp_type, ipv6, profile) as made:
+        yield made

@@ -8,6 +8,7 @@ import shlex
 import subprocess
 import sys
 from collections.abc import Callable, Iterable
+from contextlib import nullcontext
 from functools import partial
 from types import ModuleType
 
@@ -51,12 +52,12 @@ def _race(bench: Bench, case: Callable[[Peer], None]) -> None:
     converse(bench, case)
 
 
-def cases(bench: Bench, modules: Iterable[ModuleType] = SPECIFIED) -> list[ktap.Case]:
-    """The cases of `modules`, ready to run."""
+def cases(modules: Iterable[ModuleType] = SPECIFIED) -> list[ktap.Case]:
+    """The cases of `modules`, each of which takes a `Bench`."""
     return [
-        (
+        ktap.Case(
             f"{module.__name__.rpartition('.')[2]}.{name.removeprefix('test_')}",
-            partial(_race if module in _RACING else converse, bench, case),
+            partial(_race if module in _RACING else converse, case=case),
         )
         for module in modules
         for name, case in vars(module).items()
@@ -108,7 +109,8 @@ def main() -> None:
             agent.gid_index(remote)
             controls.prepare()
             qp_type = QpType[args.qp_type.upper()]
-            ktap.run(cases(Bench(agent, link, controls, qp_type, args.link_gbps)))
+            bench = Bench(agent, link, controls, qp_type, args.link_gbps)
+            ktap.main(cases(), fixture=nullcontext(bench))
     except OSError as error:
         hints = {
             errno.EADDRINUSE: "the peer needs a host or namespace without a MetaRoCE device",

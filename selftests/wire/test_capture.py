@@ -150,5 +150,4 @@ def test_esun():
     assert _at_layer_2(Encapsulation.ESUN) == {(1, 7, 62)}
 
 
-if __name__ == "__main__":
-    ktap.run(ktap.cases(globals()))
+ktap.main(tier="long")

@@ -4,12 +4,10 @@
 
 import re
 from collections import Counter
-from pathlib import Path
 from typing import NamedTuple
 
-from lib import ktap
+from lib import TREE, ktap
 
-TREE = Path(__file__).resolve().parents[2]
 PAGE = TREE / "Documentation/conformance.rst"
 LEVELS = ("MUST", "Should", "may")
 EXCUSES = ("Not needed", "Not provided", "Not met")
@@ -17,7 +15,6 @@ EXCUSES = ("Not needed", "Not provided", "Not met")
 # Where tests live, and how each language declares one.
 TESTS = {
     "selftests/**/*.py": r"^def test_(\w+)\(",
-    "selftests/fabric/*.py": r"^def (\w+)\(.*\) -> None:",
     "selftests/**/*.c": r"^TEST\((\w+)\)",
     "rust/*/src/**/*.rs": r"#\[test\]\s+fn (\w+)\(",
     "rust/*/tests/**/*.rs": r"#\[test\]\s+fn (\w+)\(",
@@ -89,5 +86,4 @@ def test_totals_add_up():
         assert re.search(f"^{level} +{expected}$", PAGE.read_text(), re.MULTILINE), expected
 
 
-if __name__ == "__main__":
-    ktap.run(ktap.cases(globals()))
+ktap.main(tier="host")

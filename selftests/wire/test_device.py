@@ -74,5 +74,4 @@ def test_acks_report_the_ready_ports():
     on_two_planes(case)
 
 
-if __name__ == "__main__":
-    ktap.run(ktap.cases(globals()))
+ktap.main(tier="long")

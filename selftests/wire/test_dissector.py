@@ -110,5 +110,4 @@ def test_broken_packets_are_flagged():
         assert {key for key in row if "expert" in key or "error" in key} == expected, (name, row)
 
 
-if __name__ == "__main__":
-    ktap.run(ktap.cases(globals()))
+ktap.main(tier="host")

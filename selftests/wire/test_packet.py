@@ -103,11 +103,8 @@ def test_short_packets_are_malformed():
     for _, packet in LITERALS:
         headers = len(packet.encode()) - len(packet.payload)
         for length in range(headers):
-            try:
+            with ktap.raises(Malformed):
                 decode(packet.encode()[:length])
-            except Malformed:
-                continue
-            raise AssertionError(f"{length} bytes of {packet} were accepted")
 
 
 def test_vectors_of_the_reference():
@@ -138,4 +135,4 @@ def test_vectors_of_the_reference():
 
 
 if __name__ == "__main__":
-    ktap.run(ktap.cases(globals()))
+    ktap.main(tier="host")

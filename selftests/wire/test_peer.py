@@ -7,9 +7,5 @@ from wire import device, peer
 from wire.cases import extensions, guarantees
 from wire.verbs import QpType
 
-if __name__ == "__main__":
-    with (
-        device.cabled() as net,
-        device.bench(net, QpType.DRIVER, ipv6=True, profile=False) as bench,
-    ):
-        ktap.run(peer.cases(bench, (*peer.SPECIFIED, guarantees, extensions)))
+bench = device.cabled_bench(QpType.DRIVER, ipv6=True, profile=False)
+ktap.main(peer.cases((*peer.SPECIFIED, guarantees, extensions)), fixture=bench)

@@ -6,6 +6,5 @@ from lib import ktap
 from wire import device, peer
 from wire.verbs import QpType
 
-if __name__ == "__main__":
-    with device.cabled() as net, device.bench(net, QpType.RC, ipv6=False, profile=True) as bench:
-        ktap.run(peer.cases(bench))
+bench = device.cabled_bench(QpType.RC, ipv6=False, profile=True)
+ktap.main(peer.cases(), tier="long", fixture=bench)

@@ -262,5 +262,5 @@ def breaks(rule, step, changes):
 
 
 if __name__ == "__main__":
-    faults = [(f"{f[0]}_in_{f[1].replace(' ', '_')}", partial(breaks, *f)) for f in FAULTS]
-    ktap.run([*ktap.cases(globals()), *faults])
+    faults = [ktap.Case(f"{f[0]}_in_{f[1].replace(' ', '_')}", partial(breaks, *f)) for f in FAULTS]
+    ktap.main(faults, tier="host")

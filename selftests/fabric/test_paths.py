@@ -1,17 +1,17 @@
+#!/usr/bin/env python3
 # SPDX-License-Identifier: GPL-2.0
-"""Cases: planes, ECMP paths and source routes are all used, left when they fail, and used again."""
+"""Planes, ECMP paths and source routes are all used, left when they fail, and used again."""
 
 from collections.abc import Sequence
-from functools import partial
 
+from fabric import topology
+from fabric.stream import KIB, Stream, streaming, transfer
+from fabric.topology import DEAD, carried, link
 from lib import fabric, ktap
 from lib.fabric import Fabric
+from lib.host import configure
 from lib.process import CommandError
 from lib.traffic import counting
-
-from . import topology
-from .stream import KIB, Stream, streaming, transfer
-from .topology import DEAD, carried, configure, link
 
 # Slow enough that an emulated CPU fills four of them.
 LINK = link(10)
@@ -58,12 +58,16 @@ def die_and_heal(net: Fabric, addresses: Sequence[str] | None = None) -> None:
         assert moved[0][name], f"{name} did not move"
 
 
-def plane_dies_silently(version: int) -> None:
+@ktap.mark("quick", "ipv4", version=4)
+@ktap.mark("long", "ipv6", version=6)
+def test_plane_dies_silently(version: int) -> None:
     with topology.planes(4, LINK) as net:
         die_and_heal(net, ipv6(net) if version == 6 else None)
 
 
-def plane_loses_carrier(end: int) -> None:
+@ktap.mark("long", "local", end=0)
+@ktap.mark("long", "remote", end=1)
+def test_plane_loses_carrier(end: int) -> None:
     with topology.planes(2, LINK) as net, streaming(net) as stream:
         expect_use(stream, net, [0, 1])
         topology.set_carrier(net, 0, net.hosts[end], up=False)
@@ -73,7 +77,8 @@ def plane_loses_carrier(end: int) -> None:
         expect_use(stream, net, [0, 1])
 
 
-def plane_dead_from_the_start() -> None:
+@ktap.mark("long")
+def test_plane_dead_from_the_start() -> None:
     with topology.planes(2, LINK) as net:
         net.set_faults(DEAD, plane=0)
         with streaming(net) as stream:
@@ -82,14 +87,16 @@ def plane_dead_from_the_start() -> None:
             expect_use(stream, net, [0, 1])
 
 
-def plane_dead_one_way() -> None:
+@ktap.mark("long")
+def test_plane_dead_one_way() -> None:
     with topology.planes(2, LINK) as net, streaming(net) as stream:
         expect_use(stream, net, [0, 1])
         net.set_faults(DEAD, plane=1, toward=net.a)
         expect_disuse(stream, net, 1)
 
 
-def lossy_plane_is_relieved() -> None:
+@ktap.mark("long")
+def test_lossy_plane_is_relieved() -> None:
     with topology.planes(2, LINK) as net, streaming(net) as stream:
         expect_use(stream, net, [0, 1])
         net.set_faults(link(10, loss=60), plane=1)
@@ -100,7 +107,7 @@ def lossy_plane_is_relieved() -> None:
         assert lossy < good / 2, f"the good plane got {good} bytes, and the lossy one {lossy}"
 
 
-def drain_remove_and_add() -> None:
+def test_drain_remove_and_add() -> None:
     with topology.planes(2, LINK) as net, streaming(net) as stream:
         expect_use(stream, net, [0, 1])
         for host in net.hosts:
@@ -114,7 +121,8 @@ def drain_remove_and_add() -> None:
         expect_use(stream, net, [0, 1])
 
 
-def device_outlives_all_planes_but_the_last() -> None:
+@ktap.mark("long")
+def test_device_outlives_all_planes_but_the_last() -> None:
     with topology.planes(3, LINK) as net:
         with streaming(net) as stream:
             expect_use(stream, net, range(3))
@@ -127,21 +135,19 @@ def device_outlives_all_planes_but_the_last() -> None:
         net.a.await_removal()
 
 
-def sixteen_planes_and_one_port() -> None:
+@ktap.mark("long")
+def test_sixteen_planes_and_one_port() -> None:
     with topology.planes(16, link(2)) as net:
         assert [port.name for port in (net.a.sysfs / "ports").iterdir()] == ["1"]
         net.a.run("ip link add spare type veth peer spare_peer")
-        try:
+        with ktap.raises(CommandError):
             net.a.run(f"rdma link add {net.a.device} type metaroce netdev spare")
-        except CommandError as refusal:
-            ktap.log(refusal)
-        else:
-            raise AssertionError("a seventeenth plane was accepted")
         with streaming(net) as stream:
             expect_use(stream, net, range(16))
 
 
-def address_pairs() -> None:
+@ktap.mark("long")
+def test_address_pairs() -> None:
     # Here a plane reaches only its own addresses.
     with fabric.routed(LINK, planes=3) as net:
         transfer(net, 16)
@@ -153,7 +159,8 @@ def address_pairs() -> None:
             expect_disuse(stream, net, 0)
 
 
-def ecmp_paths_die() -> None:
+@ktap.mark("long")
+def test_ecmp_paths_die() -> None:
     with topology.ecmp(4, LINK) as net, counting(net.a) as moved, streaming(net) as stream:
         expect_use(stream, net, range(4))
         for spine in (0, 1):
@@ -165,7 +172,7 @@ def ecmp_paths_die() -> None:
     assert moved[0]["entropy_changes"], "no flow took a new port"
 
 
-def ecmp_path_dead_from_the_start() -> None:
+def test_ecmp_path_dead_from_the_start() -> None:
     with topology.ecmp(2, LINK) as net:
         net.set_faults(DEAD, plane=0)
         with streaming(net, qps=8, depth=2, writes=4) as stream:
@@ -173,12 +180,13 @@ def ecmp_path_dead_from_the_start() -> None:
         assert net.drops(plane=0), "no flow met the dead path"
 
 
-def spine_dies() -> None:
+def test_spine_dies() -> None:
     with topology.source_routed(4, LINK) as net:
         die_and_heal(net, ipv6(net))
 
 
-def segment_header_gets_room() -> None:
+@ktap.mark("long")
+def test_segment_header_gets_room() -> None:
     # 4,096 bytes of payload fit this MTU only without the segment header.
     with topology.source_routed(2, mtu=fabric.MTU) as net, counting(net.a) as moved:
         server, client = (
@@ -189,7 +197,8 @@ def segment_header_gets_room() -> None:
     assert moved[0]["data_sent"] and not moved[0]["tx_too_big"]
 
 
-def spraying_over_256_flows() -> None:
+@ktap.mark("long")
+def test_spraying_over_256_flows() -> None:
     with topology.source_routed(4) as net:
         configure(*net.hosts, tx_flows=256, initial_window=1024, average_window=1)
         ports = net.b.spawn("tcpdump --immediate-mode -lqn -s 96 -B 16384 -Q in -i eth0 udp")
@@ -202,24 +211,4 @@ def spraying_over_256_flows() -> None:
             expect_use(stream, net, range(4))
 
 
-QUICK: list[ktap.Case] = [
-    ("planes/dies_silently", partial(plane_dies_silently, 4)),
-    ("planes/drain_remove_and_add", drain_remove_and_add),
-    ("ecmp/dead_from_the_start", ecmp_path_dead_from_the_start),
-    ("srv6/spine_dies", spine_dies),
-]
-
-LONG: list[ktap.Case] = [
-    ("planes/dies_silently_ipv6", partial(plane_dies_silently, 6)),
-    ("planes/local_carrier", partial(plane_loses_carrier, 0)),
-    ("planes/remote_carrier", partial(plane_loses_carrier, 1)),
-    ("planes/dead_from_the_start", plane_dead_from_the_start),
-    ("planes/dead_one_way", plane_dead_one_way),
-    ("planes/lossy_is_relieved", lossy_plane_is_relieved),
-    ("planes/device_outlives", device_outlives_all_planes_but_the_last),
-    ("planes/sixteen", sixteen_planes_and_one_port),
-    ("planes/address_pairs", address_pairs),
-    ("ecmp/paths_die", ecmp_paths_die),
-    ("srv6/header_gets_room", segment_header_gets_room),
-    ("srv6/256_flows", spraying_over_256_flows),
-]
+ktap.main()

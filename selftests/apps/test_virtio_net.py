@@ -6,9 +6,7 @@ import os
 import re
 from functools import cache, partial
 
-import programs
-from catalogue import LOSSY
-
+from apps import programs
 from lib import ktap
 from lib.fabric import Fabric, Faults
 from lib.host import Host, Port
@@ -50,8 +48,8 @@ def run(pair: programs.Pair, faults: Faults | None) -> None:
     other.meet("done")
 
 
-ktap.run(
-    (f"{name}/{link}", partial(run, programs.PAIRS[name], faults))
-    for link, faults in (("clean", None), ("lossy", LOSSY))
+ktap.main(
+    ktap.Case(f"{name}/{link}", partial(run, programs.PAIRS[name], faults), "pair")
+    for link, faults in (("clean", None), ("lossy", programs.LOSSY))
     for name in NAMES
 )

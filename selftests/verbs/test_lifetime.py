@@ -5,9 +5,7 @@
 import json
 import os
 
-import suite
-
-from lib import fabric, ktap
+from lib import fabric, harness, ktap
 from lib.host import Host
 from lib.traffic import DRIVER, counting, crossing
 
@@ -73,43 +71,50 @@ def test_two_senders_on_one_cpu_at_high_loss() -> None:
     """The links deliver on the sender's CPU, so pinning the programs confines everything."""
     cpus = os.sched_getaffinity(0)
     with fabric.routed(fabric.Faults(loss=10), DRIVER) as net, crossing(net.hosts, 1):
-        ends = [(host, host.ipv4) for host in net.hosts]
         os.sched_setaffinity(0, {min(cpus)})
         try:
-            senders = [suite.start("transfer", *ends, cases="sends writes") for _ in range(2)]
+            senders = [harness.start("verbs_transfer", net, "sends writes") for _ in range(2)]
         finally:
             os.sched_setaffinity(0, cpus)
         for sender in senders:
-            suite.finish(sender)
+            harness.finish(sender)
         assert net.drops()
 
 
-def test_connections_leave_nothing() -> None:
-    with fabric.direct(DRIVER) as net, suite.leaving_no_resources():
-        suite.run("lifetime", net, "a_hundred_connections")
+@ktap.mark("quick", "100", case="a_hundred_connections")
+@ktap.mark("long", "3000", case="thousands_of_connections")
+def test_connections_leave_nothing(case: str) -> None:
+    with fabric.direct(DRIVER) as net:
+        before = harness.resources()
+        harness.run("verbs_lifetime", net, case)
+        harness.await_resources(before)
+
+
+def disrupted(net: fabric.Fabric, case: str, command: str) -> None:
+    harness.run("verbs_lifetime", net, case, disruption=command)
 
 
 def test_peer_namespace_is_deleted() -> None:
     with fabric.routed(driver=DRIVER) as net:
-        suite.run("lifetime", net, "peer_is_deleted", f"ip netns delete {net.b.netns}")
+        disrupted(net, "peer_is_deleted", f"ip netns delete {net.b.netns}")
         net.b.await_removal()
 
 
 def test_peer_falls_silent() -> None:
     with fabric.routed(driver=DRIVER) as net:
         silence = f"tc -n {net.routers[0].netns} qdisc replace dev to_b root netem loss 100%"
-        suite.run("lifetime", net, "peer_falls_silent", silence)
+        disrupted(net, "peer_falls_silent", silence)
 
 
 def test_device_is_deleted_while_in_use() -> None:
     with fabric.direct(DRIVER) as net:
-        suite.run("lifetime", net, "device_is_removed", f"timeout 20 rdma link del {net.a.device}")
+        disrupted(net, "device_is_removed", f"timeout 20 rdma link del {net.a.device}")
 
 
 def test_netdev_is_deleted_while_in_use() -> None:
     with fabric.routed(driver=DRIVER) as net:
         delete = f"timeout 20 ip -n {net.a.netns} link delete eth0"
-        suite.run("lifetime", net, "device_is_removed", delete)
+        disrupted(net, "device_is_removed", delete)
         net.a.await_removal()
 
 
@@ -117,7 +122,7 @@ def test_port_follows_the_link() -> None:
     with fabric.direct(DRIVER) as net:
         ip = f"ip -n {net.b.netns} link"
         toggle = f"{ip} set eth0 $({ip} show up dev eth0 | grep -q eth0 && echo down || echo up)"
-        suite.run("lifetime", net, "port_follows_the_link", toggle)
+        disrupted(net, "port_follows_the_link", toggle)
 
 
-ktap.run(ktap.cases(globals()))
+ktap.main()

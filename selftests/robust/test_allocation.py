@@ -7,10 +7,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from lib import fabric, ktap, process
+from lib import fabric, harness, ktap, process
 from lib.process import Process, wait_for
 from lib.traffic import counting
-from robust import support
 
 DEBUGFS = Path("/sys/kernel/debug")
 
@@ -44,7 +43,7 @@ def injecting(depth: int, percent: int = 0) -> Iterator[None]:
 
 def test_verbs() -> None:
     with fabric.direct() as net, injecting(depth=32):
-        support.run("allocation", net)
+        harness.run("robust_allocation", net, timeout=harness.LONG_TIMEOUT)
 
 
 def each_failure(command: str, netns: str | None = None) -> Iterator[bool]:
@@ -75,7 +74,7 @@ def test_adding_a_device() -> None:
                 net.a.await_removal()
         for host in net.hosts:
             host.add_device()
-        with support.traffic(net, "small_packets"):
+        with harness.traffic(net, "small_packets"):
             pass
 
 
@@ -84,7 +83,7 @@ def test_traffic() -> None:
     with (
         fabric.routed(fabric.Faults(loss=1, reorder=10)) as net,
         counting(*net.hosts) as moved,
-        support.traffic(net, *cases),
+        harness.traffic(net, *cases),
         injecting(depth=10, percent=10),
     ):
         # A running connection seldom allocates on receiving: a slow host sees two drops a minute.
@@ -92,4 +91,4 @@ def test_traffic() -> None:
     assert all(counters["tx_no_memory"] for counters in moved)
 
 
-ktap.run(ktap.cases(globals()))
+ktap.main(tier="debug")

@@ -34,4 +34,4 @@ def test_oversized_datagrams_leave_rdma_cm_working() -> None:
         net.run_pair("rping -s -a {addr} -V -C 3", "rping -c -a {peer} -V -C 3")
 
 
-ktap.run(ktap.cases(globals()))
+ktap.main()

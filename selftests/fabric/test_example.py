@@ -5,9 +5,7 @@
 import tempfile
 from pathlib import Path
 
-from lib import fabric, ktap, process
-
-TREE = Path(__file__).resolve().parents[2]
+from lib import TREE, fabric, ktap, process
 
 
 def test_direct_verbs() -> None:
@@ -19,4 +17,4 @@ def test_direct_verbs() -> None:
     assert output == "tag 1: the peer has read buffer 42\nread on tag 1\nsent on tag 0\n", output
 
 
-ktap.run(ktap.cases(globals()))
+ktap.main(tier="long")

@@ -1,16 +1,16 @@
+#!/usr/bin/env python3
 # SPDX-License-Identifier: GPL-2.0
-"""Cases: unmodified programs over the two layer-2 encapsulations."""
+"""Unmodified programs over the two layer-2 encapsulations."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import partial
 
+from fabric.stream import transfer
+from fabric.topology import Tally
 from lib import fabric, ktap
 from lib.fabric import Fabric, Faults
+from lib.host import configure
 from lib.traffic import counting
-
-from .stream import transfer
-from .topology import Tally, configure
 
 ETHER_TYPES = {"ethernet": 0x88B6, "esun": 0xFC0E}
 # Datagrams, whose opcode is df, take UDP whatever the encapsulation.
@@ -30,14 +30,18 @@ def cable(encapsulation: str) -> Iterator[Fabric]:
             assert [name for name, count in frames.items() if count] == [encapsulation], frames
 
 
-def pingpong(encapsulation: str) -> None:
+@ktap.mark("quick", "ethernet", encapsulation="ethernet")
+@ktap.mark("quick", "esun", encapsulation="esun")
+def test_pingpong(encapsulation: str) -> None:
     with cable(encapsulation) as net:
         # The shortest frames are padded, and the others fill several packets.
         for size in (1, 5000):
             net.run_pair(f"ibv_rc_pingpong -d {{dev}} -g {{gid}} -c -e -n 50 -s {size}")
 
 
-def programs(encapsulation: str) -> None:
+@ktap.mark("long", "ethernet", encapsulation="ethernet")
+@ktap.mark("long", "esun", encapsulation="esun")
+def test_programs(encapsulation: str) -> None:
     with cable(encapsulation) as net:
         for verb in ("write", "read", "send", "atomic"):
             net.run_pair(f"ib_{verb}_bw -d {{dev}} -x {{gid}} -F -n 50")
@@ -45,7 +49,9 @@ def programs(encapsulation: str) -> None:
         net.run_pair("rping -s -a {addr} -C 10 -V", "rping -c -a {peer} -C 10 -V")
 
 
-def faults(encapsulation: str) -> None:
+@ktap.mark("long", "ethernet", encapsulation="ethernet")
+@ktap.mark("long", "esun", encapsulation="esun")
+def test_faults(encapsulation: str) -> None:
     # Bare Ethernet trusts the frame check sequence, which a veth does not have.
     corrupt = 3 if encapsulation == "esun" else 0
     netem = Faults(loss=3, duplicate=3, reorder=25, corrupt=corrupt).netem()
@@ -57,10 +63,4 @@ def faults(encapsulation: str) -> None:
     assert bool(moved[1]["drop_crc"]) == bool(corrupt)
 
 
-QUICK: list[ktap.Case] = [(f"{name}/pingpong", partial(pingpong, name)) for name in ETHER_TYPES]
-
-LONG: list[ktap.Case] = [
-    (f"{name}/{case.__name__}", partial(case, name))
-    for name in ETHER_TYPES
-    for case in (programs, faults)
-]
+ktap.main()

@@ -1,21 +1,24 @@
+#!/usr/bin/env python3
 # SPDX-License-Identifier: GPL-2.0
-"""Cases: what a sender makes of loss, delay, ECN marks, trimmed packets and a shared queue."""
+"""What a sender makes of loss, delay, ECN marks, trimmed packets and a shared queue."""
 
 from collections import Counter
-from functools import partial
 
+from fabric import topology
+from fabric.stream import KIB, streaming, transfer
+from fabric.topology import TRIM_PERIOD, TRIMMED_DSCP, Tally, link
 from lib import fabric, ktap
 from lib.fabric import Faults
+from lib.host import configure
 from lib.traffic import counting
-
-from . import topology
-from .stream import KIB, streaming, transfer
-from .topology import TRIM_PERIOD, TRIMMED_DSCP, Tally, configure, link
 
 PACKETS_PER_WRITE = 16
 
 
-def heavy_loss(algorithm: str) -> None:
+@ktap.mark("quick", "tolerant", algorithm="tolerant")
+@ktap.mark("long", "baseline", algorithm="baseline")
+@ktap.mark("long", "swift", algorithm="swift")
+def test_heavy_loss(algorithm: str) -> None:
     with fabric.routed(link(50, loss=10)) as net, counting(net.a) as moved:
         # The delays of a busy emulator would make any loss look like congestion.
         configure(net.a, cc=algorithm, target_delay_us=1_000_000)
@@ -26,7 +29,7 @@ def heavy_loss(algorithm: str) -> None:
     assert bool(ignored) == (algorithm == "tolerant"), f"{ignored} losses were ignored"
 
 
-def swift_answers_delay() -> None:
+def test_swift_answers_delay() -> None:
     with fabric.routed(link(10)) as net, counting(net.a) as moved:
         configure(net.a, cc="swift")
         transfer(net, 32)
@@ -34,7 +37,8 @@ def swift_answers_delay() -> None:
     assert moved[0]["cc_delay_reductions"], "the window never shrank"
 
 
-def marks_keep_a_queue_from_dropping() -> None:
+@ktap.mark("long")
+def test_marks_keep_a_queue_from_dropping() -> None:
     """The baseline fills a queue until it drops, unless the queue marks."""
     drops = {}
     for marking in (False, True):
@@ -54,7 +58,9 @@ def marks_keep_a_queue_from_dropping() -> None:
     assert drops[False] and not drops[True], f"drops, by marking: {drops}"
 
 
-def trimming(enabled: bool) -> None:
+@ktap.mark("quick", "on", enabled=True)
+@ktap.mark("long", "off", enabled=False)
+def test_trimming(enabled: bool) -> None:
     writes = 32
     with fabric.routed(Faults(delay_ms=1)) as net:
         configure(*net.hosts, trimming=int(enabled), trim_dscp=TRIMMED_DSCP if enabled else 0)
@@ -76,7 +82,8 @@ def trimming(enabled: bool) -> None:
     assert not receiver["drop_crc"] and not sender["path_failovers"]
 
 
-def many_share_one_queue() -> None:
+@ktap.mark("long")
+def test_many_share_one_queue() -> None:
     qps, writes = 400, 4
     shallow = Faults(rate_mbit=50, delay_ms=0.5, limit=100)
     with fabric.routed(shallow) as net:
@@ -85,16 +92,4 @@ def many_share_one_queue() -> None:
         assert Counter(qp for qp, _ in stream.completions()) == dict.fromkeys(range(qps), writes)
 
 
-QUICK: list[ktap.Case] = [
-    ("loss/tolerant", partial(heavy_loss, "tolerant")),
-    ("swift/answers_delay", swift_answers_delay),
-    ("trimming/on", partial(trimming, True)),
-]
-
-LONG: list[ktap.Case] = [
-    ("loss/baseline", partial(heavy_loss, "baseline")),
-    ("loss/swift", partial(heavy_loss, "swift")),
-    ("ecn/no_drops", marks_keep_a_queue_from_dropping),
-    ("trimming/off", partial(trimming, False)),
-    ("connections/share_one_queue", many_share_one_queue),
-]
+ktap.main()

@@ -11,8 +11,7 @@ from contextlib import nullcontext
 from functools import cache
 from pathlib import Path
 
-from catalogue import LOSSY
-
+from apps.programs import LOSSY
 from lib import fabric, ktap
 from lib.host import Host
 from lib.traffic import DRIVER, crossing
@@ -66,7 +65,9 @@ def results(driver: str, lossy: bool) -> Results:
     return found
 
 
-def check(lossy: bool) -> None:
+@ktap.mark("long", "clean", lossy=False)
+@ktap.mark("long", "lossy", lossy=True)
+def test_rdma_core(lossy: bool) -> None:
     """Compare with rxe on a clean link."""
     ours, rxe = results(DRIVER, lossy), results("rxe", False)
     wrong = [
@@ -78,4 +79,4 @@ def check(lossy: bool) -> None:
     assert not wrong, "\n".join(wrong)
 
 
-ktap.run([("clean", lambda: check(lossy=False)), ("lossy", lambda: check(lossy=True))])
+ktap.main()
