@@ -15,18 +15,20 @@ from lib.traffic import counting
 PACKETS_PER_WRITE = 16
 
 
-@ktap.mark("quick", "tolerant", algorithm="tolerant")
-@ktap.mark("long", "baseline", algorithm="baseline")
-@ktap.mark("long", "swift", algorithm="swift")
-def test_heavy_loss(algorithm: str) -> None:
+@ktap.mark("quick", "default", tolerated=True)
+@ktap.mark("long", "baseline", tolerated=False, cc="baseline")
+@ktap.mark("long", "swift", tolerated=False, cc="swift")
+def test_heavy_loss(tolerated: bool, **settings: str) -> None:
     with fabric.routed(link(50, loss=10)) as net, counting(net.a) as moved:
-        # The delays of a busy emulator would make any loss look like congestion.
-        configure(net.a, cc=algorithm, target_delay_us=1_000_000)
+        configure(net.a, **settings)
         transfer(net, 32)
-        lost = net.drops(toward=net.b)
-    assert lost and moved[0]["retransmits"], "nothing was lost"
+        assert net.drops(toward=net.b) and net.a.counters()["retransmits"], "nothing was lost"
+        # A busy emulator's delays can make all of that loss count as congestion. Delay has no say
+        # in a connection's first round, and each of these ends within it.
+        with streaming(net, qps=8, writes=1) as stream:
+            stream.reach(8)
     ignored = moved[0]["cc_loss_ignored"]
-    assert bool(ignored) == (algorithm == "tolerant"), f"{ignored} losses were ignored"
+    assert bool(ignored) == tolerated, f"{ignored} losses were ignored"
 
 
 def test_swift_answers_delay() -> None:
@@ -63,7 +65,8 @@ def test_marks_keep_a_queue_from_dropping() -> None:
 def test_trimming(enabled: bool) -> None:
     writes = 32
     with fabric.routed(Faults(delay_ms=1)) as net:
-        configure(*net.hosts, trimming=int(enabled), trim_dscp=TRIMMED_DSCP if enabled else 0)
+        if enabled:
+            configure(*net.hosts, trimming=1, trim_dscp=TRIMMED_DSCP)
         topology.trim(net.routers[0])
         tally = Tally(net.b, trimmed=f"ip dscp {TRIMMED_DSCP}")
         with counting(*net.hosts) as moved:
