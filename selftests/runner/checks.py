@@ -81,7 +81,9 @@ def build(kernel: str) -> Check:
 @cache
 def tiers_of(program: Path) -> set[str]:
     """The tiers in which a program has cases. A broken one has none."""
-    listing = subprocess.run([sys.executable, program, "--list"], stdout=subprocess.PIPE, text=True)
+    # Without bytecode, which goes to the lab's cache, each listing compiles the standard library.
+    command = ["env", "-u", "PYTHONDONTWRITEBYTECODE", sys.executable, str(program), "--list"]
+    listing = subprocess.run(command, stdout=subprocess.PIPE, text=True)
     return {line.partition(" ")[0] for line in listing.stdout.splitlines()} & TIERS.keys()
 
 

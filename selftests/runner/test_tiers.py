@@ -40,7 +40,7 @@ def test_a_tier_runs_its_own_cases_with_their_arguments():
 
 
 def test_a_program_that_cannot_start_fails_beside_others():
-    tiers, results = run(MARKED.replace("long", "lnog"), SKIPPING)
+    tiers, results = run(MARKED.replace("long", "planted"), SKIPPING)
     assert not tiers[0] and results.failed == ["exit status 1"], (tiers, results)
 
 
