@@ -398,7 +398,7 @@ static void wr_atomic_write(struct ibv_qp_ex *qp, uint32_t rkey, uint64_t addr, 
 	append_inline(from_ex(qp), value, sizeof(uint64_t));
 }
 
-/* Every earlier write is flushed, whatever the range. */
+/* The peer checks the range, and flushes every earlier write. */
 static void wr_flush(struct ibv_qp_ex *qp, uint32_t rkey, uint64_t addr, size_t length,
 		     uint8_t type, uint8_t level)
 {
@@ -407,6 +407,7 @@ static void wr_flush(struct ibv_qp_ex *qp, uint32_t rkey, uint64_t addr, size_t 
 			level <= IBV_FLUSH_MR,
 		EINVAL);
 	BUILD(qp, .opcode = METAROCE_OP_FLUSH, .rkey = rkey, .remote_addr = addr,
+	      .compare = level == IBV_FLUSH_MR ? 0 : length,
 	      .operand = type == IBV_FLUSH_GLOBAL ? METAROCE_FLUSH_GLOBAL :
 						    METAROCE_FLUSH_PERSISTENT);
 	if (!from_ex(qp)->error)

@@ -36,6 +36,7 @@ counters! {
     DatagramsReceived c"datagrams_received" "Packets delivered to them.";
     DropQkey c"drop_qkey" "Datagrams with a wrong Q_Key.";
     DropNoReceive c"drop_no_receive" "Datagrams that found no receive posted.";
+    DropShortReceive c"drop_short_receive" "Datagrams that were longer than the next receive.";
 }
 
 /// How many counters there are.

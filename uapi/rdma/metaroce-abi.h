@@ -101,7 +101,8 @@ enum metaroce_opcode {
 	METAROCE_OP_LOCAL_INV = 13,
 	METAROCE_OP_BIND_MW = 14,
 	METAROCE_OP_ATOMIC_WRITE = 15,	/* eight inline bytes, to an aligned address */
-	METAROCE_OP_FLUSH = 16,		/* no data; operand is an enum metaroce_flush_type */
+	/* No data. operand is an enum metaroce_flush_type, and compare the length, or 0 for all. */
+	METAROCE_OP_FLUSH = 16,
 };
 
 enum metaroce_flush_type {

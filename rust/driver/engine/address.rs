@@ -101,6 +101,16 @@ impl Addresses {
         &self.pairs
     }
 
+    /// The position of `dgid` in the destination pool.
+    pub(super) fn pool_index(&self, dgid: Gid) -> Option<u8> {
+        let mut pool = self
+            .pooled
+            .iter()
+            .filter(|member| member.kind == Kind::Destination);
+        pool.position(|member| member.av.dgid == dgid)
+            .map(|index| index as u8)
+    }
+
     /// Adds `address` unless it is there. Fails with `ENOSPC` if it would make too many paths, and
     /// may then have added some.
     pub(crate) fn add(&mut self, address: Address, account: &Account) -> Result {

@@ -4,6 +4,7 @@
 
 use super::{
     host::{Host, Kernel},
+    time_wait::TimeWaitTable,
     transmit,
 };
 use crate::{
@@ -22,7 +23,7 @@ use kernel::{
 };
 use metaroce_abstractions::{alloc::Account, new_bh_lock, sync::BhLock, trace};
 use metaroce_transport::{
-    device::{Arbiter, Device, SharedState},
+    device::{Arbiter, Device, SharedState, TimeWait},
     Counter, Frame, Header, Link, Nanos, Observer, Outer, Reception, Settings, Trace,
 };
 
@@ -35,6 +36,7 @@ pub(crate) struct Shared {
     pub(crate) ports: Arc<Ports>,
     pub(crate) counters: Arc<Counters>,
     pub(crate) settings: Arc<DeviceSettings>,
+    pub(crate) time_wait: TimeWaitTable,
     device: Device,
     #[pin]
     arbiter: BhLock<Arbiter<Kernel>>,
@@ -48,7 +50,9 @@ impl Shared {
         let ports = Ports::new(counters.clone())?;
         let settings = DeviceSettings::new(ports.clone())?;
         let held = Arc::new(Atomic::new(0), GFP_KERNEL)?;
+        let time_wait = TimeWaitTable::new()?;
         Ok(pin_init!(Self {
+            time_wait,
             ports,
             counters,
             settings,
@@ -118,6 +122,10 @@ impl<Q> SharedState<Kernel> for Host<'_, '_, '_, Q> {
 
     fn with_arbiter<R>(&mut self, act: impl FnOnce(&mut Arbiter<Kernel>, &mut Self) -> R) -> R {
         act(&mut self.io.shared.arbiter.lock(), self)
+    }
+
+    fn with_time_wait<R>(&mut self, act: impl FnOnce(&mut TimeWait<Kernel>, &mut Self) -> R) -> R {
+        self.io.shared.time_wait.with(|table| act(table, self))
     }
 
     fn wake(&mut self, qp_num: u32) {

@@ -69,6 +69,15 @@ impl WorkQueues<Kernel> for Host<'_, '_, '_, Qp<'_>> {
         Some((request, work))
     }
 
+    fn has_requests(&mut self, tag: u8) -> bool {
+        self.qp.queues.sending
+            && self
+                .qp
+                .queues
+                .get(tag)
+                .is_some_and(|it| it.send.pending() != 0)
+    }
+
     #[inline]
     fn complete_request(&mut self, tag: u8, work: Work, status: Status) {
         self.qp.queues.complete_request(tag, work.wr, status);

@@ -26,6 +26,16 @@ pub(super) fn remote(addr: u64, rkey: u32) -> Remote {
     Remote { addr, rkey }
 }
 
+#[inline]
+fn right_for(access: Access) -> rdma::Access {
+    match access {
+        Access::Read => rdma::Access::REMOTE_READ,
+        Access::Write => rdma::Access::REMOTE_WRITE,
+        Access::Atomic => rdma::Access::REMOTE_ATOMIC,
+        Access::Flush => rdma::Access::FLUSH_GLOBAL,
+    }
+}
+
 impl<'q> Qp<'q> {
     /// The keys, if the queue pair gives its peer `right`.
     #[inline]
@@ -100,12 +110,13 @@ impl Memory<Kernel> for Host<'_, '_, '_, Qp<'_>> {
     }
 
     #[inline]
+    fn permits(&self, access: Access) -> bool {
+        self.qp.rights.contains(right_for(access))
+    }
+
+    #[inline]
     fn check(&mut self, tag: u8, reth: &Reth, access: Access) -> Result<Location, Fault> {
-        let right = match access {
-            Access::Read => rdma::Access::REMOTE_READ,
-            Access::Write => rdma::Access::REMOTE_WRITE,
-            Access::Atomic => rdma::Access::REMOTE_ATOMIC,
-        };
+        let right = right_for(access);
         let (keys, remote) = (self.qp.keys_for(right)?, remote(reth.address, reth.key));
         keys.check(remote, reth.length.into(), right, self.qp.number(tag))
             .or(Err(Fault))

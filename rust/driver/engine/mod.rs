@@ -10,6 +10,7 @@ mod device;
 mod host;
 mod memory;
 mod paths;
+mod time_wait;
 mod transmit;
 
 pub(crate) use self::{
@@ -160,12 +161,22 @@ impl Endpoint {
         queues
             .iter()
             .try_for_each(|it| tags.push_within_capacity(it.config))?;
+        let pairs = self.addresses.pairs();
+        let mut addresses = self
+            .account
+            .charge(|flags| KVec::with_capacity(pairs.len(), flags))?;
+        let ends = |av| paths::ends(av, config.settings.framing(), &io.shared.ports);
+        pairs
+            .iter()
+            .try_for_each(|av| addresses.push_within_capacity(ends(av)))?;
         let paths = Paths::new(&self.addresses, &config, &io.shared.ports, io.now)?;
         self.paths = Some(self.account.charge(|flags| KBox::new(paths, flags))?);
 
         let (engine, now, mut host) = with_host!(self, io, queues);
         let paths = host.qp.paths.map_or(&[][..], Paths::usable);
-        if dispatch!(engine, it => it.connect(&mut host, now, &config, &tags, paths)).is_none() {
+        if dispatch!(engine, it => it.connect(&mut host, now, &config, &tags, paths, &addresses))
+            .is_none()
+        {
             self.paths = None;
             return Err(ENOMEM);
         }
@@ -174,8 +185,19 @@ impl Endpoint {
     }
 
     /// Drops the connection, with every request and receive that it has.
-    pub(crate) fn reset(&mut self, io: &mut Io<'_, '_>, queues: &mut QueueSet) {
-        self.handle(io, queues, Input::Reset);
+    pub(crate) fn reset(&mut self, io: &mut Io<'_, '_>, queues: &mut QueueSet, destroyed: bool) {
+        self.handle(
+            io,
+            queues,
+            if destroyed {
+                Input::Destroy
+            } else {
+                Input::Reset
+            },
+        );
+        if self.paths.is_some() {
+            io.shared.time_wait.schedule_expiry(io.now);
+        }
         (self.addresses, self.paths, self.profile) = Default::default();
     }
 

@@ -6,14 +6,14 @@
 //! has a route to the peer. With source routes, each of those counts once for each route.
 
 use super::{address::Addresses, transmit};
-use crate::net::{Encapsulation, Flow, Ports};
+use crate::net::{mac_address, Encapsulation, Flow, Ports};
 use core::net::Ipv6Addr;
 use kernel::prelude::*;
 use metaroce_abstractions::{error::ENETUNREACH, net::Mac, rdma::AhAttr};
 use metaroce_transport::{
     framing::{CRC_LEN, MAX_PAYLOAD_HEADER},
     settings::Framing,
-    Class, Config, Nanos, Path, Steering, MAX_PATHS,
+    Address, Class, Config, Nanos, Path, Steering, MAX_PATHS,
 };
 
 /// How often a busy connection looks for routes that came or went with no change to a plane.
@@ -52,6 +52,14 @@ fn peer_mac(av: &AhAttr) -> Option<Mac> {
         [0xfe, 0x80, .., a, b, c, 0xff, 0xfe, d, e, f] => Some([a ^ 2, b, c, d, e, f]),
         _ => Some(av.dmac).filter(|mac| *mac != Mac::default()),
     }
+}
+
+/// The source addresses of this end's packets and of the peer's.
+pub(super) fn ends(av: &AhAttr, framing: Framing, ports: &Ports) -> [Address; 2] {
+    if framing == Framing::Udp {
+        return [av.sgid.0, av.dgid.0];
+    }
+    [ports.mac(av.ifindex as u32), peer_mac(av)].map(|mac| mac_address(mac.unwrap_or_default()))
 }
 
 /// The flow that an address vector describes, over UDP and with no source port.
@@ -114,7 +122,9 @@ impl Paths {
             self.add_planes(first, ports);
         } else {
             for av in addresses.pairs() {
-                self.add(av, ports.plane_of(av.ifindex as u32), ports);
+                let plane = ports.plane_of(av.ifindex as u32);
+                // A pool pairs every port with each of the peer's, which it lists in their order.
+                self.add(av, (plane, addresses.pool_index(av.dgid).or(plane)), ports);
             }
         }
         if self.usable.iter().all(Option::is_none) {
@@ -136,29 +146,30 @@ impl Paths {
         self.routes.iter().take(self.count)
     }
 
+    /// Ports are paired one to one (7.5.2).
     fn add_planes(&mut self, av: &AhAttr, ports: &Ports) {
         let home = ports.plane_of(av.ifindex as u32);
         for plane in 0..(u16::BITS - ports.present().leading_zeros()) as u8 {
             match ports.netdev(plane) {
                 // The address may be on a VLAN above its own plane.
-                Some(_) if home == Some(plane) => self.add(av, home, ports),
+                Some(_) if home == Some(plane) => self.add(av, (home, home), ports),
                 Some(netdev) => {
                     self.add(
                         &AhAttr {
                             ifindex: netdev.index() as i32,
                             ..*av
                         },
-                        Some(plane),
+                        (Some(plane), Some(plane)),
                         ports,
                     );
                 }
-                None => self.add(&AhAttr { ifindex: 0, ..*av }, None, ports),
+                None => self.add(&AhAttr { ifindex: 0, ..*av }, (None, None), ports),
             }
         }
     }
 
-    /// Appends the paths of `av`, whose interface is on `plane`.
-    fn add(&mut self, av: &AhAttr, plane: Option<u8>, ports: &Ports) {
+    /// Appends the paths of `av`, which lead from `plane` to the peer's `remote_port`.
+    fn add(&mut self, av: &AhAttr, (plane, remote_port): (Option<u8>, Option<u8>), ports: &Ports) {
         let mut flow = flow_to(av, self.data_dscp);
         flow.traffic_class |= ECT_0;
         flow.hop_limit = flow.hop_limit.min(MAX_HOP_LIMIT);
@@ -186,8 +197,7 @@ impl Paths {
                 let mtu = ports.route_mtu(&entry.flow(u16::MAX, ports));
                 mtu.is_some_and(|mtu| mtu >= self.packet)
             };
-            // Spec 7.5.2: ports are paired one to one.
-            *usable = (ready && fits()).then_some(Path { remote_port: plane });
+            *usable = (ready && fits()).then_some(Path { remote_port });
             self.count += 1;
         }
     }

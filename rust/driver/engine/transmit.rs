@@ -83,7 +83,7 @@ impl Qp<'_> {
     ) -> Option<R> {
         let right = rdma::Access::REMOTE_READ;
         match payload {
-            Payload::None => return None,
+            Payload::None | Payload::Bytes(_) => return None,
             Payload::Work { work, offset, .. } => self.keys.with_local(
                 (work.data()?.sges(), offset),
                 length,
@@ -146,6 +146,7 @@ impl Transmission<Kernel> for Host<'_, '_, '_, Qp<'_>> {
                 payload.length() as usize,
                 |room| match payload {
                     Payload::None => Ok(()),
+                    Payload::Bytes(bytes) => copy(bytes, 0, room),
                     Payload::Work { work, offset, .. } => {
                         gather(qp.keys, work.data().ok_or(Fault)?, offset, room)
                     }

@@ -121,6 +121,10 @@ impl Grant {
         if !self.access.contains(request.access) {
             return Err(Fault::Rights);
         }
+        // A flush of the whole region names no range.
+        if request.length == 0 && request.access == Access::FLUSH_GLOBAL {
+            return Ok(0);
+        }
         self.offset(request.address, request.length as u64)
     }
 

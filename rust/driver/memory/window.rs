@@ -147,8 +147,7 @@ impl WindowState {
         let mut binding = self.binding.lock();
         let allowed = match (&*binding, origin) {
             (None, _) => origin == Origin::Local,
-            (Some(bound), Origin::Local) => bound.grant.key == key,
-            (Some(bound), Origin::Remote) => bound.grant.key == key && bound.qp == qp,
+            (Some(bound), _) => bound.grant.key == key && bound.qp == qp,
         };
         if !allowed || self.kind != WindowType::Two {
             return Err(Fault::Key);

@@ -130,6 +130,15 @@ impl Receiver for Demux {
         if start != 0 {
             flow.read_esun(esun);
         }
+        // With IPV6_FREEBIND, any user's socket can name the peer as its source.
+        if matches!(envelope, Envelope::Udp(_))
+            && ifindex == self.namespace.loopback().index()
+            && self.namespace.owner(flow.source, rcu).is_none()
+        {
+            return ports
+                .counters
+                .inc(metaroce_transport::Counter::DropSourceAddress);
+        }
         let origin = Origin {
             flow,
             vlan: (flow.ifindex != plane.ifindex)

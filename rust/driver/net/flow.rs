@@ -10,7 +10,7 @@ use metaroce_abstractions::net::{
 use metaroce_transport::{
     framing::{Esun, CRC_LEN},
     settings::Framing,
-    Outer,
+    Address, Outer,
 };
 
 const ECN_MASK: u8 = 3;
@@ -174,6 +174,10 @@ impl Origin {
     #[inline]
     pub(crate) fn outer(&self) -> Outer {
         Outer {
+            source: match self.flow.encapsulation {
+                Encapsulation::Udp => self.flow.source.octets(),
+                Encapsulation::Ethernet(mac) | Encapsulation::Esun(mac) => mac_address(mac),
+            },
             framing: self.flow.encapsulation.framing(),
             congested: self.flow.traffic_class & ECN_MASK == ECN_CE,
             multicast: self.flow.destination.to_canonical().is_multicast(),
@@ -195,4 +199,9 @@ impl Origin {
         let len = u16::try_from(len + CRC_LEN).unwrap_or(u16::MAX);
         self.flow.udp_headers(0).ip_header(len)
     }
+}
+
+/// An Ethernet address in the form that an engine compares.
+pub(crate) fn mac_address([a, b, c, d, e, f]: Mac) -> Address {
+    [0, 0, 0, 0, 0, 0, 0, 0, 0, 0, a, b, c, d, e, f]
 }

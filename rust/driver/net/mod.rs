@@ -28,6 +28,7 @@ mod tx;
 
 pub(crate) use self::{
     flow::{
+        mac_address,
         Encapsulation,
         Flow,
         Origin, //

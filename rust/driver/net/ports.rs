@@ -36,7 +36,7 @@ use kernel::{
     }, //
 };
 use metaroce_abstractions::{
-    net::NetDevice,
+    net::{Mac, NetDevice},
     sync::RcuCell, //
 };
 use metaroce_transport::Settings;
@@ -252,6 +252,12 @@ impl Ports {
         let network = self.network(&rcu)?;
         let (ifindex, plane) = network.demux.owner(address, &rcu)?;
         core::ptr::eq(&*plane.ports, self).then_some(ifindex)
+    }
+
+    /// The Ethernet address of the netdev `ifindex`.
+    pub(crate) fn mac(&self, ifindex: u32) -> Option<Mac> {
+        let rcu = rcu::read_lock();
+        Some(self.network(&rcu)?.namespace.device(ifindex, &rcu)?.mac())
     }
 
     /// The most bytes that a packet on `flow` may have, with its mCRC, if the destination is on

@@ -144,7 +144,7 @@ impl QpContext {
             let queues = state.queues.remove(tag);
             let was_last = state.queues.is_empty();
             if was_last {
-                state.endpoint.reset(io, &mut state.queues);
+                state.endpoint.reset(io, &mut state.queues, true);
             } else {
                 state.fail_tag(io, tag);
             }

@@ -25,9 +25,6 @@ const QPN_MASK: u32 = 0xff_ffff;
 /// The Q_Key of queue pair 1.
 const GSI_QKEY: u32 = 0x8001_0000;
 
-/// The length of a management datagram, which is all that queue pair 1 has room for.
-const MAD_SIZE: u32 = 256;
-
 /// In a request's Q_Key, this bit stands for the queue pair's own.
 const OWN_QKEY: u32 = 1 << 31;
 
@@ -156,13 +153,6 @@ impl State {
         if datagram.qkey != qkey {
             return counters.inc(Counter::DropQkey);
         }
-        // The core never posts again a receive of queue pair 1 that has failed.
-        if qp.qp_type == QpType::Gsi && u32::from(datagram.length) > MAD_SIZE {
-            return counters.inc(Counter::DropUnreadable);
-        }
-        let Ok(Some(receive)) = queues.receive.fetch() else {
-            return counters.inc(Counter::DropNoReceive);
-        };
 
         let packet = batch.current().unwrap_or_default();
         let network = origin.network_header(packet.len());
@@ -176,11 +166,19 @@ impl State {
             trailer: datagram.immediate.map_or(Trailer::None, Trailer::Immediate),
             solicited: datagram.solicited,
         };
+        // InfiniBand drops a datagram that does not fit, and keeps the receive for the next.
+        let Ok(Some(receive)) = queues.receive.fetch(arrival.length) else {
+            return counters.inc(if queues.receive.pending() == 0 {
+                Counter::DropNoReceive
+            } else {
+                Counter::DropShortReceive
+            });
+        };
         let (keys, list) = (&queues.receive_pd.keys, receive.data.sges());
-        let outcome = if arrival.length > receive.length {
-            Err(Status::LocalLength)
+        let outcome = if receive.malformed {
+            Err(Status::LocalOperation)
         } else {
-            (keys.scatter(list, 0, &network))
+            keys.scatter(list, 0, &network)
                 .and_then(|()| keys.scatter(list, network.len() as u32, payload))
                 .map_or(Err(Status::LocalProtection), |()| Ok(arrival))
         };
@@ -193,8 +191,7 @@ impl State {
             .complete_receive(0, &receive, outcome, Some(info));
         match outcome {
             Ok(_) => counters.inc(Counter::DatagramsReceived),
-            Err(Status::LocalProtection) => self.queues.fail(0, None),
-            Err(_) => {}
+            Err(_) => self.queues.fail(0, None),
         }
     }
 }

@@ -50,7 +50,15 @@ impl QpContext {
         if u32::from(attr.max_rd_atomic.max(attr.max_dest_rd_atomic)) > MAX_RD_ATOMIC {
             return Err(EINVAL);
         }
-        let psn = |low: u32, high: u8| (low % (1 << PSN_BITS)) | (u32::from(high) << PSN_BITS);
+        // InfiniBand's types have only the low bits, and MetaRoCE's own has all 32.
+        let high_mask = if self.qp_type == QpType::Driver {
+            u8::MAX
+        } else {
+            0
+        };
+        let psn = |low: u32, high: u8| {
+            (low % (1 << PSN_BITS)) | (u32::from(high & high_mask) << PSN_BITS)
+        };
 
         let change = Change {
             tag,
@@ -223,7 +231,7 @@ impl State {
     }
 
     fn reset(&mut self, io: &mut Io<'_, '_>) {
-        self.endpoint.reset(io, &mut self.queues);
+        self.endpoint.reset(io, &mut self.queues, false);
         self.queues.iter_mut().for_each(TagQueues::reset);
         (self.attr, self.coalescer) = Default::default();
     }

@@ -84,7 +84,7 @@ impl Buffers {
     }
 
     #[inline]
-    pub(super) fn fetch(&mut self) -> Result<Option<Receive>, AllocError> {
+    pub(super) fn fetch(&mut self, least: u32) -> Result<Option<Receive>, AllocError> {
         let Some((index, wqe)) = self.peek() else {
             return Ok(None);
         };
@@ -95,6 +95,9 @@ impl Buffers {
         if !malformed {
             let rest = (&**self.consumer.ring(), index, size_of::<ReceiveWqe>());
             data.read_list(rest, wqe.num_sge, &self.account)?;
+            if data.length() < least.into() {
+                return Ok(None);
+            }
         }
         self.pop();
         Ok(Some(Receive {
@@ -179,12 +182,12 @@ impl ReceiveQueue {
         }
     }
 
-    /// Takes the next receive. If there is no memory for a long list, it stays in the queue.
+    /// Takes the next receive, unless it has room for less than `least` bytes or there is no memory for its list.
     #[inline]
-    pub(crate) fn fetch(&mut self) -> Result<Option<Receive>, AllocError> {
+    pub(crate) fn fetch(&mut self, least: u32) -> Result<Option<Receive>, AllocError> {
         match &mut self.source {
-            Source::Private(buffers, _) => buffers.fetch(),
-            Source::Shared(shared, _) => shared.fetch(),
+            Source::Private(buffers, _) => buffers.fetch(least),
+            Source::Shared(shared, _) => shared.fetch(least),
         }
     }
 

@@ -7,7 +7,7 @@ use metaroce_abstractions::{
     rdma::FastRegistration,
     ring::abi::{self, Bind, SendWqe},
 };
-use metaroce_transport::{Atomic, AtomicOp, Operation, Rdma, Status, Trailer};
+use metaroce_transport::{Atomic, AtomicOp, Operation, Rdma, Reth, Status, Trailer};
 
 /// The opcode of a fast registration, and of its completion. Only kernel clients have it.
 pub(super) const REGISTER: u8 = u8::MAX;
@@ -54,8 +54,15 @@ pub(super) fn decode(wqe: &SendWqe) -> Operation {
         abi::OP_FETCH_OR => atomic(AtomicOp::Or),
         // A packet is placed in whole words.
         abi::OP_ATOMIC_WRITE if address % 8 == 0 => Operation::Write(rdma(None)),
-        // An empty write completes once the peer has placed all that came before it.
-        abi::OP_FLUSH if wqe.operand == abi::FLUSH_GLOBAL => Operation::Write(rdma(None)),
+        abi::OP_FLUSH if wqe.operand == abi::FLUSH_GLOBAL => {
+            u32::try_from(wqe.compare).map_or(Operation::Invalid(Status::LocalLength), |length| {
+                Operation::Flush(Reth {
+                    address,
+                    key,
+                    length,
+                })
+            })
+        }
         abi::OP_FLUSH => Operation::Invalid(Status::RemoteAccess),
         _ => Operation::Invalid(Status::LocalOperation),
     }

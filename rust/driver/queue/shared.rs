@@ -52,9 +52,9 @@ impl Srq {
         self.state.lock().buffers.consumer.pending()
     }
 
-    pub(super) fn fetch(&self) -> Result<Option<Receive>, AllocError> {
+    pub(super) fn fetch(&self, least: u32) -> Result<Option<Receive>, AllocError> {
         let mut state = self.state.lock();
-        let receive = state.buffers.fetch()?;
+        let receive = state.buffers.fetch(least)?;
         if receive.is_some() && state.limit != 0 && state.buffers.consumer.pending() < state.limit {
             state.limit = 0;
             drop(state);

@@ -245,13 +245,13 @@ impl QueueSet {
     #[inline]
     pub(crate) fn next_receive(&mut self, tag: u8) -> Option<Receive> {
         let queues = self.slots.get_mut(usize::from(tag))?.as_deref_mut()?;
-        if let Ok(Some(receive)) = queues.receive.fetch() {
+        if let Ok(Some(receive)) = queues.receive.fetch(0) {
             return Some(receive);
         }
         if queues.receives_posted() == 0 {
             return None;
         }
-        let receive = queues.receive.fetch().ok().flatten();
+        let receive = queues.receive.fetch(0).ok().flatten();
         queues.awaits_receive |= receive.is_none();
         self.deferred.short_of_memory |= receive.is_none();
         receive

@@ -5,7 +5,7 @@
 use super::{device::Device, qp::QueuePair};
 use crate::{
     config::ProfileName,
-    qp::{is_datagram, QpContext, MULTICAST_QP},
+    qp::{is_datagram, QpContext, QueuePairs, MULTICAST_QP},
     queue::{full_number, split_number, Client, TagQueues},
 };
 use kernel::{
@@ -17,7 +17,6 @@ use metaroce_abstractions::{
     random,
     rdma::{CreateQp, Mapping, QpType, Udata},
     ring::abi::RingInfo,
-    sync::RcuTable,
     uapi,
 };
 use metaroce_transport::TagConfig;
@@ -75,14 +74,15 @@ impl Options {
     }
 }
 
-/// Reserves a random number. The two numbers are all that admits a packet to a connection (spec
-/// 8.1.5), so neither a guess nor a packet of an earlier connection should hit one.
-fn reserve_number(table: &RcuTable<QpContext>) -> Result<u32> {
+/// Reserves a random number, which is hard to guess, and not one that is in TIME-WAIT.
+fn reserve_number(qps: &QueuePairs) -> Result<u32> {
     loop {
         let number = GSI_NUMBER + 1 + random::u32() % (MULTICAST_QP - GSI_NUMBER - 1);
         // The quota keeps the table at most one part in 256 full.
-        match table.reserve(number) {
-            Err(error) if error == EBUSY => continue,
+        match qps.table.reserve(number) {
+            Err(error) if error == EBUSY => {}
+            // A number enters TIME-WAIT before it is released, so this cannot miss it.
+            Ok(()) if qps.shared.time_wait.reserves(number) => drop(qps.table.remove(number)),
             result => return result.map(|()| number),
         }
     }
@@ -120,7 +120,7 @@ impl QueuePair {
         let table = &device.qps.table;
         let number = match parts.init.qp_type {
             QpType::Gsi => table.reserve(GSI_NUMBER).map(|()| GSI_NUMBER),
-            _ => reserve_number(table),
+            _ => reserve_number(&device.qps),
         }?;
         Self::with_number(device, parts, (number, options), udata)
             .inspect_err(|_| drop(table.remove(number)))

@@ -21,16 +21,56 @@ pub struct Script {
     /// All that it has done.
     pub events: Vec<Event>,
     requests: u32,
+    connection_id: u8,
 }
 
 impl Script {
-    /// Creates the endpoint.
+    /// Creates the endpoint, and answers its greeting as another of its kind would.
     pub fn new(setup: &Setup) -> Self {
+        let mut script = Self::silent(setup);
+        let mut peer = Endpoint::new(SECOND, &setup.peer(), Rc::default());
+        let mut sent = script.flush();
+        while !sent.is_empty() {
+            peer.receive(SECOND, sent.iter().map(Outgoing::arrived));
+            let answers: Vec<_> = peer.events().filter_map(|event| event.sent()).collect();
+            sent = answers
+                .iter()
+                .flat_map(|it| script.receive(it.arrived()))
+                .collect();
+            script.connection_id = answers
+                .last()
+                .map_or(script.connection_id, |it| it.packet().base.connection_id);
+        }
+        script.events.clear();
+        script
+    }
+
+    /// The same with a peer that returns the greeting, as any other implementation does.
+    pub fn plain(setup: &Setup) -> Self {
+        let mut script = Self::silent(setup);
+        let mut peer = Endpoint::new(
+            SECOND,
+            &Setup {
+                greets: false,
+                ..setup.peer()
+            },
+            Rc::default(),
+        );
+        peer.receive(SECOND, script.flush().iter().map(Outgoing::arrived));
+        for answer in peer.events().filter_map(|event| event.sent()) {
+            script.receive(answer.arrived());
+        }
+        script.events.clear();
+        script
+    }
+
+    fn silent(setup: &Setup) -> Self {
         Self {
             endpoint: Endpoint::new(SECOND, setup, Rc::default()),
             now: SECOND,
             events: Vec::new(),
             requests: 0,
+            connection_id: 0,
         }
     }
 
@@ -39,11 +79,7 @@ impl Script {
         self.endpoint.transmit(self.now, u32::MAX);
         let old = self.events.len();
         self.events.extend(self.endpoint.events());
-        let sent = |event: &Event| match event {
-            Event::Sent(sent) => Some(*sent),
-            _ => None,
-        };
-        self.events[old..].iter().filter_map(sent).collect()
+        self.events[old..].iter().filter_map(Event::sent).collect()
     }
 
     /// Posts a request. Their ids count up from zero.
@@ -86,6 +122,7 @@ impl Script {
         let config = self.endpoint.config();
         BaseHeader {
             flow,
+            connection_id: self.connection_id,
             destination: config.local_qp,
             source: config.remote_qp,
         }

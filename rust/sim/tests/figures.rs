@@ -12,10 +12,12 @@ use metaroce_transport::{
 };
 
 fn setup(assignments: &str) -> Setup {
-    Setup::new(with(
+    let mut setup = Setup::new(with(
         &with(&Settings::DEFAULT, "cc=baseline sack=immediate"),
         assignments,
-    ))
+    ));
+    setup.config.ordered_placement = false;
+    setup
 }
 
 /// The FSNs that were sent again, and those that were sent for the first time.
@@ -29,7 +31,7 @@ fn fsns(sent: &[Outgoing]) -> [Vec<u16>; 2] {
 
 #[test]
 fn figure_4_8() {
-    let mut script = Script::new(&setup("tx_flows=1 initial_window=10 fwnd_max=10"));
+    let mut script = Script::plain(&setup("tx_flows=1 initial_window=10 fwnd_max=10"));
     let mut sent = script.post(0, write(100 * 4096));
     assert_eq!(fsns(&sent), [vec![], Vec::from_iter(0..10)]);
 
@@ -59,7 +61,7 @@ fn figure_4_8() {
 
 #[test]
 fn figure_4_10() {
-    let mut script = Script::new(&setup("tx_flows=1 rto_burst=5 eager_tail=off lambda=0.125"));
+    let mut script = Script::plain(&setup("tx_flows=1 rto_burst=5 eager_tail=off lambda=0.125"));
     let first = script.post(0, write(16 * 4096));
     assert_eq!(fsns(&first)[1], Vec::from_iter(0..16));
 
@@ -82,7 +84,7 @@ fn refusals() -> (Script, Script, Vec<Outgoing>, Outgoing) {
     for (tag, number) in setup.tags.iter_mut().zip(0..) {
         tag.config.tag = number;
     }
-    let (mut sender, mut receiver) = (Script::new(&setup), Script::new(&setup.peer()));
+    let (mut sender, mut receiver) = (Script::plain(&setup), Script::plain(&setup.peer()));
     for (id, tag) in (0..).zip([0, 0, 0, 1, 1]) {
         let now = receiver.now;
         receiver
@@ -184,7 +186,7 @@ fn fast_start(ports: u16) -> (Vec<Vec<u16>>, [u8; 8]) {
     let mut setup = setup("fast_start_burst=4 initial_window=64");
     setup.config.settings.tx_flows = 8 / ports.count_ones();
     setup.link.ports = ports;
-    let mut sent = Script::new(&setup).post(0, write(42 * 4096));
+    let mut sent = Script::plain(&setup).post(0, write(42 * 4096));
     sent.sort_by_key(|sent| sent.steering.flow);
     let (mut rows, mut paths) = (vec![Vec::new(); 6], [0; 8]);
     for (sent, data) in sent.iter().zip(data_in(&sent)) {

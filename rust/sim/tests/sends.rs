@@ -12,7 +12,7 @@ fn an_uncertain_end_is_believed_once_a_later_send_shows_the_style() {
     let setup = Setup::new(Settings::DEFAULT);
     let mut omitting = setup.peer();
     omitting.config.settings = with(&Settings::DEFAULT, "send_last=off");
-    let (mut sender, mut receiver) = (Script::new(&omitting), Script::new(&setup));
+    let (mut sender, mut receiver) = (Script::plain(&omitting), Script::plain(&setup));
     // The first could be a full packet of a peer with a smaller MTU.
     for (id, length) in [(0, 512), (1, 3)] {
         let (now, buffer) = (receiver.now, Local::new(id, 8192));

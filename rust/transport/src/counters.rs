@@ -67,6 +67,8 @@ counters! {
     PathFailovers "path_failovers" "Times that a flow left a path that had failed.";
     PathRecoveries "path_recoveries" "Times that probes found a failed path working again.";
     ProbesSent "probes_sent" "Echo requests sent to test a path or a silent peer.";
+    GreetingsSent "greetings_sent" "Echo requests sent to learn whether the peer has the extensions.";
+    TimeWaitAcks "time_wait_acks" "Acks sent for connections that have ended.";
     RetryExceeded "retry_exceeded" "Queue pairs that gave up on their peer.";
 
     BrnrSent "brnr_sent" "Acks sent that refuse packets for want of a receive.";
@@ -93,6 +95,9 @@ counters! {
     DropNoQp "drop_no_qp" "Packets for a queue pair that is missing, not ready or of another type.";
     RepliesSuppressed "replies_suppressed" "Stateless replies that the rate limit held back.";
     DropSourceQp "drop_source_qp" "Packets from another queue pair than the connected one.";
+    DropSourceAddress "drop_source_address" "Packets for a connection from an address that is not its peer's.";
+    DropEpoch "drop_epoch" "Packets of an earlier connection of the same queue pairs.";
+    DropUnverified "drop_unverified" "Data packets left to be sent again, until the peer has answered a greeting.";
     DropZeroLength "drop_zero_length" "Writes without a payload.";
     DropFsnRange "drop_fsn_range" "Data packets beyond the receive window.";
     DropMsnRange "drop_msn_range" "Requests whose MSN is outside the tracked range.";

@@ -3,8 +3,8 @@
 //! What a host asks of a protocol.
 
 use crate::{
-    device::SharedState, Allocator, Config, ConnectionStatus, Datagram, FlowStatus, Frame, Header,
-    Limits, Memory, Nanos, Observer, Path, Platform, Reception, TagConfig, Transmission,
+    device::SharedState, Address, Allocator, Config, ConnectionStatus, Datagram, FlowStatus, Frame,
+    Header, Limits, Memory, Nanos, Observer, Path, Platform, Reception, TagConfig, Transmission,
     WorkQueues,
 };
 
@@ -47,8 +47,10 @@ pub enum Input<'a> {
     FailTag(u8),
     /// Every tag does.
     Fail,
-    /// It is reset or destroyed. Its requests and receives are dropped without completions.
+    /// It is reset. Its requests and receives are dropped without completions.
     Reset,
+    /// The same, and its number goes out of use.
+    Destroy,
 }
 
 /// Why [`Engine::transmit`] sends no more.
@@ -84,7 +86,7 @@ pub trait Engine<P: Platform> {
     /// An end in the RESET state.
     fn new(qp_num: u32) -> Self;
 
-    /// Enters RTR, if there is memory.
+    /// Enters RTR, if there is memory. `addresses` has a local and a remote one for each pair.
     fn connect(
         &mut self,
         host: &mut impl Host<P>,
@@ -92,6 +94,7 @@ pub trait Engine<P: Platform> {
         config: &Config,
         tags: &[TagConfig],
         paths: &[Option<Path>],
+        addresses: &[[Address; 2]],
     ) -> Option<()>;
 
     /// Takes in what has happened.

@@ -33,6 +33,9 @@ pub trait WorkQueues<P: Platform> {
     /// [`Input::RequestPosted`](crate::Input::RequestPosted) before it asks again.
     fn next_request(&mut self, tag: u8) -> Option<(Request, P::Work)>;
 
+    /// Whether [`Self::next_request`] has one to give.
+    fn has_requests(&mut self, tag: u8) -> bool;
+
     /// Gives back a request, signalled or not.
     fn complete_request(&mut self, tag: u8, work: P::Work, status: Status);
 
@@ -61,7 +64,10 @@ pub trait Memory<P: Platform> {
     /// Carries out an [`Operation::Local`](crate::Operation::Local).
     fn execute(&mut self, tag: u8, work: &mut P::Work) -> Result<(), Status>;
 
-    /// Checks a key, its domain, its range and the rights of both key and queue pair.
+    /// Whether the queue pair gives its peer this right at all.
+    fn permits(&self, access: Access) -> bool;
+
+    /// Checks a key, its domain, its range and its rights.
     ///
     /// This comes once per message and grants nothing: each later access must be checked again.
     fn check(&mut self, tag: u8, reth: &Reth, access: Access) -> Result<Location, Fault>;
@@ -141,9 +147,14 @@ pub struct Frame<'a> {
     pub trimmed: bool,
 }
 
+/// A GID or, at layer 2, an Ethernet address after ten zeros.
+pub type Address = [u8; 16];
+
 /// What the outer headers of a batch say.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Outer {
+    /// Who sent it.
+    pub source: Address,
     /// The encapsulation.
     pub framing: Framing,
     /// Whether a switch has set the ECN mark.
@@ -194,6 +205,8 @@ pub enum Target<'a, P: Platform> {
 pub enum Payload<'a, P: Platform> {
     /// The header is all.
     None,
+    /// The engine's own.
+    Bytes(&'a [u8]),
     /// Part of a send or a write.
     Work {
         /// The request's tag.
@@ -228,6 +241,7 @@ impl<P: Platform> Payload<'_, P> {
     pub fn length(&self) -> u32 {
         match self {
             Self::None => 0,
+            Self::Bytes(bytes) => bytes.len() as u32,
             Self::Work { length, .. } => *length,
             Self::Remote { remote, .. } => remote.length,
         }
@@ -237,7 +251,7 @@ impl<P: Platform> Payload<'_, P> {
     #[inline]
     pub(crate) fn step(&mut self) {
         match self {
-            Self::None => {}
+            Self::None | Self::Bytes(_) => {}
             Self::Work { offset, length, .. } => *offset = offset.wrapping_add(*length),
             Self::Remote { remote, .. } => {
                 remote.address = remote.address.wrapping_add(remote.length.into());

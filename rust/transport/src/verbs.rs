@@ -28,6 +28,9 @@ pub enum Operation {
     Read(Rdma),
     /// An atomic.
     Atomic(Atomic),
+    /// Makes every earlier write visible, if the key allows that for this range. An empty range
+    /// stands for the key's whole region.
+    Flush(Reth),
     /// A registration, binding or invalidation, for [`Memory::execute`](crate::Memory::execute).
     ///
     /// One that takes rights away needs the fence, because retransmissions read memory again.
@@ -193,6 +196,8 @@ pub enum Access {
     Write,
     /// To apply atomics.
     Atomic,
+    /// To flush.
+    Flush,
 }
 
 /// Why a tag failed, when no completion says so.

@@ -134,6 +134,7 @@ fn control(rng: &mut Rng, length: u16) -> Control {
 fn packet(rng: &mut Rng, framing: Framing) -> (Packet, Vec<u8>) {
     let base = BaseHeader {
         flow: rng.u16(..1 << 12),
+        connection_id: rng.u8(..),
         destination: rng.u32(..),
         source: rng.u32(..),
     };
@@ -292,7 +293,7 @@ fn a_packet_cut_within_its_fixed_headers_is_short() {
 fn reserved_bits_are_ignored_and_versions_are_not() {
     for_each_packet(|rng, _, sent, mut bytes| {
         let before = parse(&bytes);
-        bytes[1] = rng.u8(..);
+
         if let Body::Ack(_) = sent.body {
             bytes[12] |= rng.u8(..) & 0xf0;
             for at in [19, 24, 25] {

@@ -25,6 +25,7 @@ const CONTROL_OPCODE: u32 = 0xdf;
 /// The request concerns no queue pair, so it names numbers that none has.
 const BASE: BaseHeader = BaseHeader {
     flow: 0,
+    connection_id: 0,
     destination: 0,
     source: u32::MAX,
 };

@@ -5,9 +5,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use metaroce_transport::{
-    metaroce::wire::MAX_PACKETS, Arrival, ArrivalKind, Atomic, Operation, Request, Status, Trailer,
-};
+use metaroce_transport::{Arrival, ArrivalKind, Atomic, Operation, Request, Status, Trailer};
 
 use super::ranges::{overlap, Ranges};
 use crate::endpoint::{base_of, Bytes, Event, Local, Origin, Place};
@@ -63,8 +61,6 @@ impl Message {
 /// The attributes that decide what is promised.
 #[derive(Clone, Copy, Debug)]
 pub struct StreamRules {
-    /// The payload of a full packet.
-    pub mtu: u32,
     /// Whether writes and reads take effect in order.
     pub ordered_placement: bool,
     /// Whether requests complete in order.
@@ -118,6 +114,7 @@ impl Progress {
             Operation::Write(_) => (range, none, false),
             Operation::Read(_) => (none, range, false),
             Operation::Atomic(_) => (none, range, true),
+            Operation::Flush(_) => (none.clone(), none, false),
             Operation::Local | Operation::Invalid(_) => (none.clone(), none, true),
         };
         Self {
@@ -386,6 +383,11 @@ impl Stream {
                 && progress.unanswered.is_empty()
                 && (is_send || !progress.pending);
             assert!(done, "completed too early: {progress:?}");
+            let is_flush = matches!(progress.message.request.operation, Operation::Flush(_));
+            assert!(
+                !is_flush || self.delivered > index,
+                "flushed too early: {progress:?}"
+            );
             assert!(!self.failed, "succeeded after an error: {progress:?}");
         }
         self.failed |= status != Status::Success;
@@ -411,17 +413,15 @@ impl Stream {
         self.require_order(index, in_order, "the receive");
         let progress = &mut self.messages[index];
         let seen = (arrival.kind, arrival.length, arrival.trailer);
-        // The responder sees only the last message of a request that was split.
-        let longest = self.rules.mtu * MAX_PACKETS;
-        let last = |length: u32| length - length.saturating_sub(1) / longest * longest;
-        let expected = (progress.message.arrival()).map(|(kind, n, word)| (kind, last(n), word));
-        assert_eq!(Some(seen), expected, "a wrong completion");
+        assert_eq!(Some(seen), progress.message.arrival(), "a wrong completion");
         // A tag that has failed acknowledges responses without placing them.
         let is_read = progress.unanswered.is_empty() || self.rules.may_fail;
+        let solicited = progress.message.request.solicited;
         assert!(
-            arrival.solicited || !progress.message.request.solicited,
+            arrival.solicited || !solicited,
             "a solicited event was lost"
         );
+
         assert!(!progress.received, "received twice: {progress:?}");
         assert!(
             !in_order || index == self.received,

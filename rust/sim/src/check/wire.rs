@@ -6,8 +6,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use metaroce_transport::{
     metaroce::wire::{
-        Ack, AckStatus, BaseHeader, Body, ControlKind, Data, DataKind, EchoError, Packet, WriteEnd,
-        MAX_PACKETS,
+        Ack, AckStatus, BaseHeader, Body, ControlKind, Data, DataKind, EchoError, Greeting, Packet,
+        WriteEnd, MAX_PACKETS,
     },
     settings::Framing,
     Class, Reth, Serial,
@@ -51,6 +51,10 @@ struct Inbound {
 pub struct WireChecker {
     setup: Setup,
     failing: Option<u8>,
+    /// Whether a greeting has come.
+    is_extended: bool,
+    /// The timestamps of the batch's echo requests, which an ack may answer.
+    probes: Vec<u32>,
     outbound: BTreeMap<u16, Outbound>,
     inbound: BTreeMap<u16, Inbound>,
     /// The data packets of the current batch, with their flows.
@@ -68,6 +72,8 @@ impl WireChecker {
         Self {
             setup: setup.clone(),
             failing,
+            is_extended: false,
+            probes: Vec::new(),
             outbound: BTreeMap::new(),
             inbound: BTreeMap::new(),
             batch: Vec::new(),
@@ -83,7 +89,10 @@ impl WireChecker {
         match event {
             Event::Sent(sent) => self.sent(now, sent),
             Event::Received(incoming) if !incoming.trimmed => self.received(incoming),
-            Event::BatchEnded => self.batch.clear(),
+            Event::BatchEnded => {
+                self.batch.clear();
+                self.probes.clear();
+            }
 
             _ => {}
         }
@@ -92,7 +101,16 @@ impl WireChecker {
     fn received(&mut self, incoming: &Incoming) {
         let packet = incoming.packet().expect("a trial damages no packet");
         let number = packet.base.flow;
+        self.is_extended |= self.setup.greets
+            && Greeting::parse(
+                incoming
+                    .head
+                    .get(packet.offset as usize..)
+                    .unwrap_or_default(),
+            )
+            .is_some();
         match packet.body {
+            Body::Control(control) => self.probes.push(control.timestamp),
             Body::Data(data) => {
                 let flow = self.inbound.entry(number).or_default();
                 flow.arrived.insert(unwrap(data.fsn, flow.next));
@@ -106,6 +124,9 @@ impl WireChecker {
                 }
             }
             Body::Ack(ack) => {
+                if ack.status.is_cumulative() {
+                    self.close_delivered(&ack);
+                }
                 let flow = self.outbound.entry(number).or_default();
                 let next = unwrap(ack.cumulative, flow.una) + 1;
                 if ack.status.is_cumulative() {
@@ -123,16 +144,34 @@ impl WireChecker {
         }
     }
 
+    /// Accounts for the packets of the requests that an ack's CDMSN covers.
+    fn close_delivered(&mut self, ack: &Ack) {
+        for Outbound { sent, open, .. } in self.outbound.values_mut() {
+            open.retain(|fsn| {
+                let (kind, tag, msn, ..) = sent[*fsn as usize];
+                kind.is_response() || tag != ack.tag || ack.msn.before(msn)
+            });
+        }
+    }
+
     fn sent(&mut self, now: Nanos, sent: &Outgoing) {
         let (packet, config) = (sent.packet(), &self.setup.config);
-        let BaseHeader { flow, .. } = packet.base;
+        let BaseHeader {
+            flow,
+            connection_id,
+            ..
+        } = packet.base;
         let expected = BaseHeader {
             flow,
+            connection_id,
             destination: config.remote_qp,
             source: config.local_qp,
         };
         assert_eq!(packet.base, expected, "wrong queue pairs");
-        assert_eq!(sent.header.bytes()[1], 0, "a reserved field is set");
+        assert!(
+            self.is_extended || connection_id == 0,
+            "a reserved field is set"
+        );
         let shortest = config.settings.framing() == Framing::Ethernet && sent.length() == 46;
         assert!(sent.length() % 4 == 0 || shortest, "unpadded: {packet:?}");
         assert!(sent.steering.port >= 0xc000, "not an ephemeral port");
@@ -141,7 +180,13 @@ impl WireChecker {
                 assert_eq!(packet.length, sent.payload.length, "wrong padding field");
                 assert_eq!(sent.steering.class, Class::Data, "data is not ECT");
                 assert_eq!(data.timestamp, now as u32, "a stale timestamp");
-                assert!(data.rate <= self.setup.link.gbps.max(1).into(), "greedy");
+                // Between ends with the extensions, the upper half continues the POSN.
+                let rate = if connection_id == 0 {
+                    data.rate
+                } else {
+                    data.rate % MAX_PACKETS
+                };
+                assert!(rate <= self.setup.link.gbps.max(1).into(), "greedy");
                 self.sequence(&packet, &data);
                 self.shape(&data, sent);
             }
@@ -190,7 +235,10 @@ impl WireChecker {
             assert_eq!(fsn, next, "new data out of sequence: {packet:?}");
             flow.sent.push(binding);
             // A response stands for an ack (4.2.1).
-            let is_answered = matches!(data.kind, DataKind::Read(..) | DataKind::Atomic(_));
+            let is_answered = matches!(
+                data.kind,
+                DataKind::Read(..) | DataKind::Flush(_) | DataKind::Atomic(_)
+            );
             if !is_answered && self.failing != Some(data.tag) {
                 flow.open.insert(fsn);
             }
@@ -200,7 +248,7 @@ impl WireChecker {
     /// The rules for a packet's place in its message.
     fn shape(&mut self, data: &Data, sent: &Outgoing) {
         let (mtu, length) = (self.setup.config.mtu, sent.payload.length);
-        let offset = u32::from(data.posn) * mtu;
+        let offset = (data.rate / MAX_PACKETS * MAX_PACKETS + u32::from(data.posn)) * mtu;
         let fits = match data.kind {
             DataKind::Write(remote, end) => {
                 let first = self.writes.entry((data.tag, data.msn.0)).or_insert(remote);
@@ -208,7 +256,7 @@ impl WireChecker {
                 let is_last = offset + length == remote.length;
                 (length > 0 || remote.length == 0 && end != WriteEnd::Plain)
                     && length == remote.length.saturating_sub(offset).min(mtu)
-                    && remote.length.div_ceil(mtu) <= MAX_PACKETS
+                    && (self.is_extended || remote.length.div_ceil(mtu) <= MAX_PACKETS)
                     && match end {
                         WriteEnd::Plain => true,
                         WriteEnd::Later => !is_last,
@@ -217,9 +265,10 @@ impl WireChecker {
             }
             DataKind::Send(None) if self.setup.config.settings.send_last != 0 => length == mtu,
             DataKind::Send(_) | DataKind::ReadResponse => length <= mtu,
-            DataKind::Read(..) | DataKind::Atomic(_) | DataKind::AtomicResponse(_) => {
-                length == 0 && data.posn == 0
-            }
+            DataKind::Read(..)
+            | DataKind::Flush(_)
+            | DataKind::Atomic(_)
+            | DataKind::AtomicResponse(_) => length == 0 && data.posn == 0,
         };
         assert!(fits, "{length} bytes do not fit {data:?}");
     }
@@ -235,7 +284,8 @@ impl WireChecker {
             return;
         }
         assert!(
-            batch.any(|(_, data)| data.timestamp == ack.timestamp),
+            batch.any(|(_, data)| data.timestamp == ack.timestamp)
+                || self.probes.contains(&ack.timestamp),
             "the timestamp is not a recent one: {ack:?}"
         );
         assert!(ack.rate <= self.setup.link.gbps, "invites too much");

@@ -6,7 +6,7 @@ use std::fmt;
 
 use metaroce_transport::{
     framing::MAX_HEADER,
-    metaroce::wire::{Body, Malformed, Packet},
+    metaroce::wire::{Body, Control, ControlKind, Greeting, Malformed, Packet},
     Arrival, Atomic, Header, Status, Steering, Trace,
 };
 
@@ -109,6 +109,20 @@ impl Incoming {
     pub fn packet(&self) -> Result<Packet, Malformed> {
         Packet::parse(&self.head, self.length)
     }
+
+    /// Whether it is a greeting, and not the answer to one.
+    pub fn is_greeting(&self) -> bool {
+        self.packet().is_ok_and(|packet| {
+            matches!(
+                packet.body,
+                Body::Control(Control {
+                    kind: ControlKind::EchoRequest(_),
+                    id: Greeting::ID,
+                    ..
+                })
+            )
+        })
+    }
 }
 
 /// The memory that bytes are placed in.
@@ -152,6 +166,14 @@ pub enum Event {
 }
 
 impl Event {
+    /// The packet, if it sent one.
+    pub fn sent(&self) -> Option<Outgoing> {
+        match self {
+            Self::Sent(sent) => Some(*sent),
+            _ => None,
+        }
+    }
+
     /// The tag whose work it concerns, if any.
     pub fn tag(&self) -> Option<u8> {
         match *self {
@@ -189,7 +211,11 @@ impl fmt::Display for Incoming {
         let Ok(packet) = self.packet() else {
             return f.write_str("a malformed packet");
         };
-        write!(f, "{path}:{port} flow {} ", packet.base.flow)?;
+        write!(
+            f,
+            "{path}:{port} id {} flow {} ",
+            packet.base.connection_id, packet.base.flow
+        )?;
         match packet.body {
             Body::Data(data) => write!(
                 f,

@@ -44,6 +44,8 @@ pub struct Setup {
     pub link: Link,
     /// Whether it takes packets from the start. Otherwise see [`Endpoint::become_ready`].
     pub ready: bool,
+    /// Whether it has the extensions. Otherwise it stands for another implementation.
+    pub greets: bool,
     /// The time that a doorbell takes, as far as doorbell coalescing is told.
     pub doorbell_cost: Nanos,
 }
@@ -65,6 +67,7 @@ impl Setup {
             tags: vec![TagSetup::default()],
             link: Link { gbps: 0, ports: 1 },
             ready: true,
+            greets: true,
             doorbell_cost: 0,
         }
     }
@@ -207,15 +210,46 @@ impl Endpoint {
             paths(self.services.link.ports),
             std::mem::take(&mut self.services.shortage),
         );
-        let connected =
-            self.engine
-                .connect(&mut self.services, now, &self.setup.config, &tags, &paths);
+        let connected = self.engine.connect(
+            &mut self.services,
+            now,
+            &self.setup.config,
+            &tags,
+            &paths,
+            &[Default::default()],
+        );
         connected.expect("there is memory");
         self.services.shortage = shortage;
         self.handle(now, Input::Limits(self.setup.limits));
         for tag in self.setup.tags.clone() {
             self.handle(now, Input::Start(tag.config.tag, tag.send_psn));
         }
+    }
+
+    /// Goes to RESET, or with `destroy` out of use.
+    pub fn reset(&mut self, now: Nanos, destroy: bool) {
+        self.handle(
+            now,
+            if destroy {
+                Input::Destroy
+            } else {
+                Input::Reset
+            },
+        );
+        self.services.reset();
+        self.coalescer = DoorbellCoalescer::default();
+    }
+
+    /// Goes through RESET to RTS again, with this PSN in both directions.
+    pub fn reconnect(&mut self, now: Nanos, psn: u32) {
+        self.reset(now, false);
+        if !self.setup.greets {
+            self.engine = Engine::new(self.setup.config.local_qp);
+        }
+        for tag in &mut self.setup.tags {
+            (tag.config.receive_psn, tag.send_psn) = (psn, psn);
+        }
+        self.become_ready(now);
     }
 
     /// Puts a tag in the error state.

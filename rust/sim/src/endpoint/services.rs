@@ -9,7 +9,7 @@ use std::rc::Rc;
 
 use fastrand::Rng;
 use metaroce_transport::{
-    device::{Arbiter, Device, SharedState},
+    device::{Arbiter, Device, SharedState, TimeWait},
     Access, Allocator, Arrival, Atomic, Class, Counter, Fault, Frame, Header, Link, Location,
     Memory, Observer, Outer, Payload, Platform, Receive, Reception, Request, Reth, Run, Settings,
     Source, Status, Steering, Target, Trace, Transmission, WorkQueues,
@@ -63,6 +63,7 @@ impl Local {
 pub struct SimDevice {
     device: Device,
     arbiter: RefCell<Arbiter<Sim>>,
+    time_wait: RefCell<TimeWait<Sim>>,
     /// The queue pairs that the arbiter has woken.
     pub(crate) woken: RefCell<Vec<u32>>,
 }
@@ -87,6 +88,7 @@ pub(super) struct Services {
     batch: VecDeque<Incoming>,
     current: Option<Incoming>,
     settings: Settings,
+    greets: bool,
     pub(super) events: Vec<Event>,
     pub(super) counters: Vec<u64>,
     pub(super) link: Link,
@@ -113,6 +115,7 @@ impl Services {
             batch: VecDeque::new(),
             current: None,
             settings: setup.config.settings,
+            greets: setup.greets,
             events: Vec::new(),
             counters: vec![0; Counter::ALL.len()],
             link: setup.link,
@@ -127,6 +130,16 @@ impl Services {
 
     pub(super) fn queues(&mut self, tag: u8) -> &mut Queues {
         self.tags.get_mut(&tag).expect("the tag exists")
+    }
+
+    /// Forgets every request and receive.
+    pub(super) fn reset(&mut self) {
+        for queues in self.tags.values_mut() {
+            *queues = Queues {
+                shares_receives: queues.shares_receives,
+                ..Queues::default()
+            };
+        }
     }
 
     pub(super) fn receives(&mut self, tag: u8) -> &mut VecDeque<(Receive, Local)> {
@@ -145,7 +158,17 @@ impl Services {
 
     /// Begins a batch, or with none ends it.
     pub(super) fn set_batch(&mut self, batch: impl IntoIterator<Item = Incoming>) {
-        self.batch.extend(batch);
+        for mut incoming in batch {
+            if let Some(packet) = incoming
+                .packet()
+                .ok()
+                .filter(|_| !self.greets && incoming.is_greeting())
+            {
+                // Without its first byte it is an echo like any other.
+                incoming.head[packet.offset as usize] = 0;
+            }
+            self.batch.push_back(incoming);
+        }
         self.current = self.batch.front().copied();
         self.events
             .push(self.current.map_or(Event::BatchEnded, Event::Received));
@@ -194,6 +217,10 @@ impl WorkQueues<Sim> for Services {
         queues.requests.pop_front().inspect(|_| queues.fetched += 1)
     }
 
+    fn has_requests(&mut self, tag: u8) -> bool {
+        !self.queues(tag).requests.is_empty()
+    }
+
     fn complete_request(&mut self, tag: u8, work: Local, status: Status) {
         self.working(tag).fetched -= 1;
         self.events.push(Event::RequestDone(tag, work.id, status));
@@ -233,6 +260,10 @@ impl Memory<Sim> for Services {
     fn execute(&mut self, tag: u8, work: &mut Local) -> Result<(), Status> {
         self.events.push(Event::Executed(tag, work.id));
         Ok(())
+    }
+
+    fn permits(&self, _: Access) -> bool {
+        true
     }
 
     fn check(&mut self, _: u8, remote: &Reth, _: Access) -> Result<Location, Fault> {
@@ -330,7 +361,10 @@ impl Services {
             }
         };
         let payload = match payload {
-            Payload::None => Bytes::default(),
+            Payload::None | Payload::Bytes(_) => Bytes {
+                length: payload.length(),
+                ..Bytes::default()
+            },
             Payload::Work {
                 work,
                 offset,
@@ -347,11 +381,14 @@ impl Services {
                 served
             }
         };
-        self.events.push(Event::Sent(Outgoing {
+        let sent = Outgoing {
             steering,
             header: *header,
             payload,
-        }));
+        };
+        if self.greets || !sent.arrived().is_greeting() {
+            self.events.push(Event::Sent(sent));
+        }
         Ok(())
     }
 }
@@ -386,8 +423,9 @@ impl Reception for Services {
 
     fn outer(&self) -> Outer {
         Outer {
+            source: Default::default(),
             framing: self.settings.framing(),
-            congested: self.current().marked,
+            congested: self.current.is_some_and(|it| it.marked),
             multicast: false,
         }
     }
@@ -414,6 +452,10 @@ impl SharedState<Sim> for Services {
 
     fn with_arbiter<R>(&mut self, act: impl FnOnce(&mut Arbiter<Sim>, &mut Self) -> R) -> R {
         act(&mut self.device.clone().arbiter.borrow_mut(), self)
+    }
+
+    fn with_time_wait<R>(&mut self, act: impl FnOnce(&mut TimeWait<Sim>, &mut Self) -> R) -> R {
+        act(&mut self.device.clone().time_wait.borrow_mut(), self)
     }
 
     fn wake(&mut self, qp_num: u32) {

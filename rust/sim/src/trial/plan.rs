@@ -216,23 +216,22 @@ fn setups(rng: &mut Rng, topology: &Topology, long_run: bool) -> [Setup; 2] {
     for key in AGREED {
         *second.config.settings.value_mut(key) = first.config.settings.value(key);
     }
-    // Verbs forbid a requester more reads than its responder serves.
-    let served = first
-        .config
-        .settings
-        .responder_reads
-        .min(second.config.settings.responder_reads);
+    if rng.u8(..4) == 0 {
+        // Another implementation places packets as they come.
+        (second.greets, second.config.ordered_placement) = (false, false);
+    }
+    let may_reorder = !first.config.ordered_placement;
     [first, second].map(|mut setup| {
         setup.limits = Limits {
             timeout: 22,
-            max_reads: pick(rng, &[1, 4, 16, 128]).min(served) as u8,
+            max_reads: pick(rng, &[1, 4, 16, 128]),
             ..Limits::default()
         };
         setup.doorbell_cost = Nanos::from(setup.config.local_qp % 3) * 5 * US;
         if long_run {
             setup.config.settings.tx_flows = 1;
         }
-        let may_reorder = !setup.config.ordered_placement;
+
         for tag in &mut setup.tags {
             tag.config.shared_receives = rng.u8(..4) == 0;
             tag.config.unordered_requests = may_reorder && rng.u8(..3) == 0;
@@ -245,6 +244,7 @@ fn setups(rng: &mut Rng, topology: &Topology, long_run: bool) -> [Setup; 2] {
 fn jobs(rng: &mut Rng, setups: &[Setup; 2], rtt: Nanos, long_run: bool) -> Vec<Job> {
     let tags = setups[0].tags.len();
     let failing = (rng.u8(..6) == 0 && !long_run).then(|| (rng.usize(..2), rng.usize(..tags)));
+    let extended = setups.iter().all(|setup| setup.greets);
     let mut jobs = Vec::new();
     let mut first_id = 0;
     for (requester, index) in (0..2).flat_map(|end| (0..tags).map(move |index| (end, index))) {
@@ -253,7 +253,8 @@ fn jobs(rng: &mut Rng, setups: &[Setup; 2], rtt: Nanos, long_run: bool) -> Vec<J
         let bounds = Bounds {
             mtu: config.mtu,
             packets: pick(rng, &[1, 3, 10, 60]),
-            reducing_atomics: config.settings.reducing_atomics != 0,
+            extended,
+            reducing_atomics: extended || config.settings.reducing_atomics != 0,
             short_sends: config.settings.send_last == 0,
         };
         let count = pick(rng, &[0, 2, 40, 400]) / (tags as u32 * bounds.packets.isqrt());
@@ -269,7 +270,7 @@ fn jobs(rng: &mut Rng, setups: &[Setup; 2], rtt: Nanos, long_run: bool) -> Vec<J
                 *replaced = mistake;
             }
         } else if long_run && jobs.is_empty() {
-            *replaced = workload::giant(rng, config.mtu, first_id + special);
+            *replaced = workload::giant(rng, bounds, !theirs.shared_receives, first_id + special);
         }
         jobs.push(Job {
             requester,
@@ -277,8 +278,7 @@ fn jobs(rng: &mut Rng, setups: &[Setup; 2], rtt: Nanos, long_run: bool) -> Vec<J
             first_id,
             messages,
             rules: StreamRules {
-                mtu: config.mtu,
-                ordered_placement: config.ordered_placement,
+                ordered_placement: setups[0].config.ordered_placement,
                 ordered_requests: !ours.unordered_requests,
                 ordered_receives: !theirs.unordered_receives,
                 private_receives: !theirs.shared_receives,

@@ -4,7 +4,7 @@
 
 use fastrand::Rng;
 use metaroce_transport::{
-    metaroce::wire::MAX_PACKETS, Atomic, AtomicOp, Operation, Rdma, Request, Status, Trailer,
+    metaroce::wire::MAX_PACKETS, Atomic, AtomicOp, Operation, Rdma, Request, Reth, Status, Trailer,
 };
 
 use super::pick;
@@ -19,6 +19,7 @@ enum Kind {
     Read,
     Atomic,
     Local,
+    Flush,
 }
 
 /// What the requests must suit.
@@ -27,6 +28,8 @@ pub(super) struct Bounds {
     pub(super) mtu: u32,
     /// The most packets in a message.
     pub(super) packets: u32,
+    /// Whether both ends have the extensions.
+    pub(super) extended: bool,
     pub(super) reducing_atomics: bool,
     /// Whether a send must show its end without the Send Last opcode.
     pub(super) short_sends: bool,
@@ -36,8 +39,11 @@ pub(super) struct Bounds {
 pub(super) fn messages(rng: &mut Rng, bounds: Bounds, first_id: u32, count: u32) -> Vec<Message> {
     use Kind::*;
 
-    let all = [Send, Send, Write, Write, Write, Read, Read, Atomic, Local];
-    let kinds: Vec<_> = (0..rng.u32(1..12)).map(|_| pick(rng, &all)).collect();
+    let all = [
+        Send, Send, Write, Write, Write, Read, Read, Atomic, Local, Flush,
+    ];
+    let all = &all[..all.len() - usize::from(!bounds.extended)];
+    let kinds: Vec<_> = (0..rng.u32(1..12)).map(|_| pick(rng, all)).collect();
     // In a small span of memory, writes and reads often meet.
     let span = u64::from(bounds.mtu) * pick(rng, &[0, 1, 8, 1 << 16]);
     let [immediates, fences] = [(); 2].map(|()| pick(rng, &[0.0, 0.05, 0.5]));
@@ -63,6 +69,14 @@ pub(super) fn messages(rng: &mut Rng, bounds: Bounds, first_id: u32, count: u32)
             Atomic => {
                 length = 8;
                 Operation::Atomic(atomic(rng, bounds, id))
+            }
+            Flush => {
+                length = 0;
+                Operation::Flush(Reth {
+                    address: base_of(id),
+                    key: id,
+                    length: 8,
+                })
             }
             Local => {
                 length = 0;
@@ -109,8 +123,9 @@ fn atomic(rng: &mut Rng, bounds: Bounds, id: u32) -> Atomic {
     }
 }
 
-/// A write or a read that is too long for one message on the wire.
-pub(super) fn giant(rng: &mut Rng, mtu: u32, id: u32) -> Message {
+/// A request of more packets than the POSN can count.
+pub(super) fn giant(rng: &mut Rng, bounds: Bounds, may_send: bool, id: u32) -> Message {
+    let mtu = bounds.mtu;
     let rdma = Rdma {
         address: base_of(id),
         key: id,
@@ -120,13 +135,19 @@ pub(super) fn giant(rng: &mut Rng, mtu: u32, id: u32) -> Message {
         immediate: Some(id),
         ..rdma
     };
+    let operations = [
+        Operation::Write(rdma),
+        Operation::Read(rdma),
+        Operation::Write(immediate),
+        Operation::Send(Trailer::Immediate(id)),
+    ];
     let operation = pick(
         rng,
-        &[
-            Operation::Write(rdma),
-            Operation::Write(immediate),
-            Operation::Read(rdma),
-        ],
+        &operations[..if bounds.extended {
+            3 + usize::from(may_send)
+        } else {
+            2
+        }],
     );
     good(request(operation, mtu * MAX_PACKETS + rng.u32(1..8 * mtu)))
 }

@@ -73,6 +73,7 @@ pub fn setup(changes: &str) -> Setup {
     }
     let mut setup = Setup::new(settings);
     (setup.config.mtu, setup.link.gbps) = (MTU, LINK_GBPS);
+    setup.config.ordered_placement = false;
     setup
 }
 
@@ -83,7 +84,7 @@ impl Bench {
 
     pub fn of(setup: &Setup) -> Self {
         Self {
-            script: Script::new(setup),
+            script: Script::plain(setup),
             rtt: RTT,
             rate: 0,
             ports: 0,

@@ -33,7 +33,7 @@ fn long_write_is_split_before_the_posn_wraps() {
 }
 
 #[test]
-fn long_send_is_refused() {
+fn long_send_to_a_plain_peer_is_refused() {
     let mut bench = Bench::new("");
     let send = request(Operation::Send(Trailer::None), MAX_PACKETS * MTU + 1);
     assert!(bench.post(0, send).is_empty());

@@ -13,7 +13,7 @@ extern crate std;
 
 use super::{Algorithm, Parameters, Round, Share};
 use crate::{
-    device::{Arbiter, Device, SharedState},
+    device::{Arbiter, Device, SharedState, TimeWait},
     metaroce::{
         wire::{Ack, AckStatus, BaseHeader, Data, DataKind},
         Endpoint,
@@ -109,6 +109,9 @@ impl WorkQueues<Self> for Stub {
         Some((self.request.take()?, ()))
     }
     fn established(&mut self) {}
+    fn has_requests(&mut self, _: u8) -> bool {
+        false
+    }
     unused! {
         complete_request(u8, (), Status) -> ();
         next_receive(u8) -> Option<(Receive, ())>;
@@ -119,6 +122,10 @@ impl WorkQueues<Self> for Stub {
 }
 
 impl Memory<Self> for Stub {
+    fn permits(&self, _: Access) -> bool {
+        true
+    }
+
     fn check(&mut self, _: u8, _: &Reth, _: Access) -> Result<Location, Fault> {
         Ok(Location::default())
     }
@@ -162,6 +169,9 @@ impl SharedState<Self> for Stub {
     }
     fn with_arbiter<R>(&mut self, act: impl FnOnce(&mut Arbiter<Self>, &mut Self) -> R) -> R {
         act(&mut Arbiter::default(), self)
+    }
+    fn with_time_wait<R>(&mut self, act: impl FnOnce(&mut TimeWait<Self>, &mut Self) -> R) -> R {
+        act(&mut TimeWait::default(), self)
     }
     fn wake(&mut self, _: u32) {}
     fn link(&self) -> Link {
@@ -233,7 +243,14 @@ impl Bench {
         let (tags, paths) = ([TagConfig::default()], [Some(Path::default())]);
         let mut connection = Endpoint::new(1);
         connection
-            .connect(&mut host, START, &config, &tags, &paths)
+            .connect(
+                &mut host,
+                START,
+                &config,
+                &tags,
+                &paths,
+                &[Default::default()],
+            )
             .unwrap();
         connection.handle(&mut host, START, Input::Start(0, 0));
         let mut bench = Self {
@@ -259,6 +276,7 @@ impl Bench {
 
     fn receive(&mut self, flow: u16, encode: impl FnOnce(&BaseHeader) -> Header) {
         let base = BaseHeader {
+            connection_id: 0,
             flow,
             destination: 1,
             source: 2,

@@ -5,6 +5,7 @@
 mod arbiter;
 mod doorbell;
 mod senders;
+mod time_wait;
 
 use crate::{framing::FIRST_SOURCE_PORT, util::MS, Link, Nanos, Platform, Settings};
 use core::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
@@ -14,6 +15,8 @@ pub use arbiter::Arbiter;
 pub(crate) use arbiter::Grant;
 pub use doorbell::DoorbellCoalescer;
 pub(crate) use senders::SenderEntry;
+pub(crate) use time_wait::Closed;
+pub use time_wait::{TimeWait, TIME_WAIT};
 
 /// The time between two stateless replies, and how many may come at once.
 const REPLY_INTERVAL: Nanos = MS;
@@ -32,6 +35,9 @@ pub trait SharedState<P: Platform> {
 
     /// Runs `act` under the lock of the TX arbiter.
     fn with_arbiter<R>(&mut self, act: impl FnOnce(&mut Arbiter<P>, &mut Self) -> R) -> R;
+
+    /// Runs `act` under the lock of the connections in TIME-WAIT.
+    fn with_time_wait<R>(&mut self, act: impl FnOnce(&mut TimeWait<P>, &mut Self) -> R) -> R;
 
     /// Has [`Engine::transmit`](crate::Engine::transmit) called soon for another queue pair.
     fn wake(&mut self, qp_num: u32);

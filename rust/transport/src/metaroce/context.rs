@@ -3,7 +3,10 @@
 //! What every step of a connection has at hand.
 
 use crate::{
-    metaroce::wire::{Backoff, BaseHeader},
+    metaroce::{
+        peer::Peer,
+        wire::{Backoff, BaseHeader},
+    },
     util::{nanos, MS},
     Config, Nanos, Observer, Trace,
 };
@@ -13,6 +16,7 @@ pub(crate) struct Cx<'a, H> {
     pub(crate) host: &'a mut H,
     pub(crate) now: Nanos,
     pub(crate) config: &'a Config,
+    pub(crate) peer: &'a mut Peer,
     /// No timer of the connection is due before this time. Only expiry moves it later, so that the
     /// host need not reprogram its own timer for each packet.
     pub(crate) wake: &'a mut Nanos,
@@ -65,6 +69,12 @@ impl<H> Cx<'_, H> {
         nanos(self.config.settings.rto_max_ms, MS)
     }
 
+    /// Whether to use an extension whose own `setting` is this.
+    #[inline]
+    pub(crate) fn uses(&self, setting: u32) -> bool {
+        setting != 0 || self.peer.is_extended()
+    }
+
     /// The wait to ask of a peer that finds no receive.
     #[inline]
     pub(crate) fn brnr_backoff(&self) -> Backoff {
@@ -76,6 +86,7 @@ impl<H> Cx<'_, H> {
     #[inline]
     pub(crate) fn base(&self, flow: u16) -> BaseHeader {
         BaseHeader {
+            connection_id: self.peer.connection_id(),
             flow,
             destination: self.config.remote_qp,
             source: self.config.local_qp,

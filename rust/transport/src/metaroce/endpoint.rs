@@ -4,8 +4,12 @@
 
 use super::{connection::Connection, stateless, wire};
 use crate::{
-    metaroce::wire::Body, Config, ConnectionStatus, Counter, Datagram, DeviceHost, Engine,
-    FlowStatus, Frame, Header, Host, Input, Nanos, Path, Platform, Stop, TagConfig,
+    metaroce::{
+        peer::{History, Peer},
+        wire::{Body, Greeting},
+    },
+    Address, Config, ConnectionStatus, Counter, Datagram, DeviceHost, Engine, FlowStatus, Frame,
+    Header, Host, Input, Nanos, Path, Platform, Stop, TagConfig,
 };
 
 /// The MetaRoCE [`Engine`].
@@ -17,6 +21,9 @@ pub struct Endpoint<P: Platform> {
     failed: bool,
     /// A peer got an HRNR because there was no connection.
     hrnr_sent: bool,
+    /// The latest greeting that came while there was none, and who sent it.
+    greeting: Option<(Address, u32, Greeting)>,
+    history: History,
 }
 
 impl<P: Platform> Endpoint<P> {
@@ -30,28 +37,66 @@ impl<P: Platform> Endpoint<P> {
         self.connection.first_mut()?.as_mut()
     }
 
+    #[cold]
+    fn reset(&mut self, host: &mut impl Host<P>, now: Nanos, destroyed: bool) {
+        let mut history = core::mem::take(&mut self.history);
+        if let Some(connection) = self.connection_mut() {
+            connection.close(host, now, &mut history, destroyed);
+        }
+        *self = Self {
+            history,
+            ..Self::new(self.qp_num)
+        };
+    }
+
     /// Takes the packets at the front of the batch that are for this queue pair. They share an ack.
     #[inline]
     fn receive(&mut self, host: &mut impl Host<P>, now: Nanos) {
-        let qp_num = Some(self.qp_num);
+        let (qp_num, source) = (Some(self.qp_num), host.outer().source);
+        let is_from_peer = self.connection().is_some_and(|it| it.is_peer(&source));
         while let Some(frame) = host
             .peek()
             .filter(|frame| wire::destination(frame.head) == qp_num)
         {
-            if let Some(connection) = self.connection_mut().filter(|it| it.predicts(frame)) {
+            if let Some(connection) = self
+                .connection_mut()
+                .filter(|it| is_from_peer && it.predicts(frame))
+            {
                 connection.receive_predicted(host, now);
                 continue;
             }
             let (parsed, trimmed) = (stateless::parse(frame), frame.trimmed);
             match (&parsed, self.connection_mut()) {
                 (Err(counter), _) => host.count(*counter, 1),
+                (Ok(packet), Some(connection))
+                    if !is_from_peer || packet.base.source != connection.remote_qp() =>
+                {
+                    let counter = if is_from_peer {
+                        Counter::DropSourceQp
+                    } else {
+                        Counter::DropSourceAddress
+                    };
+                    connection.refuse(
+                        host,
+                        now,
+                        packet,
+                        if trimmed { Counter::DropCrc } else { counter },
+                    );
+                }
                 (Ok(packet), Some(connection)) if trimmed => {
-                    connection.receive_trimmed(host, packet)
+                    connection.receive_trimmed(host, now, packet)
                 }
                 (Ok(packet), Some(connection)) => connection.receive(host, now, packet),
                 (Ok(_), None) if trimmed => host.count(Counter::DropCrc, 1),
                 (Ok(packet), None) => {
                     self.hrnr_sent |= matches!(packet.body, Body::Data(_));
+                    let payload = packet
+                        .echo_request()
+                        .and(host.peek())
+                        .map(|frame| packet.payload(frame));
+                    if let Some((greeting, _)) = payload.and_then(Greeting::parse) {
+                        self.greeting = Some((source, packet.base.source, greeting));
+                    }
                     stateless::refuse(host, now, packet, self.failed);
                 }
             }
@@ -87,6 +132,8 @@ impl<P: Platform> Engine<P> for Endpoint<P> {
             connection: Default::default(),
             failed: false,
             hrnr_sent: false,
+            greeting: None,
+            history: History::default(),
         }
     }
 
@@ -99,14 +146,27 @@ impl<P: Platform> Engine<P> for Endpoint<P> {
         config: &Config,
         tags: &[TagConfig],
         paths: &[Option<Path>],
+        addresses: &[[Address; 2]],
     ) -> Option<()> {
         let mut memory = host.allocate(1, || None)?;
-        let connection = memory
-            .first_mut()?
-            .insert(Connection::new(host, now, *config, tags, paths)?);
-        if core::mem::take(&mut self.hrnr_sent) {
-            connection.announce_ready(host, now);
-        }
+        let peer = Peer::new(&self.history, config, now);
+        let connection = memory.first_mut()?.insert(Connection::new(
+            host,
+            now,
+            (*config, peer),
+            tags,
+            paths,
+            addresses,
+        )?);
+        let greeting = self.greeting.take().filter(|(address, qp_num, _)| {
+            connection.is_peer(address) && *qp_num == config.remote_qp
+        });
+        connection.open(
+            host,
+            now,
+            greeting.map(|(.., greeting)| greeting),
+            core::mem::take(&mut self.hrnr_sent),
+        );
         self.connection = memory;
         Some(())
     }
@@ -121,7 +181,7 @@ impl<P: Platform> Engine<P> for Endpoint<P> {
         }
         match input {
             Input::Fail => self.failed = true,
-            Input::Reset => *self = Self::new(self.qp_num),
+            Input::Reset | Input::Destroy => self.reset(host, now, matches!(input, Input::Destroy)),
             _ => {}
         }
     }

@@ -15,6 +15,7 @@ mod connection;
 mod context;
 mod endpoint;
 mod message;
+mod peer;
 mod reliability;
 mod stateless;
 pub mod wire;

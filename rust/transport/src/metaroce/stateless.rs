@@ -92,6 +92,7 @@ pub(super) fn encode_datagram(datagram: &Datagram) -> (Header, u16) {
         timestamp: 0,
     };
     let base = BaseHeader {
+        connection_id: 0,
         flow: 0,
         destination,
         source,
@@ -115,6 +116,9 @@ pub(super) fn refuse<P: Platform>(
         }
         return;
     }
+    if repeat_ack(host, now, packet) {
+        return;
+    }
     host.count(Counter::DropNoQp, 1);
     let Body::Data(data) = &packet.body else {
         return;
@@ -129,6 +133,57 @@ pub(super) fn refuse<P: Platform>(
         let header = ack.encode(&packet.base.reversed(), host.outer().framing);
         host.reply(settings.ack_dscp, &header, 0..0);
     }
+}
+
+/// Acknowledges `packet` again if it had arrived on a connection that is now in TIME-WAIT, and says
+/// whether it had.
+#[cold]
+pub(super) fn repeat_ack<P: Platform>(
+    host: &mut impl DeviceHost<P>,
+    now: Nanos,
+    packet: &Packet,
+) -> bool {
+    let (Body::Data(data), base, outer) = (&packet.body, &packet.base, host.outer()) else {
+        return false;
+    };
+    let found = host.with_time_wait(|table, _| {
+        let closed = table.of(base.destination, now).find(|closed| {
+            let has_id = base.connection_id != 0 && closed.connection_id != 0;
+            let is_its = if has_id {
+                base.connection_id == closed.connection_id
+            } else {
+                closed.destroyed
+            };
+            is_its && closed.remote_qp == base.source && closed.addresses.contains(&outer.source)
+        })?;
+        let next = *closed.flows.get(usize::from(base.flow))?;
+        let (_, delivered) = *closed.tags.iter().find(|(tag, _)| *tag == data.tag)?;
+        let had_arrived =
+            data.fsn.before(next) || !data.kind.is_response() && !delivered.before(data.msn);
+        had_arrived.then_some((closed.connection_id, next.previous(), delivered))
+    });
+    let Some((connection_id, cumulative, msn)) = found else {
+        return false;
+    };
+    let ack = Ack {
+        tag: data.tag,
+        cumulative,
+        max: cumulative,
+        msn,
+        timestamp: data.timestamp,
+        ..Ack::default()
+    };
+    let header = finish_ack(host, ack).encode(
+        &BaseHeader {
+            connection_id,
+            ..base.reversed()
+        },
+        outer.framing,
+    );
+    let dscp = host.settings().ack_dscp;
+    host.reply(dscp, &header, 0..0);
+    host.count(Counter::TimeWaitAcks, 1);
+    true
 }
 
 /// Whether the current packet may have a stateless reply. One that may not is counted.

@@ -190,11 +190,11 @@ settings! {
         "The window below which a rate hint does not push the lowest flows.";
 
     SolicitedBit solicited_bit: Profile, Switch, 0,
-        "Extension: carry the solicited flag. When off, every receive counts as solicited.";
+        "Extension: carry the solicited flag even if the peer does not greet.";
     ReducingAtomics reducing_atomics: Profile, Switch, 0,
-        "Extension: send and serve the atomics min, max, and, or.";
+        "Extension: send and serve the atomics min, max, and, or, even if the peer does not greet.";
     Trimming trimming: Profile, Switch, 0,
-        "Extension: report packets that a switch trimmed, and act on such reports.";
+        "Extension: send and act on trim notices even if the peer does not greet.";
 }
 
 /// The text of a profile's setting while the device's value applies.

@@ -9,7 +9,7 @@ mod serial;
 mod time;
 
 pub use bitmap::Bitmap;
-pub(crate) use ring::{lengthen, Ring};
+pub(crate) use ring::{collect, lengthen, Ring};
 pub(crate) use rtt::{blend, Rtt};
 pub use serial::Serial;
 pub use time::Nanos;

@@ -186,9 +186,19 @@ pub(crate) fn lengthen<P: Platform, T: Default>(
     len: usize,
 ) -> Option<()> {
     if len > array.len() {
-        let mut old = array.iter_mut().map(core::mem::take);
-        let longer = host.allocate(len, move || old.next().unwrap_or_default())?;
-        *array = longer;
+        *array = collect(host, len, array.iter_mut().map(core::mem::take))?;
     }
     Some(())
+}
+
+/// Allocates an array of the first `len` of `elements`.
+pub(crate) fn collect<P: Platform, T: Default>(
+    host: &mut impl Allocator<P>,
+    len: usize,
+    mut elements: impl Iterator<Item = T>,
+) -> Option<P::Array<T>> {
+    match len {
+        0 => Some(Default::default()),
+        _ => host.allocate(len, || elements.next().unwrap_or_default()),
+    }
 }

@@ -13,7 +13,7 @@ use crate::{
 };
 
 pub(crate) use outbound::Outgoing;
-pub(crate) use requester::LOOKAHEAD;
+pub(crate) use requester::{Awaited, LOOKAHEAD};
 pub(crate) use responder::Refusal;
 pub(crate) use tags::{Tag, Tags};
 
@@ -56,6 +56,10 @@ pub(crate) enum Outcome {
 pub(crate) struct Incoming<'a> {
     pub(crate) flow: u16,
     pub(crate) data: &'a Data,
+    /// Its POSN, with the upper half that a long message has.
+    pub(crate) posn: u32,
+    /// Whether its sender has more to send (6.3.1).
+    pub(crate) has_more: bool,
     /// Where its payload begins.
     pub(crate) offset: u32,
     /// The length of its payload.
@@ -70,3 +74,6 @@ pub(crate) struct Expected {
     pub(crate) msn: Serial,
     pub(crate) posn: u32,
 }
+
+/// The address of an empty read that stands for an empty write.
+pub(crate) const EMPTY_WRITE: u64 = u64::MAX;

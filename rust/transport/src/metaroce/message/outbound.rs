@@ -12,7 +12,7 @@ use crate::{
 pub(crate) struct Outgoing<'a, P: Platform> {
     pub(crate) kind: DataKind,
     pub(crate) tag: u8,
-    pub(crate) posn: u16,
+    pub(crate) posn: u32,
     pub(crate) csn: Serial,
     pub(crate) msn: Serial,
     pub(crate) solicited: bool,

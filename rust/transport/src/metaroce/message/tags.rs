@@ -18,6 +18,7 @@ use crate::{
 
 pub(crate) struct Tag<P: Platform> {
     pub(crate) id: u8,
+    pub(crate) receive_psn: u32,
     pub(crate) requester: Requester<P>,
     pub(crate) responder: Responder<P>,
     pub(crate) failed: bool,
@@ -44,6 +45,15 @@ impl RoundRobin {
     }
 }
 
+/// The latest request that got an HRNR, and its responder's state at the time.
+#[derive(Clone, Copy)]
+struct NotReady {
+    slot: u8,
+    msn: Serial,
+    delivered: Serial,
+    responses: u32,
+}
+
 /// The tags. A tag's slot is its position in the list.
 pub(crate) struct Tags<P: Platform> {
     list: P::Array<Tag<P>>,
@@ -58,6 +68,7 @@ pub(crate) struct Tags<P: Platform> {
     dirty: Bitmap,
     limits: RequesterLimits,
     usage: ResponderUsage,
+    not_ready: Option<NotReady>,
 }
 
 impl<P: Platform> Tags<P> {
@@ -71,6 +82,7 @@ impl<P: Platform> Tags<P> {
             let config = rest.next().copied().unwrap_or_default();
             Tag {
                 id: config.tag,
+                receive_psn: config.receive_psn,
                 requester: Requester::new(config.tag, config.unordered_requests),
                 responder: Responder::new(&config, settings),
                 failed: false,
@@ -91,6 +103,7 @@ impl<P: Platform> Tags<P> {
             dirty: Bitmap::EMPTY,
             limits: RequesterLimits::default(),
             usage: ResponderUsage::default(),
+            not_ready: None,
         })
     }
 
@@ -146,9 +159,65 @@ impl<P: Platform> Tags<P> {
         tag.is_some_and(|tag| tag.responder.take_rnr())
     }
 
-    /// Whether a read or an atomic waits for its response.
-    pub(crate) fn awaits_response(&self) -> bool {
-        self.limits.reads != 0
+    pub(crate) fn iter(&self) -> core::slice::Iter<'_, Tag<P>> {
+        self.list.iter()
+    }
+
+    pub(crate) fn iter_mut(&mut self) -> core::slice::IterMut<'_, Tag<P>> {
+        self.list.iter_mut()
+    }
+
+    /// Notes how a peer that has greeted ends its plain sends.
+    pub(crate) fn set_send_last(&mut self, used: bool) {
+        self.iter_mut()
+            .for_each(|tag| tag.responder.set_send_last(used));
+    }
+
+    /// Has all that waited to learn the peer's dialect look again.
+    pub(crate) fn peer_changed<H>(&mut self, cx: &mut Cx<'_, H>) {
+        self.dirty = self.all;
+        if cx.peer.quiet_until().is_some() || self.iter().any(|tag| tag.responder.awaits_end()) {
+            cx.wake_after(1);
+        }
+    }
+
+    /// Tells, once, that a request that got an HRNR could now be taken.
+    #[inline]
+    pub(crate) fn has_become_ready(&mut self, config: &Config) -> bool {
+        let Some((then, tag)) = self.not_ready.and_then(|it| Some((it, self.get(it.slot)?))) else {
+            return false;
+        };
+        let (delivered, responses) = (tag.responder.delivered(), self.usage.responses);
+        let has_room = responses < then.responses
+            || responses < config.settings.responder_reads && delivered != then.delivered;
+        let is_ready = has_room && tag.responder.tracks(then.msn);
+        if is_ready || !delivered.before(then.msn) {
+            self.not_ready = None;
+        }
+        is_ready
+    }
+
+    /// Whether the host has requests for `queue` beyond those that its backlog counts.
+    #[inline]
+    pub(crate) fn has_unfetched(&self, host: &mut impl Host<P>, queue: QueueId) -> bool {
+        !queue.responses
+            && self
+                .get(queue.slot)
+                .is_some_and(|tag| host.has_requests(tag.id))
+    }
+
+    /// Takes in an ack's CDMSN (4.2.4), and returns whether it covers an outstanding request.
+    #[inline]
+    pub(crate) fn confirm(&mut self, id: u8, msn: Serial) -> bool {
+        let Some(slot) = self.slot(id) else {
+            return false;
+        };
+        let tag = self.list.get_mut(usize::from(slot));
+        let covers = tag.is_some_and(|tag| tag.requester.confirm(msn));
+        if covers {
+            self.dirty.insert(slot.into());
+        }
+        covers
     }
 
     pub(crate) fn held(&self) -> u32 {
@@ -191,7 +260,14 @@ impl<P: Platform> Tags<P> {
             if tag.requester.fill(cx, &mut self.limits) {
                 self.dirty.insert(queue.slot.into());
             }
-            (tag.requester.peek()?, tag.requester.backlog())
+            let position = tag.requester.peek()?;
+            if !cx.peer.confirmed && !tag.requester.suits_peer(cx, position) {
+                if !tag.requester.is_live(position.0) {
+                    self.dirty.insert(queue.slot.into());
+                }
+                return None;
+            }
+            (position, tag.requester.backlog())
         };
         Some((
             PacketId {
@@ -326,11 +402,11 @@ impl<P: Platform> Tags<P> {
         })
     }
 
-    /// Fails a request whose response will never come, because the peer's tag has failed. Returns
+    /// Fails a request whose response or CDMSN will never come, because the peer's tag has failed. Returns
     /// whether there is one.
     pub(crate) fn fail_awaited(&mut self, id: u8) -> bool {
         let tag = self.slot(id).and_then(|slot| self.mark_dirty(slot));
-        tag.filter(|tag| tag.requester.awaited_since().is_some())
+        tag.filter(|tag| tag.requester.awaited().is_some())
             .is_some_and(|tag| tag.requester.fail_oldest(Status::RemoteOperation))
     }
 
@@ -356,6 +432,19 @@ impl<P: Platform> Tags<P> {
         };
         if !response {
             let outcome = tag.responder.receive(cx, packet, &mut self.usage);
+            if outcome == Err(Refusal::NotReady) {
+                let (msn, delivered, responses) = (
+                    packet.data.msn,
+                    tag.responder.delivered(),
+                    self.usage.responses,
+                );
+                self.not_ready = Some(NotReady {
+                    slot,
+                    msn,
+                    delivered,
+                    responses,
+                });
+            }
             if !tag.responder.is_quiet() {
                 self.dirty.insert(slot.into());
             }

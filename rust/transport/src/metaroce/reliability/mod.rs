@@ -8,5 +8,5 @@ mod receiver;
 mod sender;
 pub(crate) mod window;
 
-pub(crate) use receiver::{finish_ack, Prediction, Receiver};
-pub(crate) use sender::{Sender, Verdict};
+pub(crate) use receiver::{finish_ack, reply, Prediction, Receiver};
+pub(crate) use sender::{retry_bound, Sender, Verdict};

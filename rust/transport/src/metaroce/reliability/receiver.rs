@@ -42,19 +42,26 @@ pub(crate) struct Prediction {
 
 impl Prediction {
     #[inline]
-    pub(crate) fn new(header: PredictedHeader, flow: u16, data: &Data) -> Self {
+    pub(crate) fn new(header: PredictedHeader, packet: &Incoming<'_>) -> Self {
+        let &Incoming {
+            flow,
+            data,
+            posn,
+            has_more,
+            ..
+        } = packet;
         let expected = Expected {
             tag: data.tag,
             response: data.kind.is_response(),
             msn: data.msn,
-            posn: u32::from(data.posn).wrapping_add(1),
+            posn: posn.wrapping_add(1),
         };
         Self {
             header,
             expected,
             flow,
             timestamp: data.timestamp,
-            has_more: data.rate != 0,
+            has_more,
         }
     }
 }
@@ -120,7 +127,7 @@ impl<P: Platform> Receiver<P> {
             Ok(()) => {
                 cx.host.count(Counter::DataReceived, 1);
                 self.sender_entry
-                    .observe(&cx.host.device().senders, cx.now, data.rate != 0);
+                    .observe(&cx.host.device().senders, cx.now, packet.has_more);
                 self.note(cx, tags, packet, marked, ack_now);
             }
             Err(Refusal::NoReceive) => self.note(cx, tags, packet, marked, true),
@@ -220,6 +227,32 @@ impl<P: Platform> Receiver<P> {
         reply(cx, pending.flow, ack);
     }
 
+    /// Sends an ack that no data asked for, with the CDMSN of `tag`.
+    #[cold]
+    pub(crate) fn report_tag(
+        &mut self,
+        cx: &mut Cx<'_, impl Host<P>>,
+        tags: &Tags<P>,
+        tag: u8,
+        timestamp: u32,
+    ) {
+        self.flush(cx, tags);
+        self.pending = Some(PendingAck {
+            flow: 0,
+            tag,
+            msn: Serial(0),
+            timestamp,
+            marks: 0,
+            required: true,
+        });
+        self.flush(cx, tags);
+    }
+
+    /// The next FSN that each flow expects.
+    pub(crate) fn expected(&self) -> impl ExactSizeIterator<Item = Serial> + '_ {
+        self.flows.iter().map(|flow| flow.next)
+    }
+
     /// The rate hint for the peer (6.3.1).
     #[inline]
     pub(crate) fn rate(&self, cx: &mut Cx<'_, impl Host<P>>) -> u16 {
@@ -316,7 +349,7 @@ pub(crate) fn finish_ack<P: Platform>(host: &mut impl DeviceHost<P>, ack: Ack) -
 }
 
 #[inline]
-fn reply<P: Platform>(cx: &mut Cx<'_, impl Host<P>>, flow: u16, ack: Ack) {
+pub(crate) fn reply<P: Platform>(cx: &mut Cx<'_, impl Host<P>>, flow: u16, ack: Ack) {
     let header = finish_ack(cx.host, ack).encode(&cx.base(flow), cx.config.settings.framing());
     cx.host.reply(cx.config.settings.ack_dscp, &header, 0..0);
 }

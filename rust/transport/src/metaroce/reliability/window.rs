@@ -137,6 +137,7 @@ impl<P: Platform> Windows<P> {
     /// Closes every window, for another fast start.
     pub(crate) fn reset(&mut self, settings: &Settings) {
         self.shares.fill(Share::default());
+        let rate = self.round.rate;
         *self = Self {
             shares: core::mem::take(&mut self.shares),
             flows: self.flows,
@@ -144,11 +145,13 @@ impl<P: Platform> Windows<P> {
             max: self.max,
             ..Self::new(settings, self.round.now)
         };
+        self.round.rate = rate;
     }
 
-    /// Turns a rate in Gb/s, or zero for none, into `QWND_max` (6.3.2).
+    /// Turns a rate in Gb/s into `QWND_max` (6.3.2). Zero leaves the last rate in force (8.5.8).
     #[inline]
     pub(crate) fn set_rate<H>(&mut self, cx: &Cx<'_, H>, gbps: u16, srtt: Nanos) {
+        let gbps = if gbps == 0 { self.round.rate } else { gbps };
         let millibits = srtt
             .saturating_add(self.parameters.omega)
             .saturating_mul(gbps.into())

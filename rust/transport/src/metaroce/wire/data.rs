@@ -21,7 +21,9 @@ const READ_RESPONSE: u8 = 0xcf;
 const ATOMIC_RESPONSE: u8 = 0xd2;
 const FETCH_ADD: u8 = 0xd4;
 const COMPARE_SWAP: u8 = 0xd5;
-// Extensions. The compare field chooses between each one's two operations.
+// Extensions.
+const FLUSH: u8 = 0xce;
+// The compare field chooses between each one's two operations.
 const MIN_MAX: u8 = 0xd6;
 const AND_OR: u8 = 0xd7;
 
@@ -99,6 +101,8 @@ pub enum DataKind {
     Write(Reth, WriteEnd),
     /// A request to read this range, perhaps with an immediate.
     Read(Reth, Option<u32>),
+    /// Extension: a request to flush this range. It is answered like a read of no bytes.
+    Flush(Reth),
     /// A request for an atomic.
     Atomic(Atomic),
     /// Part of the response to a read.
@@ -138,6 +142,7 @@ impl DataKind {
             Self::Write(_, WriteEnd::Immediate(_)) => WRITE_IMMEDIATE,
             Self::Read(_, None) => READ,
             Self::Read(_, Some(_)) => READ_IMMEDIATE,
+            Self::Flush(_) => FLUSH,
             Self::Atomic(atomic) => atomic.op.code().0,
             Self::ReadResponse => READ_RESPONSE,
             Self::AtomicResponse(_) => ATOMIC_RESPONSE,
@@ -156,6 +161,7 @@ impl DataKind {
             WRITE_IMMEDIATE => Self::Write(remote(reader)?, WriteEnd::Immediate(reader.u32()?)),
             READ => Self::Read(remote(reader)?, None),
             READ_IMMEDIATE => Self::Read(remote(reader)?, Some(reader.u32()?)),
+            FLUSH => Self::Flush(remote(reader)?),
             READ_RESPONSE => Self::ReadResponse,
             ATOMIC_RESPONSE => Self::AtomicResponse(reader.u64()?),
             _ => return Ok(Atomic::parse(opcode, reader)?.map(Self::Atomic)),
@@ -164,7 +170,7 @@ impl DataKind {
 
     #[inline]
     fn encode(&self, header: &mut Header) {
-        if let Self::Write(remote, _) | Self::Read(remote, _) = self {
+        if let Self::Write(remote, _) | Self::Read(remote, _) | Self::Flush(remote) = self {
             header
                 .u64(remote.address)
                 .u32(remote.key)
@@ -220,7 +226,8 @@ pub struct Data {
     pub csn: Serial,
     /// Its message.
     pub msn: Serial,
-    /// The rate that the sender would like, in Gb/s.
+    /// The rate that the sender would like, in Gb/s. With a connection id, the upper half is that of
+    /// the POSN.
     pub rate: u32,
     /// The time of this transmission.
     pub timestamp: u32,
@@ -261,8 +268,7 @@ impl Data {
             opcode,
             SEND..=SEND_LAST
                 | WRITE..=WRITE_BEFORE_IMMEDIATE
-                | READ..=READ_IMMEDIATE
-                | READ_RESPONSE
+                | READ..=READ_RESPONSE
                 | ATOMIC_RESPONSE
                 | FETCH_ADD..=AND_OR
         );

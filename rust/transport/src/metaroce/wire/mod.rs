@@ -8,16 +8,18 @@
 mod ack;
 mod control;
 mod data;
+mod greeting;
 mod prediction;
 mod reader;
 
-use crate::{Counter, Header};
+use crate::{Counter, Frame, Header};
 use reader::Reader;
 
 pub use ack::{Ack, AckStatus, Backoff, Cancel, Nak};
 pub use control::{Control, ControlKind, Deth, Echo, EchoError};
 pub(crate) use data::DataRun;
 pub use data::{Data, DataKind, WriteEnd};
+pub use greeting::Greeting;
 pub use prediction::PredictedHeader;
 
 /// The most packets in a message (2.3).
@@ -65,6 +67,8 @@ impl Malformed {
 /// The base header (8.1), less its opcode.
 #[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
 pub struct BaseHeader {
+    /// The reserved byte. Ends that have greeted each other name their connection in it.
+    pub connection_id: u8,
     /// The flow: twelve bits.
     pub flow: u16,
     /// The queue pair that it is for.
@@ -74,11 +78,12 @@ pub struct BaseHeader {
 }
 
 impl BaseHeader {
-    /// The base header of an answer.
+    /// The base header of a stateless answer.
     #[inline]
     #[must_use]
     pub fn reversed(&self) -> Self {
         Self {
+            connection_id: 0,
             flow: self.flow,
             destination: self.source,
             source: self.destination,
@@ -89,7 +94,7 @@ impl BaseHeader {
     fn encode(&self, opcode: u8) -> Header {
         let mut header = Header::new();
         header
-            .put([opcode, 0])
+            .put([opcode, self.connection_id])
             .u16(self.flow & 0xfff)
             .u32(self.destination)
             .u32(self.source);
@@ -134,9 +139,10 @@ impl Packet {
         let head = head.get(..length).unwrap_or(head);
         let mut reader = Reader(head);
         let mut fields = reader.section::<BASE_LEN>()?;
-        let [opcode, _] = fields.bytes()?;
+        let [opcode, connection_id] = fields.bytes()?;
         let flow = fields.u16()?;
         let base = BaseHeader {
+            connection_id,
             flow: flow & 0xfff,
             destination: fields.u32()?,
             source: fields.u32()?,
@@ -152,6 +158,12 @@ impl Packet {
             Some((data, pad)) => Self::new(base, Body::Data(data), (head, &reader), length, pad),
             None => Self::parse_other(opcode, base, (head, reader), length),
         }
+    }
+
+    /// Its payload, as far as the `frame` that it was parsed from has it.
+    pub(crate) fn payload<'a>(&self, frame: Frame<'a>) -> &'a [u8] {
+        let rest = frame.head.get(self.offset as usize..).unwrap_or_default();
+        rest.get(..self.length as usize).unwrap_or(rest)
     }
 
     /// Its headers, if it is an echo request.

@@ -2,6 +2,7 @@
 
 //! A tag's send queue: from the host's requests to packets, and from their fates to completions.
 
+mod order;
 mod rnr;
 mod work;
 
@@ -53,7 +54,8 @@ pub(crate) struct Requester<P: Platform> {
     waiting: Option<(Request, P::Work)>,
     /// Whether the host may have requests. False until the tag starts.
     posted: bool,
-    started: bool,
+    /// Its first PSN, once it has started.
+    psn: Option<u32>,
     next_csn: Serial,
     next_msn: Serial,
     /// The newest MSN that has been sent.
@@ -63,6 +65,33 @@ pub(crate) struct Requester<P: Platform> {
     failure: Option<(u32, Status)>,
     /// When the oldest request became the oldest.
     head_since: Nanos,
+    /// How many of the oldest requests a CDMSN has covered.
+    confirmed: u32,
+    pub(crate) probe: ProbeTimer,
+}
+
+/// Times the wait for a response or a CDMSN, during which no retransmission tests the peer.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct ProbeTimer {
+    /// The time of the latest progress.
+    pub(crate) since: Nanos,
+    /// The echo requests since then, and the time of the last.
+    pub(crate) sent: u32,
+    pub(crate) last: Nanos,
+}
+
+impl ProbeTimer {
+    #[inline]
+    pub(crate) fn restart(&mut self, now: Nanos) {
+        (self.since, self.sent) = (now, 0);
+    }
+}
+
+/// What the oldest request waits for, when the peer has all of its packets.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub(crate) enum Awaited {
+    Response,
+    Cdmsn,
 }
 
 impl<P: Platform> Requester<P> {
@@ -73,27 +102,29 @@ impl<P: Platform> Requester<P> {
             queue: Outbound::default(),
             waiting: None,
             posted: false,
-            started: false,
+            psn: None,
             next_csn: Serial(0),
             next_msn: Serial(0),
             newest: None,
             rnr: RnrTimer::default(),
             failure: None,
             head_since: 0,
+            confirmed: 0,
+            probe: ProbeTimer::default(),
         }
     }
 
     /// Begins to take requests. Only the first call has an effect.
     pub(crate) fn start(&mut self, psn: u32) {
-        if !self.started {
+        if self.psn.is_none() {
             (self.next_csn, self.next_msn) = Serial::split(psn);
-            (self.started, self.posted) = (true, true);
+            (self.psn, self.posted) = (Some(psn), true);
         }
     }
 
     #[inline]
     pub(crate) fn request_posted(&mut self) {
-        self.posted = self.started;
+        self.posted = self.psn.is_some();
     }
 
     #[inline]
@@ -101,10 +132,35 @@ impl<P: Platform> Requester<P> {
         self.queue.backlog()
     }
 
-    /// Since when the oldest request has been the oldest, if the peer has it and owes its response.
-    pub(crate) fn awaited_since(&self) -> Option<Nanos> {
+    /// Its first PSN, once it has had a message to send.
+    pub(crate) fn first_psn(&self) -> Option<u32> {
+        self.psn
+            .filter(|_| self.newest.is_some() || self.backlog() != 0)
+    }
+
+    pub(crate) fn awaited(&self) -> Option<Awaited> {
         let item = self.queue.items.front()?;
-        (item.value.unanswered != 0 && item.delivered != 0).then_some(self.head_since)
+        if item.value.unanswered != 0 {
+            (item.delivered != 0 || self.confirmed != 0).then_some(Awaited::Response)
+        } else {
+            (item.delivered >= item.packets).then_some(Awaited::Cdmsn)
+        }
+    }
+
+    /// Takes in a CDMSN, and returns whether it covers an outstanding request.
+    #[inline]
+    pub(crate) fn confirm(&mut self, msn: Serial) -> bool {
+        let Some(index) = self.find(msn) else {
+            return false;
+        };
+        let items = &self.queue.items;
+        let is_whole = items
+            .get(index)
+            .is_some_and(|item| item.value.last_msn == msn);
+        self.confirmed = self
+            .confirmed
+            .max(items.offset(index).saturating_add(is_whole.into()));
+        true
     }
 
     /// Whether it has packets to send, or may get some.
@@ -158,6 +214,10 @@ impl<P: Platform> Requester<P> {
         if probe {
             host.count(Counter::BrnrProbes, 1);
         }
+        let is_oldest = index == self.queue.items.head();
+        if let Some(item) = self.queue.items.get_mut(index) {
+            item.value.sent_in_turn = is_oldest;
+        }
         let work = self.queue.items.get(index).map(|item| &item.value);
         let msn = work.map(|work| work.msn.plus(work.segment_of(packet)));
         // Each packet of a read is a message of its own.
@@ -207,6 +267,9 @@ impl<P: Platform> Requester<P> {
         let backoff = match outcome {
             Outcome::Refused(backoff) => backoff,
             Outcome::Delivered(packets) => {
+                if index == self.queue.items.head() {
+                    self.probe.restart(cx.now);
+                }
                 self.accepted(index);
                 if self.queue.deliver(index, packets) {
                     self.complete_early(cx, index);
@@ -220,13 +283,16 @@ impl<P: Platform> Requester<P> {
         // Another packet of the request got through, so the receive is there by now (4.10.2). That
         // is believed once: a peer may take a write's packets and refuse only its immediate.
         let overtaken = item.delivered != 0 && !item.retried;
+        // A message that overtakes others may miss the receive that the program posts in return for one of
+        // them. RoCE would not have looked for that yet, so such a refusal uses up no retry.
+        let counts = item.value.sent_in_turn;
         if !self.queue.refuse(cx.host, position) {
             return false;
         }
         match backoff.filter(|_| !overtaken) {
             None => self.accepted_probe(index),
             Some(backoff) => {
-                let waits = self.rnr.refused(cx, index, backoff);
+                let waits = self.rnr.refused(cx, index, backoff, counts);
                 if limits.rnr_retry < RETRY_FOR_EVER && waits > limits.rnr_retry.into() {
                     self.fail(index, Status::RnrRetryExceeded);
                 }
@@ -260,6 +326,7 @@ impl<P: Platform> Requester<P> {
         if work.unanswered == 0 {
             return false;
         }
+        self.probe.restart(cx.now);
         match work.answer(cx, packet) {
             Err(status) => self.fail(index, status),
             Ok(()) if work.unanswered == 0 => {
@@ -343,10 +410,21 @@ impl<P: Platform> Requester<P> {
             if !self.is_live(head) {
                 return true;
             }
-            if !self.queue.items.front().is_some_and(is_finished) {
+            // A responder that keeps RC's order acknowledges packets that it has yet to place, and may
+            // still fail to. Only its CDMSN shows that it has.
+            let needs_cdmsn = cx.peer.confirmed && !self.unordered;
+            let is_complete = |item: &Item<Work<P>>| match item.packets != 0
+                && !item.value.request.is_answered()
+            {
+                true => self.confirmed != 0 || !needs_cdmsn && is_finished(item),
+                false => is_finished(item),
+            };
+            if !self.queue.items.front().is_some_and(is_complete) {
                 return false;
             }
-            self.head_since = cx.now;
+            (self.head_since, self.confirmed) = (cx.now, self.confirmed.saturating_sub(1));
+            self.probe.restart(cx.now);
+            self.accepted_probe(head);
             if let Some(local) = self.queue.remove(head).and_then(|work| work.local) {
                 cx.host.complete_request(self.tag, local, Status::Success);
             }
@@ -395,7 +473,7 @@ impl<P: Platform> Requester<P> {
 
     /// Whether a request precedes any failure.
     #[inline]
-    fn is_live(&self, index: u32) -> bool {
+    pub(crate) fn is_live(&self, index: u32) -> bool {
         let items = &self.queue.items;
         self.failure
             .is_none_or(|(failed, _)| items.offset(index) < items.offset(failed))
@@ -405,7 +483,7 @@ impl<P: Platform> Requester<P> {
     fn fetch(&mut self, cx: &mut Cx<'_, impl Host<P>>) -> Option<(Request, P::Work)> {
         let next = self.posted.then(|| cx.host.next_request(self.tag))?;
         self.posted = next.is_some();
-        next.map(|(request, local)| (request.adapted(cx.config), local))
+        next.map(|(request, local)| (request.adapted(), local))
     }
 
     #[inline]
@@ -448,6 +526,7 @@ impl<P: Platform> Requester<P> {
         };
         if self.queue.items.is_empty() {
             self.head_since = cx.now;
+            self.probe.restart(cx.now);
             if let limit @ 1.. = cx.config.settings.wqe_timeout_ms {
                 cx.wake_after(nanos(limit, MS));
             }
@@ -457,6 +536,8 @@ impl<P: Platform> Requester<P> {
             request,
             local: Some(local),
             msn: self.next_msn,
+            last_msn: self.next_msn.plus(shape.messages).previous(),
+            sent_in_turn: false,
             csn: self.next_csn,
             unanswered: shape.responses,
         };

@@ -53,11 +53,17 @@ impl RnrTimer {
         self.state == State::Probing(index)
     }
 
-    /// Notes the refusal of a request's packet, and returns the number of waits so far.
-    pub(super) fn refused<H>(&mut self, cx: &mut Cx<'_, H>, index: u32, backoff: Backoff) -> u32 {
+    /// Notes the refusal of a request's packet, and returns the number of waits that have counted.
+    pub(super) fn refused<H>(
+        &mut self,
+        cx: &mut Cx<'_, H>,
+        index: u32,
+        backoff: Backoff,
+        counts: bool,
+    ) -> u32 {
         if self.is_open() || self.is_probing(index) {
             self.state = State::Waiting(cx.wake_after(backoff.nanos()));
-            self.waits = self.waits.saturating_add(1);
+            self.waits = self.waits.saturating_add(counts.into());
         } else if self.state != State::ProbeDue {
             // The latest backoff counts, be it longer or shorter (8.5.6). A probe is given up too:
             // the peer may be unable to take it without this packet.

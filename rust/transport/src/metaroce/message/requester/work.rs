@@ -2,13 +2,13 @@
 
 //! A request, as messages and packets.
 //!
-//! A write or a read of more than [`MAX_PACKETS`] packets becomes several messages, its segments.
-//! Only the last has the immediate.
+//! A plain write or read of more than [`MAX_PACKETS`] packets becomes several messages, its segments.
+//! One that consumes a receive must stay one message, which takes the extension for long POSNs.
 
 use crate::{
     metaroce::{
         context::Cx,
-        message::{Expected, Incoming, Outgoing},
+        message::{Expected, Incoming, Outgoing, EMPTY_WRITE},
         wire::{DataKind, WriteEnd, MAX_PACKETS},
     },
     Config, Host, Operation, Payload, Platform, Rdma, Request, Reth, Serial, Source, Status,
@@ -21,7 +21,10 @@ pub(super) struct Work<P: Platform> {
     /// `None` once it has completed ahead of its turn.
     pub(super) local: Option<P::Work>,
     pub(super) msn: Serial,
+    pub(super) last_msn: Serial,
     pub(super) csn: Serial,
+    /// Whether every earlier request had completed when it was last sent.
+    pub(super) sent_in_turn: bool,
     /// The packets of its response that have yet to arrive.
     pub(super) unanswered: u32,
 }
@@ -38,25 +41,17 @@ pub(super) struct Shape {
 impl Request {
     /// Turns what the wire cannot carry into what it can, or into an error.
     #[inline]
-    pub(super) fn adapted(self, config: &Config) -> Self {
+    pub(super) fn adapted(self) -> Self {
         let operation = match self.operation {
-            Operation::Send(_) if config.packets(self.length) > MAX_PACKETS => {
-                Operation::Invalid(Status::LocalLength)
-            }
-            // Its receive would complete with the last segment, perhaps before the others were read.
-            Operation::Read(rdma)
-                if rdma.immediate.is_some() && config.packets(self.length) > MAX_PACKETS =>
-            {
-                Operation::Invalid(Status::LocalLength)
-            }
             // Spec 8.3 forbids an empty write, and an empty read has the same effect.
             Operation::Write(rdma) if self.length == 0 && rdma.immediate.is_none() => {
-                Operation::Read(rdma)
+                Operation::Read(Rdma {
+                    address: EMPTY_WRITE,
+                    ..rdma
+                })
             }
-            Operation::Atomic(atomic)
-                if atomic.is_extension() && config.settings.reducing_atomics == 0 =>
-            {
-                Operation::Invalid(Status::LocalOperation)
+            Operation::Read(rdma) if self.length == 0 && rdma.address == EMPTY_WRITE => {
+                Operation::Read(Rdma { address: 0, ..rdma })
             }
             Operation::Atomic(_) if self.length < 8 => Operation::Invalid(Status::LocalLength),
             operation => operation,
@@ -64,16 +59,41 @@ impl Request {
         Self { operation, ..self }
     }
 
+    /// How it fails if the peer has only the specification, if it does.
+    pub(super) fn status_without_extensions(&self, config: &Config) -> Option<Status> {
+        match self.operation {
+            Operation::Flush(_) => Some(Status::LocalOperation),
+            Operation::Atomic(atomic)
+                if atomic.is_extension() && config.settings.reducing_atomics == 0 =>
+            {
+                Some(Status::LocalOperation)
+            }
+            _ => (self.consumes_receive() && config.packets(self.length) > MAX_PACKETS)
+                .then_some(Status::LocalLength),
+        }
+    }
+
+    #[inline]
+    fn consumes_receive(&self) -> bool {
+        match self.operation {
+            Operation::Write(rdma) | Operation::Read(rdma) => rdma.immediate.is_some(),
+            operation => matches!(operation, Operation::Send(_)),
+        }
+    }
+
     #[inline]
     pub(super) fn shape(&self, config: &Config) -> Shape {
-        let data = config.packets(self.length);
-        let segments = data.div_ceil(MAX_PACKETS);
-        let (packets, responses, messages, consumes_receive) = match self.operation {
-            Operation::Send(_) => (data, 0, 1, true),
-            Operation::Write(rdma) => (data, 0, segments, rdma.immediate.is_some()),
-            Operation::Read(rdma) => (segments, data, segments, rdma.immediate.is_some()),
-            Operation::Atomic(_) => (1, 1, 1, false),
-            Operation::Local | Operation::Invalid(_) => (0, 0, 0, false),
+        let (data, consumes_receive) = (config.packets(self.length), self.consumes_receive());
+        let segments = if consumes_receive {
+            1
+        } else {
+            data.div_ceil(MAX_PACKETS)
+        };
+        let (packets, responses, messages) = match self.operation {
+            Operation::Send(_) | Operation::Write(_) => (data, 0, segments),
+            Operation::Read(_) => (segments, data, segments),
+            Operation::Atomic(_) | Operation::Flush(_) => (1, 1, 1),
+            Operation::Local | Operation::Invalid(_) => (0, 0, 0),
         };
         Shape {
             packets,
@@ -86,7 +106,10 @@ impl Request {
     /// Whether it is finished by a response rather than by acks.
     #[inline]
     pub(super) fn is_answered(&self) -> bool {
-        matches!(self.operation, Operation::Read(_) | Operation::Atomic(_))
+        matches!(
+            self.operation,
+            Operation::Read(_) | Operation::Atomic(_) | Operation::Flush(_)
+        )
     }
 }
 
@@ -94,7 +117,9 @@ impl<P: Platform> Work<P> {
     /// The segment that one of its packets belongs to.
     #[inline]
     pub(super) fn segment_of(&self, packet: u32) -> u32 {
-        if self.request.is_answered() {
+        if self.msn == self.last_msn {
+            0
+        } else if self.request.is_answered() {
             packet
         } else {
             packet / MAX_PACKETS
@@ -108,41 +133,43 @@ impl<P: Platform> Work<P> {
         let (offset, length) = config.part(self.request.length, packet);
         let last = offset.saturating_add(length) == self.request.length;
         let segment = self.segment_of(packet);
-        let (kind, consumes_receive) = match self.request.operation {
+        let kind = match self.request.operation {
             Operation::Send(trailer) => {
                 let marked = trailer != Trailer::None || config.settings.send_last != 0;
-                (DataKind::Send((last && marked).then_some(trailer)), true)
+                DataKind::Send((last && marked).then_some(trailer))
             }
             Operation::Write(rdma) => {
-                let (remote, immediate) = self.segment(config, &rdma, segment);
-                let end = match immediate {
+                let end = match rdma.immediate {
                     None => WriteEnd::Plain,
                     Some(immediate) if last => WriteEnd::Immediate(immediate),
                     Some(_) => WriteEnd::Later,
                 };
-                (DataKind::Write(remote, end), immediate.is_some())
+                DataKind::Write(self.segment(config, &rdma, segment), end)
             }
             Operation::Read(rdma) => {
-                let (remote, immediate) = self.segment(config, &rdma, segment);
-                (DataKind::Read(remote, immediate), immediate.is_some())
+                DataKind::Read(self.segment(config, &rdma, segment), rdma.immediate)
             }
-            Operation::Atomic(atomic) => (DataKind::Atomic(atomic), false),
+            Operation::Flush(reth) => DataKind::Flush(reth),
+            Operation::Atomic(atomic) => DataKind::Atomic(atomic),
             Operation::Local | Operation::Invalid(_) => return None,
         };
+        let consumes_receive = self.request.consumes_receive();
         let answered = self.request.is_answered();
         Some(Outgoing {
             kind,
             tag,
-            posn: if answered { 0 } else { packet as u16 },
+            posn: if answered {
+                0
+            } else {
+                packet.wrapping_sub(segment.wrapping_mul(MAX_PACKETS))
+            },
             csn: if consumes_receive {
                 self.csn
             } else {
                 Serial(0)
             },
             msn: self.msn.plus(segment),
-            solicited: consumes_receive
-                && self.request.solicited
-                && config.settings.solicited_bit != 0,
+            solicited: consumes_receive && self.request.solicited,
             payload: match length {
                 1.. if !answered => Payload::Work {
                     tag,
@@ -164,13 +191,14 @@ impl<P: Platform> Work<P> {
             data,
             offset: payload,
             length,
+            posn,
             ..
         }: &Incoming<'_>,
     ) -> Result<(), Status> {
-        let packet = self.response_packet(data.msn, data.posn.into());
+        let packet = self.response_packet(data.msn, posn);
         let (offset, expected) = cx.config.part(self.request.length, packet);
         let (source, length) = match (self.request.operation, data.kind) {
-            (Operation::Read(_), DataKind::ReadResponse)
+            (Operation::Read(_) | Operation::Flush(_), DataKind::ReadResponse)
                 if packet < cx.config.packets(self.request.length)
                     && cx.config.fits(length, expected) =>
             {
@@ -215,17 +243,19 @@ impl<P: Platform> Work<P> {
         segment.saturating_mul(MAX_PACKETS).saturating_add(posn)
     }
 
-    /// The range of a segment, and the immediate if it is the last.
+    /// The range of a segment.
     #[inline]
-    fn segment(&self, config: &Config, rdma: &Rdma, segment: u32) -> (Reth, Option<u32>) {
-        let size = config.mtu.saturating_mul(MAX_PACKETS);
+    fn segment(&self, config: &Config, rdma: &Rdma, segment: u32) -> Reth {
+        let size = if self.msn == self.last_msn {
+            u32::MAX
+        } else {
+            config.mtu.saturating_mul(MAX_PACKETS)
+        };
         let start = segment.saturating_mul(size);
-        let rest = self.request.length.saturating_sub(start);
-        let remote = Reth {
+        Reth {
             address: rdma.address.wrapping_add(start.into()),
             key: rdma.key,
-            length: rest.min(size),
-        };
-        (remote, rdma.immediate.filter(|_| rest <= size))
+            length: self.request.length.saturating_sub(start).min(size),
+        }
     }
 }

@@ -11,7 +11,7 @@ use super::{
 use crate::{
     metaroce::{
         context::Cx,
-        message::{Expected, Incoming},
+        message::{Expected, Incoming, EMPTY_WRITE},
         wire::{DataKind, Nak, WriteEnd, MAX_PACKETS},
     },
     Access, Arrival, ArrivalKind, Atomic, Config, Counter, Host, Location, Platform, Reth, Status,
@@ -217,10 +217,23 @@ impl<P: Platform> Responder<P> {
         if !self.messages.reserve(cx.host, offset.saturating_add(1)) {
             return Err(Refusal::Dropped(Counter::DropNoMemory));
         }
+        if !is_permitted(cx, &packet.data.kind) {
+            return Err(Refusal::invalid());
+        }
+        let mut outcome = Ok(());
         let (kind, consumes_receive) = match packet.data.kind {
             DataKind::Send(_) => (Kind::Send(Send::default()), true),
             DataKind::Write(remote, end) => {
-                let location = self.check(cx, &remote, Access::Write)?;
+                let location = match self.check(cx, &remote, Access::Write) {
+                    // InfiniBand reports this error in the receive, if the bad packet has the immediate.
+                    Err(Refusal::Failed(Nak::Access, _))
+                        if end != WriteEnd::Plain && remote.length <= cx.config.mtu =>
+                    {
+                        outcome = Err(Refusal::Failed(Nak::Access, Some(Status::LocalAccess)));
+                        Location::default()
+                    }
+                    location => location?,
+                };
                 (
                     Kind::Write(Write::new(cx.config, remote, location)),
                     end != WriteEnd::Plain,
@@ -229,6 +242,12 @@ impl<P: Platform> Responder<P> {
             DataKind::Read(remote, immediate) => {
                 self.check(cx, &remote, Access::Read)?;
                 (Kind::Read(remote, immediate), immediate.is_some())
+            }
+            DataKind::Flush(reth) => {
+                cx.host
+                    .check(self.tag, &reth, Access::Flush)
+                    .map_err(|_| Refusal::access())?;
+                (Kind::Read(Reth { length: 0, ..reth }, None), false)
             }
             DataKind::Atomic(atomic) => {
                 let (address, key) = (atomic.address, atomic.key);
@@ -247,7 +266,7 @@ impl<P: Platform> Responder<P> {
         };
 
         let answered = matches!(kind, Kind::Read(..) | Kind::Atomic(_));
-        if answered && packet.data.posn != 0 {
+        if answered && packet.posn != 0 {
             return Err(Refusal::invalid());
         }
         if answered {
@@ -259,13 +278,13 @@ impl<P: Platform> Responder<P> {
             origin: packet.origin(),
             arrived: 0,
             receive: receive.transpose()?,
-            solicited: cx.config.settings.solicited_bit == 0,
+            solicited: !cx.uses(cx.config.settings.solicited_bit),
         };
         if answered {
             self.responses.reserve(usage);
         }
         self.messages.insert(index, message);
-        Ok(())
+        outcome
     }
 
     /// Checks a range's length and its key. An empty range needs no key (8.3).
@@ -278,12 +297,37 @@ impl<P: Platform> Responder<P> {
     ) -> Result<Location, Refusal> {
         if remote.length == 0 {
             Ok(Location::default())
-        } else if cx.config.packets(remote.length) > MAX_PACKETS {
+        } else if cx.config.packets(remote.length) > MAX_PACKETS && !cx.peer.is_extended() {
             Err(Refusal::invalid())
         } else {
             cx.host
                 .check(self.tag, remote, access)
                 .map_err(|_| Refusal::access())
         }
+    }
+}
+
+/// Whether the queue pair's access flags allow a request. InfiniBand calls any other invalid.
+#[inline]
+fn is_permitted<P: Platform>(cx: &Cx<'_, impl Host<P>>, kind: &DataKind) -> bool {
+    let permits = |access| cx.host.permits(access);
+    match kind {
+        DataKind::Write(..) => permits(Access::Write),
+        // An empty read may stand for an empty write (8.3). A plain peer does not say which it is.
+        DataKind::Read(Reth { length: 0, .. }, None) if !cx.peer.is_extended() => {
+            permits(Access::Read) || permits(Access::Write)
+        }
+        DataKind::Read(
+            Reth {
+                length: 0,
+                address: EMPTY_WRITE,
+                ..
+            },
+            None,
+        ) => permits(Access::Write),
+        DataKind::Read(..) => permits(Access::Read),
+        DataKind::Atomic(_) => permits(Access::Atomic),
+        DataKind::Flush(_) => permits(Access::Flush),
+        DataKind::Send(_) | DataKind::ReadResponse | DataKind::AtomicResponse(_) => true,
     }
 }

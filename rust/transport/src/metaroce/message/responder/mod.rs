@@ -14,7 +14,7 @@ use crate::{
         message::{outbound::Position, Incoming, Outcome, Outgoing},
         wire::{Ack, AckStatus, DataKind, Nak, WriteEnd},
     },
-    util::Ring,
+    util::{nanos, Ring, US},
     Config, Counter, Event, Host, Nanos, Platform, Serial, Settings, Status, TagConfig,
 };
 use message::{Kind, Message};
@@ -35,7 +35,7 @@ pub(crate) struct ResponderUsage {
     /// Against the setting `hold_packets`.
     pub(crate) held: u32,
     /// Against the setting `responder_reads`.
-    responses: u32,
+    pub(crate) responses: u32,
 }
 
 impl Incoming<'_> {
@@ -59,7 +59,7 @@ impl Incoming<'_> {
             }
             DataKind::Atomic(atomic) => {
                 atomic.address % 8 != 0
-                    || atomic.is_extension() && cx.config.settings.reducing_atomics == 0
+                    || atomic.is_extension() && !cx.uses(cx.config.settings.reducing_atomics)
             }
             _ => false,
         }
@@ -111,6 +111,8 @@ struct Failure {
     receive: Option<(u32, Status)>,
     deadline: Nanos,
     reported: bool,
+    /// It stands for the failure of a later message, and the CDMSN must not pass it.
+    substitute: bool,
 }
 
 /// The responding half of a tag.
@@ -124,7 +126,7 @@ pub(crate) struct Responder<P: Platform> {
     /// The index of the latest message of which a packet was answered with a BRNR.
     last_refused: Option<u32>,
     send_last: SendLast,
-    /// When the oldest message, a send with an uncertain end, will be taken to be whole.
+    /// Since when the oldest message, a send with an uncertain end, may have been whole.
     end_timer: Option<Nanos>,
     /// The writes that record packets placed ahead of their turn.
     early: u32,
@@ -158,7 +160,28 @@ impl<P: Platform> Responder<P> {
     /// The CDMSN (4.2.4).
     #[inline]
     pub(crate) fn delivered(&self) -> Serial {
-        self.expected().previous()
+        match &self.failure {
+            Some(failure) if failure.substitute => failure.origin.msn.previous(),
+            _ => self.expected().previous(),
+        }
+    }
+
+    /// Whether `msn` is in the range of messages that it can take (5.5).
+    pub(crate) fn tracks(&self, msn: Serial) -> bool {
+        msn.since(self.expected()) < CAPACITY
+    }
+
+    pub(crate) fn set_send_last(&mut self, used: bool) {
+        self.send_last = if used {
+            SendLast::Used
+        } else {
+            SendLast::Omitted
+        };
+    }
+
+    /// Whether a send waits to learn how the peer ends its sends.
+    pub(crate) fn awaits_end(&self) -> bool {
+        self.end_timer.is_some()
     }
 
     /// Takes in a new packet of a request.
@@ -197,7 +220,18 @@ impl<P: Platform> Responder<P> {
         }
 
         if offset == 0 {
+            let failed_before = self.failure.map(|failure| failure.origin.msn);
             self.advance(cx, usage);
+            if let Some(failure) = self
+                .failure
+                .as_mut()
+                .filter(|it| Some(it.origin.msn) != failed_before && !cx.peer.confirmed)
+            {
+                // A message whose packets were all acknowledged has failed. A plain peer would complete it
+                // as soon as this packet is acknowledged too, unless the NAK got there first.
+                (failure.origin, failure.substitute) = (packet.origin(), true);
+                self.responses.flush(usage);
+            }
         } else if self.messages.get(index).is_some_and(|message| {
             message.is_whole(self.send_last) && self.may_overtake(cx, index, message)
         }) {
@@ -287,8 +321,16 @@ impl<P: Platform> Responder<P> {
     /// The NAK, and its flow, for a failure that no packet has been answered with.
     #[inline]
     pub(crate) fn take_nak(&mut self) -> Option<(u16, Ack)> {
-        let failure = self.failure.as_mut().filter(|failure| !failure.reported)?;
-        failure.reported = true;
+        self.failure
+            .as_mut()
+            .filter(|failure| !failure.reported)?
+            .reported = true;
+        self.nak()
+    }
+
+    /// The NAK, and its flow, for its failure.
+    pub(crate) fn nak(&self) -> Option<(u16, Ack)> {
+        let failure = self.failure?;
         let nak = Ack {
             status: AckStatus::Nak(failure.nak),
             tag: self.tag,
@@ -344,9 +386,14 @@ impl<P: Platform> Responder<P> {
     }
 
     pub(crate) fn timer(&mut self, cx: &mut Cx<'_, impl Host<P>>, usage: &mut ResponderUsage) {
+        let wait = if self.send_last == SendLast::Unknown {
+            end_wait(cx)
+        } else {
+            0
+        };
         if self
             .end_timer
-            .take_if(|end_timer| cx.is_due(*end_timer))
+            .take_if(|since| cx.is_due(since.saturating_add(wait)))
             .is_some()
         {
             // A later message may have shown the style meanwhile.
@@ -418,7 +465,8 @@ impl<P: Platform> Responder<P> {
             }
             if !message.is_whole(self.send_last) {
                 if self.send_last == SendLast::Unknown && message.is_whole(SendLast::Omitted) {
-                    self.end_timer = Some(cx.wake_after(cx.rto_max()));
+                    self.end_timer = Some(cx.now);
+                    cx.wake_after(end_wait(cx));
                 }
                 return;
             }
@@ -460,6 +508,7 @@ impl<P: Platform> Responder<P> {
                 receive,
                 deadline: cx.wake_after(cx.rto_max().saturating_mul(8)),
                 reported: false,
+                substitute: false,
             });
         }
     }
@@ -469,4 +518,13 @@ impl<P: Platform> Responder<P> {
 #[inline]
 fn is_mtu(length: u32) -> bool {
     length.is_power_of_two() && (256..=8192).contains(&length)
+}
+
+/// How long to wait for more of a send that has filled its buffer. The specification ends it there,
+/// so the wait for a plain peer only covers the rest of a burst.
+fn end_wait<H>(cx: &Cx<'_, H>) -> Nanos {
+    match cx.peer.seems_plain() {
+        true => nanos(cx.config.settings.rto_min_us, US),
+        false => cx.rto_max(),
+    }
 }

@@ -132,7 +132,7 @@ impl<P: Platform> Responses<P> {
         Some(Outgoing {
             kind,
             tag,
-            posn: packet as u16,
+            posn: packet,
             csn: Serial(0),
             msn: response.origin.msn,
             solicited: false,

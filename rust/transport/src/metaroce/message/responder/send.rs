@@ -5,12 +5,12 @@
 //! Send Last is optional. Without it, a send ends with a short packet or where its buffer is full.
 //! But a full buffer may also mean that the send is too long, and a packet that is full at a smaller
 //! MTU that the two ends disagree. Such an end is believed only of a peer that is known to omit
-//! Send Last, and becomes known to if nothing more of the message arrives for a while.
+//! Send Last: by its greeting, or because nothing more of such a message arrived for a while.
 
 use super::{receives::ReceiveWqe, Refusal};
 use crate::{
     metaroce::{context::Cx, message::Incoming, wire::Nak},
-    Arrival, ArrivalKind, Config, Host, Platform, Source, Status, Target, Trailer,
+    Arrival, ArrivalKind, Config, Counter, Host, Platform, Source, Status, Target, Trailer,
 };
 
 /// How the peer ends a plain send.
@@ -48,12 +48,22 @@ impl Send {
         send_last: &mut SendLast,
     ) -> Result<(), Refusal> {
         let too_long = Refusal::Failed(Nak::InvalidRequest, Some(Status::LocalLength));
-        let (mtu, posn) = (cx.config.mtu, u32::from(packet.data.posn));
+        let (mtu, posn) = (cx.config.mtu, packet.posn);
         let offset = posn.saturating_mul(mtu);
         let space = wqe.receive.length.checked_sub(offset).ok_or(too_long)?;
         let length = packet.length.min(space);
         if packet.length > mtu || !cx.config.fits(packet.length, length) {
             return Err(too_long);
+        }
+
+        // The excess is padding only if the peer may add some without saying so (5.2.5).
+        if length < packet.length {
+            if cx.peer.is_extended() || cx.peer.discloses_padding {
+                return Err(too_long);
+            }
+            if !cx.peer.seems_plain() {
+                return Err(Refusal::Dropped(Counter::DropUnverified));
+            }
         }
 
         let packets = posn.saturating_add(1);

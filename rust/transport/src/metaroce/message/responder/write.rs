@@ -184,7 +184,7 @@ impl<P: Platform> Responder<P> {
             .get(index)
             .map_or(0, |message| message.arrived);
         let write = write_at(&mut self.messages, index)?;
-        let posn = u32::from(packet.data.posn);
+        let posn = packet.posn;
         let (_, length) = cx.config.part(write.remote.length, posn);
         let last = posn.saturating_add(1) == write.packets;
         let fits = posn < write.packets && cx.config.fits(packet.length, length);

@@ -21,7 +21,7 @@ pub(crate) enum Admission {
 /// The FSNs that arrived. Both sets count from `next`.
 #[derive(Debug, Default)]
 pub(crate) struct ReceiveFlow {
-    next: Serial,
+    pub(crate) next: Serial,
     received: Bitmap,
     refused: Bitmap,
 }

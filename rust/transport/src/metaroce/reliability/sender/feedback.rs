@@ -2,7 +2,7 @@
 
 //! What the peer says of the packets sent: acks, NAKs, RNR-Cancels and trim notices.
 
-use super::{retry, Sender};
+use super::{retry_bound, Sender};
 use crate::{
     metaroce::{
         context::Cx,
@@ -34,6 +34,16 @@ impl<P: Platform> Sender<P> {
     ) -> Verdict {
         let mut verdict = Verdict::Alive;
         if let Some(counter) = self.discard_reason(cx, tags, id, ack) {
+            // A peer that greets answers a probe with an ack that has only its CDMSN for news.
+            if counter == Counter::AckStale
+                && cx.peer.confirmed
+                && ack.status.is_cumulative()
+                && tags.confirm(ack.tag, ack.msn)
+            {
+                if let Some(tag) = tags.slot(ack.tag).and_then(|slot| tags.mark_dirty(slot)) {
+                    tag.requester.probe.restart(cx.now);
+                }
+            }
             cx.host.count(counter, 1);
             return verdict;
         }
@@ -86,7 +96,7 @@ impl<P: Platform> Sender<P> {
         let flow = self
             .flows
             .get_mut(usize::from(id))
-            .filter(|_| cx.config.settings.trimming != 0);
+            .filter(|_| cx.uses(cx.config.settings.trimming));
         let Some(flow) = flow.and_then(|flow| {
             flow.scoreboard
                 .trim(Serial(notice.id), notice.timestamp)
@@ -193,6 +203,7 @@ impl<P: Platform> Sender<P> {
         if flow.scoreboard.missing() != 0 {
             self.recovery.flows.insert(id.into());
         }
+        tags.confirm(ack.tag, ack.msn);
         if packets != 0 {
             self.retry.restart();
         }
@@ -313,7 +324,7 @@ impl<P: Platform> Sender<P> {
             flow.clear_timeouts();
         }
         let bound = match cx.config.settings.hrnr_timeout_ms {
-            0 => retry::bound(tags.limits(), &cx.config.settings),
+            0 => retry_bound(tags.limits(), &cx.config.settings),
             limit => Some(nanos(limit, MS)),
         };
         Ok(self.attempt_failed(cx.now, 0, bound))

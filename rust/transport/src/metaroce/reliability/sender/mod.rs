@@ -15,6 +15,7 @@ use crate::{
         context::Cx,
         message::Tags,
         reliability::{flow::SendFlow, window::Windows},
+        wire::{Echo, EchoError},
     },
     util::{lengthen, nanos, Rtt, US},
     Bitmap, Class, Config, ConnectionStatus, Counter, FlowStatus, Header, Host, Limits, Nanos,
@@ -26,6 +27,7 @@ use retry::RetryTimer;
 use schedule::Scheduler;
 
 pub(crate) use feedback::Verdict;
+pub(crate) use retry::retry_bound;
 
 /// The most flows that a connection sends on.
 const MAX_FLOWS: u32 = Bitmap::BITS;
@@ -105,7 +107,30 @@ impl<P: Platform> Sender<P> {
         self.reassign_paths(cx);
     }
 
-    /// The packets whose fate is open.
+    /// Whether its latest attempts have had no answer.
+    pub(crate) fn is_retrying(&self) -> bool {
+        self.retry.is_running()
+    }
+
+    pub(crate) fn usable_paths(&self) -> impl Iterator<Item = u8> {
+        let usable = self.paths.usable();
+        // Data too goes on the first path when there is no other.
+        usable
+            .members()
+            .chain(usable.members().next().is_none().then_some(0))
+    }
+
+    /// The header of an echo request about `tag`.
+    pub(crate) fn echo(&self, cx: &Cx<'_, impl Host<P>>, tag: u8) -> Echo {
+        Echo {
+            tag,
+            error: EchoError::NONE,
+            flows: self.windows.flows(),
+            ports: cx.host.link().ports,
+        }
+    }
+
+    /// The packets that are neither acknowledged nor given up.
     pub(crate) fn outstanding(&self) -> u32 {
         let counts = self.flows.iter().map(|flow| flow.scoreboard.outstanding());
         counts.fold(0, u32::saturating_add)
@@ -228,8 +253,8 @@ impl<P: Platform> Sender<P> {
 
     /// Brings what congestion control knows of the flows and the queues up to date.
     fn collect_signals(&mut self, tags: &Tags<P>) {
-        let tags = tags.slots().filter_map(|slot| tags.get(slot));
         let backlog = tags
+            .iter()
             .map(|tag| {
                 tag.requester
                     .backlog()

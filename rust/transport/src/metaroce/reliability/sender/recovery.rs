@@ -2,11 +2,11 @@
 
 //! What to do when the peer is silent: timeouts, other paths, probes and giving up (4.5 to 4.8).
 
-use super::{retry, Sender, Verdict};
+use super::{retry_bound, Sender, Verdict};
 use crate::{
     metaroce::{
         context::Cx,
-        message::Tags,
+        message::{Awaited, Tags},
         reliability::flow::{Cause, Expired},
         wire::{Control, ControlKind, Echo, EchoError},
     },
@@ -30,7 +30,7 @@ impl Recovery {
 }
 
 impl<P: Platform> Sender<P> {
-    pub(crate) fn timer(&mut self, cx: &mut Cx<'_, impl Host<P>>, tags: &Tags<P>) -> Verdict {
+    pub(crate) fn timer(&mut self, cx: &mut Cx<'_, impl Host<P>>, tags: &mut Tags<P>) -> Verdict {
         if self
             .scheduler
             .hrnr_until
@@ -46,12 +46,12 @@ impl<P: Platform> Sender<P> {
         for id in 0..self.flows.len() as u16 {
             waited = waited.max(self.flow_timer(cx, tags, id));
         }
-        let bound = retry::bound(tags.limits(), &cx.config.settings);
-        let idle = self.outstanding() == 0;
-        if tags.awaits_response() {
-            waited = waited.max(self.probe_responder(cx, tags, bound).filter(|_| idle));
-        } else if idle {
+        let bound = retry_bound(tags.limits(), &cx.config.settings);
+        if self.outstanding() == 0 {
             self.retry.restart();
+        }
+        if self.probe_responder(cx, tags, bound) == Verdict::Unreachable {
+            return Verdict::Unreachable;
         }
 
         // An idle connection does not probe: it would keep its timer running for nothing.
@@ -82,9 +82,6 @@ impl<P: Platform> Sender<P> {
         if revived {
             cx.host.count(Counter::PathRecoveries, 1);
             self.reassign_paths(cx);
-        }
-        if echo.error == EchoError::NONE && self.outstanding() == 0 {
-            self.retry.restart();
         }
     }
 
@@ -147,44 +144,52 @@ impl<P: Platform> Sender<P> {
         Some(rto)
     }
 
-    /// Asks a peer that has long owed a response whether it and the tag are still there, as no
-    /// retransmission would find out. If it has also been silent, returns for how long.
+    /// Asks about each tag that has long awaited a response or a CDMSN, as no retransmission would
+    /// find out what became of it. An answer alone is no progress: the wait ends at `bound`.
     fn probe_responder(
         &mut self,
         cx: &mut Cx<'_, impl Host<P>>,
-        tags: &Tags<P>,
+        tags: &mut Tags<P>,
         bound: Option<Nanos>,
-    ) -> Option<Nanos> {
-        let interval = cx.rto_max().min(bound? / 8);
-        let mut asked = false;
-        for tag in tags.slots().filter_map(|slot| tags.get(slot)) {
-            let due = tag
-                .requester
-                .awaited_since()
-                .map(|since| since.saturating_add(interval));
-            if due.is_some_and(|due| cx.is_due(due.max(self.retry.next_probe))) {
-                for path in self.paths.usable().members() {
-                    self.probe(cx, path, tag.id);
-                }
-                asked = true;
+    ) -> Verdict {
+        let longest = cx.rto_max().min(bound.unwrap_or(Nanos::MAX) / 8);
+        let rto = self.rtt.current().timeout(&cx.config.settings, 0);
+        for tag in tags.iter_mut() {
+            let Some(awaited) = tag.requester.awaited() else {
+                continue;
+            };
+            let timer = &mut tag.requester.probe;
+            let interval = |sent| match awaited {
+                Awaited::Response => longest,
+                Awaited::Cdmsn => rto.saturating_mul(2u64.saturating_pow(sent)).min(longest),
+            };
+            if !cx.is_due(
+                timer
+                    .since
+                    .max(timer.last)
+                    .saturating_add(interval(timer.sent)),
+            ) {
+                continue;
+            }
+            // The first never gives up: this host may itself have been stopped for that time.
+            if timer.sent != 0
+                && bound.is_some_and(|bound| cx.now.saturating_sub(timer.since) >= bound)
+            {
+                return Verdict::Unreachable;
+            }
+            (timer.sent, timer.last) = (timer.sent.saturating_add(1), cx.now);
+            cx.wake_after(interval(timer.sent));
+            for path in self.usable_paths() {
+                self.probe(cx, path, tag.id);
             }
         }
-        if asked {
-            self.retry.next_probe = cx.wake_after(interval);
-        }
-        (asked && cx.now.saturating_sub(self.retry.last_activity) >= interval).then_some(interval)
+        Verdict::Alive
     }
 
     /// Sends an echo request from a new source port. Its id is the path.
     fn probe(&mut self, cx: &mut Cx<'_, impl Host<P>>, path: u8, tag: u8) {
-        let echo = Echo {
-            tag,
-            error: EchoError::NONE,
-            flows: self.windows.flows(),
-            ports: cx.host.link().ports,
-        };
         let request = Control {
-            kind: ControlKind::EchoRequest(echo),
+            kind: ControlKind::EchoRequest(self.echo(cx, tag)),
             id: path.into(),
             timestamp: cx.timestamp(),
         };

@@ -24,7 +24,7 @@ pub(super) fn timeout(limits: &Limits, settings: &Settings) -> Option<Nanos> {
 }
 
 /// The time without progress after which the connection fails.
-pub(super) fn bound(limits: &Limits, settings: &Settings) -> Option<Nanos> {
+pub(crate) fn retry_bound(limits: &Limits, settings: &Settings) -> Option<Nanos> {
     let timeout = timeout(limits, settings)?.max(duration(settings.qp_timeout_min));
     Some(timeout.saturating_mul(u64::from(limits.retry_count).saturating_add(1)))
 }
@@ -34,8 +34,7 @@ pub(super) fn bound(limits: &Limits, settings: &Settings) -> Option<Nanos> {
 pub(super) struct RetryTimer {
     /// When the wait for the first unanswered attempt began.
     since: Option<Nanos>,
-    /// When the peer may next be asked about a response that it owes.
-    pub(super) next_probe: Nanos,
+
     /// The time of the latest packet sent or response received.
     pub(super) last_activity: Nanos,
 }
@@ -44,7 +43,7 @@ impl RetryTimer {
     pub(super) fn new(now: Nanos) -> Self {
         Self {
             since: None,
-            next_probe: 0,
+
             last_activity: now,
         }
     }
@@ -52,6 +51,10 @@ impl RetryTimer {
     #[inline]
     pub(super) fn restart(&mut self) {
         self.since = None;
+    }
+
+    pub(super) fn is_running(&self) -> bool {
+        self.since.is_some()
     }
 
     /// Notes an attempt that has been in vain for `waited`, and returns whether to give up.

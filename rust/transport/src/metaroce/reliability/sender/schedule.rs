@@ -12,6 +12,7 @@ use crate::{
     metaroce::{
         context::Cx,
         message::{Outgoing, PacketId, Tags, LOOKAHEAD},
+        peer::Dialect,
         reliability::{fast_start::FastStart, flow::Cause},
         wire::{Data, DataKind, DataRun},
     },
@@ -281,10 +282,11 @@ impl<P: Platform> Sender<P> {
         self.ensure_flow(cx, id)?;
         let steering = self.steering(cx, id)?;
         let (shared, window) = (self.rtt.current(), self.windows.of(id));
-        let (deep, desired) = (
-            self.windows.total().min(LOOKAHEAD / 2),
-            self.desired_rate(cx),
-        );
+        // The transfer is ending once less than a window of it is left (8.2.1).
+        let (mut deep, desired) = (self.windows.total(), self.desired_rate(cx));
+        if deep > LOOKAHEAD / 2 && tags.has_unfetched(cx.host, first.0.queue) {
+            deep = LOOKAHEAD / 2;
+        }
         self.scheduler.lone = matches!(first, (PacketId { packet: 0, .. }, 1));
         let (recovering, probe_early) =
             (self.recovery.is_active(cx.now), self.probes_early(cx.now));
@@ -345,6 +347,7 @@ impl<P: Platform> Sender<P> {
 
         flow.sent(cx, &shared, probe_early);
         cx.host.count(Counter::DataSent, sent);
+        cx.peer.sent = true;
         if self.scheduler.fast_start.is_some() {
             self.windows.open(id, sent);
         }
@@ -494,11 +497,12 @@ fn send<P: Platform>(
         ack_request: fields.ack_request,
         retransmission: fields.cause.is_some(),
         timeout: fields.cause == Some(Cause::Timeout),
-        solicited: packet.solicited,
-        posn: packet.posn,
+        solicited: packet.solicited
+            && (cx.config.settings.solicited_bit != 0 || cx.peer.dialect != Dialect::Plain),
+        posn: packet.posn as u16,
         csn: packet.csn,
         msn: packet.msn,
-        rate: fields.rate,
+        rate: fields.rate | packet.posn & !u32::from(u16::MAX),
         timestamp: cx.timestamp(),
     };
     let header = &mut data.encode(

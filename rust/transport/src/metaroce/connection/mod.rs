@@ -2,21 +2,25 @@
 
 //! A queue pair from RTR on: joins the reliability layer to the message layer.
 
+mod greeting;
+
 use super::stateless;
+use greeting::{Addresses, GreetingTimer};
 
 use crate::{
-    device::Grant,
+    device::{Closed, Grant},
     metaroce::{
         context::Cx,
         message::{Incoming, Refusal, Tags},
-        reliability::{finish_ack, Prediction, Receiver, Sender, Verdict},
+        peer::{History, Peer},
+        reliability::{finish_ack, reply, Prediction, Receiver, Sender, Verdict},
         wire::{
-            Body, Cancel, Control, ControlKind, Data, EchoError, Packet, PredictedHeader,
-            MAX_PACKETS,
+            Ack, AckStatus, Backoff, Body, Cancel, Control, ControlKind, Data, DataKind, EchoError,
+            Greeting, Packet, PredictedHeader, MAX_PACKETS,
         },
     },
-    util::MS,
-    Config, ConnectionStatus, Counter, Event, FlowStatus, Frame, Host, Input, Nanos, Path,
+    util::{collect, MS},
+    Address, Config, ConnectionStatus, Counter, Event, FlowStatus, Frame, Host, Input, Nanos, Path,
     Platform, Status, Stop, TagConfig,
 };
 
@@ -31,6 +35,7 @@ pub(crate) struct Connection<P: Platform> {
     config: Config,
     wake: Nanos,
     grant: Grant,
+    peer: Peer,
     layers: Layers<P>,
 }
 
@@ -38,12 +43,16 @@ struct Layers<P: Platform> {
     tags: Tags<P>,
     sender: Sender<P>,
     receiver: Receiver<P>,
+    addresses: Addresses<P>,
+    greetings: GreetingTimer,
     /// The time of the latest packet in either direction, unless the queues were freed since.
     used: Option<Nanos>,
     /// Its tag or its message may have failed since it was made.
     prediction: Option<Prediction>,
     /// Whether any data has come from the peer.
     established: bool,
+    /// The peer got an HRNR because no data could pass yet.
+    hrnr_sent: bool,
 }
 
 impl<P: Platform> Connection<P> {
@@ -51,9 +60,10 @@ impl<P: Platform> Connection<P> {
     pub(crate) fn new(
         host: &mut impl Host<P>,
         now: Nanos,
-        mut config: Config,
+        (mut config, mut peer): (Config, Peer),
         tags: &[TagConfig],
         paths: &[Option<Path>],
+        addresses: &[[Address; 2]],
     ) -> Option<Self> {
         if !config.has_profile && paths.len() == 1 {
             host.device().limit_flows(&mut config.settings);
@@ -63,28 +73,102 @@ impl<P: Platform> Connection<P> {
             host,
             now,
             config: &config,
+            peer: &mut peer,
             wake: &mut wake,
         };
         let layers = Layers {
             tags: Tags::new(cx.host, tags, &config.settings)?,
             sender: Sender::new(cx, paths)?,
             receiver: Receiver::new(),
+            addresses: Addresses::new(cx.host, addresses)?,
+            greetings: GreetingTimer::default(),
             used: None,
             prediction: None,
             established: false,
+            hrnr_sent: false,
         };
         Some(Self {
             config,
             wake,
+            peer,
             grant: Grant::open(host.device()),
             layers,
         })
     }
 
-    /// Tells a peer that got an HRNR before this connection existed that it does now (4.10.1).
-    pub(crate) fn announce_ready(&mut self, host: &mut impl Host<P>, now: Nanos) {
-        let (layers, mut cx) = self.enter(host, now);
-        layers.send_cancel(&mut cx, 0);
+    /// Greets the peer, which may have sent its `greeting` or got an HRNR before this existed.
+    pub(crate) fn open(
+        &mut self,
+        host: &mut impl Host<P>,
+        now: Nanos,
+        greeting: Option<Greeting>,
+        hrnr_sent: bool,
+    ) {
+        let (layers, cx) = &mut self.enter(host, now);
+        if let Some(greeting) = greeting {
+            layers.take_greeting(cx, &greeting);
+        }
+        layers.greet(cx);
+        layers.hrnr_sent = hrnr_sent;
+        layers.cancel_hrnr(cx);
+    }
+
+    /// Leaves in TIME-WAIT what it takes to repeat its acks.
+    pub(crate) fn close(
+        &mut self,
+        host: &mut impl Host<P>,
+        now: Nanos,
+        history: &mut History,
+        destroyed: bool,
+    ) {
+        self.grant.close(host);
+        self.peer.close(history, &self.config, now);
+        let Layers {
+            tags,
+            receiver,
+            addresses,
+            ..
+        } = &mut self.layers;
+        let delivered = tags.iter().map(|tag| (tag.id, tag.responder.delivered()));
+        let closed = Closed {
+            local_qp: self.config.local_qp,
+            remote_qp: self.config.remote_qp,
+            connection_id: self.peer.connection_id(),
+            destroyed,
+            addresses: core::mem::take(&mut addresses.remote),
+            flows: collect(host, receiver.expected().len(), receiver.expected())
+                .unwrap_or_default(),
+            tags: collect(host, delivered.len(), delivered).unwrap_or_default(),
+        };
+        host.with_time_wait(|table, host| table.insert(host, now, closed));
+    }
+
+    #[inline]
+    pub(crate) fn is_peer(&self, address: &Address) -> bool {
+        self.layers.addresses.remote.contains(address)
+    }
+
+    #[inline]
+    pub(crate) fn remote_qp(&self) -> u32 {
+        self.config.remote_qp
+    }
+
+    /// Disposes of a packet that is not from the peer, for the reason that `counter` gives.
+    #[cold]
+    pub(crate) fn refuse(
+        &self,
+        host: &mut impl Host<P>,
+        now: Nanos,
+        packet: &Packet,
+        counter: Counter,
+    ) {
+        if counter == Counter::DropCrc
+            || packet.echo_request().is_none() && !stateless::repeat_ack(host, now, packet)
+        {
+            host.count(counter, 1);
+        } else if packet.echo_request().is_some() && stateless::may_reply(host, now) {
+            stateless::answer_echo(host, &self.config.settings, packet, EchoError::WRONG_SOURCE);
+        }
     }
 
     #[inline(always)]
@@ -114,29 +198,22 @@ impl<P: Platform> Connection<P> {
             }
             // It goes on answering requests, with NAKs.
             Input::Fail => layers.close_all(cx, None),
-            Input::Reset => self.grant.close(host),
-            Input::ReceivePosted(_) | Input::Packets => {}
+            Input::ReceivePosted(_) | Input::Packets | Input::Reset | Input::Destroy => {}
         }
     }
 
-    /// Takes in the current packet, whose mCRC is right.
+    /// Takes in the current packet, which is from the peer's queue pair and has the right mCRC.
     #[inline]
     pub(crate) fn receive(&mut self, host: &mut impl Host<P>, now: Nanos, packet: &Packet) {
         let (layers, cx) = &mut self.enter(host, now);
         layers.prediction = None;
-        if packet.base.source == cx.config.remote_qp {
-            layers.receive(cx, packet);
-            layers.process_dirty(cx);
-        } else if packet.echo_request().is_none() {
-            cx.host.count(Counter::DropSourceQp, 1);
-        } else if stateless::may_reply(cx.host, now) {
-            stateless::answer_echo(
-                cx.host,
-                &cx.config.settings,
-                packet,
-                EchoError::WRONG_SOURCE,
-            );
+        match &packet.body {
+            Body::Control(control)
+                if control.id == Greeting::ID && layers.receive_greeting(cx, packet, control) => {}
+            _ if cx.peer.admits(packet, now) => layers.receive(cx, packet),
+            _ => layers.refuse_epoch(cx, packet),
         }
+        layers.process_dirty(cx);
     }
 
     /// Whether `frame` is the packet that header prediction expects.
@@ -161,7 +238,7 @@ impl<P: Platform> Connection<P> {
         layers
             .tags
             .place_predicted(cx.config, &expected, |target, most| {
-                let most = most.min(MAX_PACKETS.saturating_sub(expected.posn));
+                let most = most.min(expected.posn.wrapping_neg() % MAX_PACKETS);
                 let payload = header.offset()..header.offset().saturating_add(cx.config.mtu);
                 let accept =
                     |frame: Frame<'_>| header.take(frame).map(|bit| ack_request |= bit).is_some();
@@ -188,22 +265,22 @@ impl<P: Platform> Connection<P> {
 
     /// Reports a packet that a switch cut down to its headers. As no mCRC covers those, it changes
     /// nothing here.
-    pub(crate) fn receive_trimmed(&self, host: &mut impl Host<P>, packet: &Packet) {
-        let settings = &self.config.settings;
+    #[cold]
+    pub(crate) fn receive_trimmed(&mut self, host: &mut impl Host<P>, now: Nanos, packet: &Packet) {
+        let (_, cx) = &mut self.enter(host, now);
+        let settings = &cx.config.settings;
         match packet.body {
-            Body::Data(data)
-                if settings.trimming != 0 && packet.base.source == self.config.remote_qp =>
-            {
+            Body::Data(data) if cx.uses(settings.trimming) => {
                 let notice = Control {
                     kind: ControlKind::Trimmed,
                     id: data.fsn.0,
                     timestamp: data.timestamp,
                 };
-                let header = notice.encode(&packet.base.reversed(), 0, settings.framing());
-                host.reply(settings.ack_dscp, &header, 0..0);
-                host.count(Counter::TrimNoticesSent, 1);
+                let header = notice.encode(&cx.base(packet.base.flow), 0, settings.framing());
+                cx.host.reply(settings.ack_dscp, &header, 0..0);
+                cx.host.count(Counter::TrimNoticesSent, 1);
             }
-            _ => host.count(Counter::DropCrc, 1),
+            _ => cx.host.count(Counter::DropCrc, 1),
         }
     }
 
@@ -212,6 +289,7 @@ impl<P: Platform> Connection<P> {
     pub(crate) fn end_batch(&mut self, host: &mut impl Host<P>, now: Nanos) {
         let (layers, mut cx) = self.enter(host, now);
         layers.receiver.flush(&mut cx, &layers.tags);
+        layers.cancel_hrnr(&mut cx);
         layers.note_use(&mut cx);
     }
 
@@ -266,6 +344,7 @@ impl<P: Platform> Connection<P> {
             host,
             now,
             config: &self.config,
+            peer: &mut self.peer,
             wake: &mut self.wake,
         };
         (&mut self.layers, cx)
@@ -275,6 +354,10 @@ impl<P: Platform> Connection<P> {
 impl<P: Platform> Layers<P> {
     #[inline]
     fn transmit(&mut self, cx: &mut Cx<'_, impl Host<P>>, budget: &mut u32) -> Stop {
+        if !self.has_greeted(cx) {
+            self.greet_if_due(cx);
+            self.cancel_hrnr(cx);
+        }
         // So it is for an end that only receives, and after the last ack of a lone message.
         if self.sender.is_idle() && self.tags.is_idle() {
             return Stop::Idle;
@@ -284,6 +367,9 @@ impl<P: Platform> Layers<P> {
             let stop = self.sender.transmit(cx, &mut self.tags, budget);
             if *budget != before || self.tags.is_dirty() {
                 self.note_use(cx);
+            }
+            if cx.peer.awaited {
+                self.greet_if_due(cx);
             }
             if !self.tags.is_dirty() {
                 return stop;
@@ -297,6 +383,10 @@ impl<P: Platform> Layers<P> {
     fn receive(&mut self, cx: &mut Cx<'_, impl Host<P>>, packet: &Packet) {
         let flow = packet.base.flow;
         match &packet.body {
+            Body::Data(Data {
+                kind: DataKind::Flush(_),
+                ..
+            }) if !cx.peer.is_extended() => self.reject_opcode(cx, flow),
             Body::Data(data) => self.data(cx, packet, data),
             Body::Ack(ack) => {
                 let verdict = self.sender.ack(cx, &mut self.tags, flow, ack);
@@ -307,15 +397,49 @@ impl<P: Platform> Layers<P> {
                 ControlKind::EchoReply(echo) => {
                     self.sender.echo_reply(cx, &mut self.tags, control, echo)
                 }
-                ControlKind::EchoRequest(echo) => self.answer_echo(cx, packet, echo.tag),
+                ControlKind::EchoRequest(echo) => {
+                    self.answer_echo(cx, packet, (echo.tag, control.timestamp))
+                }
                 ControlKind::Trimmed => self.sender.trimmed(cx, flow, control),
                 ControlKind::Datagram(_) => cx.host.count(Counter::DropNoQp, 1),
                 ControlKind::Unknown(_) => cx.host.count(Counter::DropControl, 1),
             },
-            Body::Unknown(_) => {
-                self.receiver.reject_opcode(cx, &self.tags, flow);
-                self.close_all(cx, Some(Event::InvalidRequest));
+            Body::Unknown(_) => self.reject_opcode(cx, flow),
+        }
+    }
+
+    #[cold]
+    fn reject_opcode(&mut self, cx: &mut Cx<'_, impl Host<P>>, flow: u16) {
+        self.receiver.reject_opcode(cx, &self.tags, flow);
+        self.close_all(cx, Some(Event::InvalidRequest));
+    }
+
+    /// Disposes of a packet that may belong to an earlier connection.
+    #[cold]
+    fn refuse_epoch(&mut self, cx: &mut Cx<'_, impl Host<P>>, packet: &Packet) {
+        match &packet.body {
+            Body::Data(_) if stateless::repeat_ack(cx.host, cx.now, packet) => {}
+            // If it is a new one, its sender should wait. An old sender ignores this, or is gone.
+            Body::Data(data) if cx.peer.verifying => {
+                cx.host.count(Counter::DropUnverified, 1);
+                let backoff = Backoff::new(cx.config.settings.hrnr_backoff);
+                reply(
+                    cx,
+                    packet.base.flow,
+                    Ack::rejecting(data, AckStatus::Hrnr(backoff)),
+                );
+                (self.hrnr_sent, self.greetings.prompted) = (true, true);
             }
+            _ => cx.host.count(Counter::DropEpoch, 1),
+        }
+    }
+
+    /// Sends the RNR-Cancel that follows an HRNR, once its cause is gone (4.10.1).
+    #[inline]
+    fn cancel_hrnr(&mut self, cx: &mut Cx<'_, impl Host<P>>) {
+        if self.hrnr_sent && !cx.peer.verifying || self.tags.has_become_ready(cx.config) {
+            self.hrnr_sent = false;
+            self.send_cancel(cx, 0);
         }
     }
 
@@ -325,15 +449,23 @@ impl<P: Platform> Layers<P> {
             cx.host.established();
         }
         let (flow, offset, length) = (packet.base.flow, packet.offset, packet.length);
-        let (incoming, marked) = (
-            Incoming {
-                flow,
-                data,
-                offset,
-                length,
-            },
-            cx.host.outer().congested,
-        );
+        let is_long = cx.peer.is_extended() && packet.base.connection_id != 0;
+        let high = if is_long {
+            data.rate & !u32::from(u16::MAX)
+        } else {
+            0
+        };
+        let (posn, has_more) = (high | u32::from(data.posn), data.rate != high);
+        let incoming = Incoming {
+            flow,
+            data,
+            posn,
+            has_more,
+            offset,
+            length,
+        };
+        let marked = cx.host.outer().congested;
+        cx.peer.discloses_padding |= length % 4 != 0;
         if u32::from(flow) >= cx.config.settings.rx_flows {
             return self.receiver.reject_flow(cx, &incoming);
         }
@@ -343,7 +475,7 @@ impl<P: Platform> Layers<P> {
                 .host
                 .peek()
                 .and_then(|frame| PredictedHeader::after(packet, frame));
-            self.prediction = header.map(|header| Prediction::new(header, flow, data));
+            self.prediction = header.map(|header| Prediction::new(header, &incoming));
         }
         match outcome {
             Ok(_) if data.kind.is_response() => self.sender.responded(cx.now),
@@ -354,7 +486,25 @@ impl<P: Platform> Layers<P> {
 
     /// Answers the peer's echo request (8.7.1). A tag in the error state counts as absent.
     #[cold]
-    fn answer_echo(&self, cx: &mut Cx<'_, impl Host<P>>, packet: &Packet, tag: u8) {
+    fn answer_echo(
+        &mut self,
+        cx: &mut Cx<'_, impl Host<P>>,
+        packet: &Packet,
+        (tag, timestamp): (u8, u32),
+    ) {
+        // A peer that greets completes its requests by the CDMSN, and asks for it so. It goes on waiting for a
+        // response that the CDMSN covers, so say nothing while this end's own packets do not get through.
+        let has_id = cx.peer.confirmed && packet.base.connection_id == cx.peer.connection_id();
+        if let Some(own) = self
+            .tags
+            .find(tag)
+            .filter(|own| has_id && (own.failed || !self.sender.is_retrying()))
+        {
+            self.receiver.report_tag(cx, &self.tags, tag, timestamp);
+            if let Some((flow, nak)) = own.responder.nak() {
+                reply(cx, flow, Ack { timestamp, ..nak });
+            }
+        }
         let error = if self.tags.find(tag).is_none_or(|tag| tag.failed) {
             EchoError::NO_TAG
         } else if u32::from(packet.base.flow) >= cx.config.settings.rx_flows {
@@ -367,7 +517,7 @@ impl<P: Platform> Layers<P> {
 
     fn timer(&mut self, cx: &mut Cx<'_, impl Host<P>>) {
         (*cx.wake, self.prediction) = (Nanos::MAX, None);
-        let verdict = self.sender.timer(cx, &self.tags);
+        let verdict = self.sender.timer(cx, &mut self.tags);
         self.check_retries(cx, verdict);
         self.tags.timer(cx);
         self.process_dirty(cx);
