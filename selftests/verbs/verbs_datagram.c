@@ -76,7 +76,7 @@ TEST(wrong_qkey_is_dropped)
 	CHECK(stays_empty(b.recv_cq));
 }
 
-TEST(short_receive_is_not_overrun)
+TEST(datagram_longer_than_the_receive_is_dropped)
 {
 	uint8_t *before;
 
@@ -84,7 +84,11 @@ TEST(short_receive_is_not_overrun)
 	before = snapshot(&b);
 	RECEIVE(&b, 1, 0, GRH + 8);
 	POST(&a, IBV_WR_SEND, .length = 9);
-	COMPLETES(b.recv_cq, 1, IBV_WC_LOC_LEN_ERR);
+	SENT(&a, 0);
+	CHECK(stays_empty(b.recv_cq));
+	POST(&a, IBV_WR_SEND, .local = KIB, .length = 8);
+	CHECK_EQ(RECEIVED(&b, 1).byte_len, GRH + 8);
+	CHECK_SAME(b.memory + GRH, a.memory + KIB, 8);
 	CHECK_SAME(b.memory + GRH + 8, before + GRH + 8, KIB);
 }
 

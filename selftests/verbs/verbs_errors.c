@@ -107,6 +107,36 @@ TEST(queue_pair_lacks_the_right)
 	CHECK_SAME(b.memory, before, setup.size);
 }
 
+/* Flush a range of a region of 4 KiB, on a fresh connection. */
+static enum ibv_wc_status flush(unsigned int access, uint32_t key_error, int offset, size_t length,
+				uint8_t level)
+{
+	struct ibv_qp_ex *qp;
+
+	setup.send_ops = IBV_QP_EX_WITH_FLUSH;
+	setup.qp_access |= IBV_ACCESS_FLUSH_GLOBAL;
+	connect_pair();
+	use_remote_region(b.pd, 4 * KIB, access);
+	qp = start_batch(&a);
+	ibv_wr_flush(qp, a.peer_rkey ^ key_error, a.peer_memory + offset, length, IBV_FLUSH_GLOBAL,
+		     level);
+	OK(ibv_wr_complete(qp));
+	return NEXT(a.send_cq).status;
+}
+
+TEST(flush_checks_its_key_range_and_right)
+{
+	const unsigned int access = FULL_ACCESS | IBV_ACCESS_FLUSH_GLOBAL;
+
+	CHECK_EQ(flush(access, 0, 0, 4 * KIB, IBV_FLUSH_RANGE), IBV_WC_SUCCESS);
+	CHECK_EQ(flush(access, 0, 8 * KIB, 8, IBV_FLUSH_MR), IBV_WC_SUCCESS);
+	CHECK_EQ(flush(access, 1, 0, 8, IBV_FLUSH_RANGE), IBV_WC_REM_ACCESS_ERR);
+	CHECK_EQ(flush(access, 1, 0, 8, IBV_FLUSH_MR), IBV_WC_REM_ACCESS_ERR);
+	CHECK_EQ(flush(access, 0, 1, 4 * KIB, IBV_FLUSH_RANGE), IBV_WC_REM_ACCESS_ERR);
+	CHECK_EQ(flush(access, 0, -1, 8, IBV_FLUSH_RANGE), IBV_WC_REM_ACCESS_ERR);
+	CHECK_EQ(flush(FULL_ACCESS, 0, 0, 8, IBV_FLUSH_RANGE), IBV_WC_REM_ACCESS_ERR);
+}
+
 TEST(misaligned_atomic)
 {
 	connect_pair();
@@ -160,6 +190,25 @@ TEST(send_longer_than_the_receive)
 	COMPLETES(a.send_cq, 0, IBV_WC_REM_INV_REQ_ERR);
 	COMPLETES(b.recv_cq, 5, IBV_WC_LOC_LEN_ERR);
 	CHECK_SAME(b.memory + 2000, before + 2000, setup.size - 2000);
+}
+
+/* The excess would fit in the padding of the last word. */
+TEST(send_a_few_bytes_longer_than_the_receive)
+{
+	const uint32_t lengths[][2] = { { 64, 63 }, { 4, 1 }, { 3, 2 }, { 2048, 2045 }, { 1, 0 } };
+
+	open_ends();
+	for (size_t i = 0; i < ARRAY_SIZE(lengths); i++) {
+		uint32_t room = lengths[i][1];
+		uint8_t *before = snapshot(&b);
+
+		reconnect();
+		RECEIVE(&b, 5, 0, room);
+		POST(&a, IBV_WR_SEND, .length = lengths[i][0]);
+		COMPLETES(a.send_cq, 0, IBV_WC_REM_INV_REQ_ERR);
+		COMPLETES(b.recv_cq, 5, IBV_WC_LOC_LEN_ERR);
+		CHECK_SAME(b.memory + room, before + room, setup.size - room);
+	}
 }
 
 TEST(requests_before_a_failure_succeed)

@@ -11,47 +11,50 @@ static void connect_large(void)
 	connect_pair();
 }
 
-static void split(enum ibv_wr_opcode opcode)
+static void split(enum ibv_wr_opcode opcode, uint32_t excess)
 {
-	const uint32_t lengths[] = { WIRE_LIMIT + 1001, 100 };
+	const uint32_t lengths[] = { WIRE_LIMIT + excess, 100 };
 
 	connect_large();
 	transfer(&a, &b, opcode, lengths, ARRAY_SIZE(lengths));
-	CHECK(stays_empty(a.send_cq));
+	CHECK(stays_empty(a.send_cq) && stays_empty(b.recv_cq));
 }
 
 TEST(long_write_completes_once)
 {
-	split(IBV_WR_RDMA_WRITE);
+	split(IBV_WR_RDMA_WRITE, 1001);
 }
 
-TEST(long_write_with_immediate_completes_once)
+TEST(long_write_with_immediate_reports_its_whole_length)
 {
-	connect_large();
-	RECEIVE(&b, 1, 0, 0);
-	RECEIVE(&b, 2, 0, 0);
-	POST(&a, IBV_WR_RDMA_WRITE_WITH_IMM, .length = setup.size, .immediate = 7);
-	CHECK_EQ(RECEIVED(&b, 1).imm_data, 7);
-	CHECK_SAME(b.memory, a.memory, setup.size);
-	SENT(&a, 0);
-	CHECK(stays_empty(b.recv_cq));
+	split(IBV_WR_RDMA_WRITE_WITH_IMM, 4 * KIB);
 }
 
 TEST(long_read_completes_once)
 {
-	split(IBV_WR_RDMA_READ);
+	split(IBV_WR_RDMA_READ, 1001);
 }
 
-TEST(longest_send_arrives)
+TEST(send_of_one_whole_message_arrives)
 {
-	connect_large();
-	transfer(&a, &b, IBV_WR_SEND, &(uint32_t){ WIRE_LIMIT }, 1);
+	split(IBV_WR_SEND, 0);
 }
 
-TEST(longer_send_is_a_length_error)
+TEST(long_send_takes_one_receive)
 {
+	split(IBV_WR_SEND, 4 * KIB);
+}
+
+TEST(long_send_into_a_shorter_receive_is_a_length_error)
+{
+	const uint32_t room = WIRE_LIMIT + KIB;
+	uint8_t *before;
+
 	connect_large();
-	RECEIVE(&b, 0, 0, setup.size);
-	POST(&a, IBV_WR_SEND, .length = WIRE_LIMIT + 1);
-	COMPLETES(a.send_cq, 0, IBV_WC_LOC_LEN_ERR);
+	before = snapshot(&b);
+	RECEIVE(&b, 0, 0, room);
+	POST(&a, IBV_WR_SEND_WITH_IMM, .length = room + 1);
+	COMPLETES(a.send_cq, 0, IBV_WC_REM_INV_REQ_ERR);
+	COMPLETES(b.recv_cq, 0, IBV_WC_LOC_LEN_ERR);
+	CHECK_SAME(b.memory + room, before + room, setup.size - room);
 }

@@ -68,6 +68,38 @@ TEST(local_invalidate_closes_a_window)
 	denied(IBV_WR_RDMA_WRITE, 8);
 }
 
+/* Bind a window to b's queue pair, and connect two others. */
+static void connect_others(struct end *other_a, struct end *other_b)
+{
+	connect_pair();
+	bind_window(IBV_MW_TYPE_2);
+	*other_a = sibling(&a);
+	*other_b = sibling(&b);
+	connect_ends(other_a, other_b);
+}
+
+TEST(local_invalidate_from_another_queue_pair_fails)
+{
+	struct end other_a, other_b;
+
+	connect_others(&other_a, &other_b);
+	POST(&other_b, IBV_WR_LOCAL_INV, .immediate = a.peer_rkey);
+	CHECK(NEXT(other_b.send_cq).status != IBV_WC_SUCCESS);
+	transfer(&a, &b, IBV_WR_RDMA_WRITE, &(uint32_t){ WINDOW / 2 }, 1);
+}
+
+TEST(send_with_invalidate_to_another_queue_pair_fails)
+{
+	struct end other_a, other_b;
+
+	connect_others(&other_a, &other_b);
+	RECEIVE(&other_b, 1, WINDOW, 8);
+	POST(&other_a, IBV_WR_SEND_WITH_INV, .length = 8, .immediate = a.peer_rkey);
+	CHECK(NEXT(other_b.recv_cq).status != IBV_WC_SUCCESS);
+	CHECK(NEXT(other_a.send_cq).status != IBV_WC_SUCCESS);
+	transfer(&a, &b, IBV_WR_RDMA_WRITE, &(uint32_t){ WINDOW / 2 }, 1);
+}
+
 /* Storage targets reply like this, right behind their data. */
 TEST(send_with_invalidate_waits_for_earlier_writes)
 {

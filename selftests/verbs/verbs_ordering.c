@@ -152,7 +152,9 @@ TEST(atomic_write_follows_data_and_flush_follows_both)
 	struct ibv_qp_ex *qp;
 
 	setup.send_ops = IBV_QP_EX_WITH_ATOMIC_WRITE | IBV_QP_EX_WITH_FLUSH;
+	setup.qp_access |= IBV_ACCESS_FLUSH_GLOBAL;
 	connect_pair();
+	a.peer_rkey = register_part(&b, 0, setup.size, FULL_ACCESS | IBV_ACCESS_FLUSH_GLOBAL)->rkey;
 	for (int round = 0; round < ROUNDS; round++) {
 		renew(LENGTH);
 		*word(&b, LENGTH) = 0;

@@ -41,6 +41,24 @@ TEST(solicited_notification)
 	await_notification(&a, a.send_cq);
 }
 
+TEST(only_a_solicited_message_wakes_a_solicited_wait)
+{
+	const enum ibv_wr_opcode opcodes[] = { IBV_WR_SEND, IBV_WR_SEND_WITH_IMM,
+					       IBV_WR_RDMA_WRITE_WITH_IMM };
+
+	connect_pair();
+	for (size_t i = 0; i < ARRAY_SIZE(opcodes); i++) {
+		OK(ibv_req_notify_cq(b.recv_cq, 1));
+		transfer(&a, &b, opcodes[i], (uint32_t[]){ 8, 3000 }, 2);
+		CHECK(stays_unreadable(b.channel->fd));
+		RECEIVE(&b, 0, 0, 3000);
+		POST(&a, opcodes[i], .length = 3000, .flags = IBV_SEND_SOLICITED);
+		await_notification(&b, b.recv_cq);
+		RECEIVED(&b, 0);
+		SENT(&a, 0);
+	}
+}
+
 TEST(first_packet_in_rtr_establishes_communication)
 {
 	create_pair();

@@ -287,3 +287,25 @@ TEST(small_shared_queue_cannot_deadlock)
 	for (size_t i = 0; i < count; i++)
 		SENT(&senders[i % 2], i);
 }
+
+TEST(only_24_bits_of_a_psn_count)
+{
+	create_pair();
+	setup.psn = 0xab123456;
+	connect_end(&a, &b);
+	setup.psn = 0x123456;
+	connect_end(&b, &a);
+	transfer_edges(&a, &b, IBV_WR_SEND);
+	transfer_edges(&b, &a, IBV_WR_SEND);
+	transfer_edges(&a, &b, IBV_WR_RDMA_READ);
+}
+
+TEST(many_small_reads)
+{
+	uint32_t lengths[100];
+
+	for (size_t i = 0; i < ARRAY_SIZE(lengths); i++)
+		lengths[i] = 1 + i;
+	connect_pair();
+	transfer(&a, &b, IBV_WR_RDMA_READ, lengths, ARRAY_SIZE(lengths));
+}
