@@ -66,7 +66,7 @@ def test_trimming(enabled: bool) -> None:
     writes = 32
     with fabric.routed(Faults(delay_ms=1)) as net:
         if enabled:
-            configure(*net.hosts, trimming=1, trim_dscp=TRIMMED_DSCP)
+            configure(*net.hosts, trim_dscp=TRIMMED_DSCP)
         topology.trim(net.routers[0])
         tally = Tally(net.b, trimmed=f"ip dscp {TRIMMED_DSCP}")
         with counting(*net.hosts) as moved:

@@ -5,7 +5,6 @@
 from functools import partial
 
 from lib import fabric, harness, ktap
-from lib.host import configure
 from lib.traffic import DRIVER, counting, crossing, over
 
 HOSTILE = fabric.Faults(loss=3, duplicate=3, corrupt=3, reorder=25, delay_ms=0.5)
@@ -19,6 +18,7 @@ PROGRAMS = {
     "memory": {"clean": "quick", "hostile": "long"},
     "datagram": {"clean": "quick"},
     "tags": {"clean": "quick", "hostile": "quick"},
+    "reduce": {"hostile": "quick"},
     "ordering": {"clean": "long", "hostile": "quick"},
     "large": {"clean": "long", "hostile": "long"},
 }
@@ -33,15 +33,6 @@ def run(program: str, faults: fabric.Faults | None, mtu: int = fabric.MTU) -> No
 
 def test_direct_verbs() -> None:
     run("verbs_direct", HOSTILE, JUMBO)
-
-
-def test_reducing_atomics() -> None:
-    with fabric.routed(HOSTILE) as net:
-        for host in net.hosts:
-            harness.run("verbs_reduce", net, "refused_unless_enabled")
-            configure(host, reducing_atomics=1)
-        with crossing(net.hosts, 1):
-            harness.run("verbs_reduce", net, "each_applies_once")
 
 
 def test_only_rc_holds_packets() -> None:

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0
-/* Reducing atomics, which a device carries only if it is told to. */
+/* Reducing atomics, which need no setting when both ends are metaroce. */
 #include "harness.h"
 
 #define COUNT 120
@@ -47,19 +47,4 @@ TEST(each_applies_once)
 	}
 	CHECK(stays_empty(a.send_cq));
 	CHECK_EQ(*word(&b, 0), value);
-}
-
-/* Run this with the setting off at either end. */
-TEST(refused_unless_enabled)
-{
-	struct ibv_qp_ex *qp;
-
-	connect_reducing();
-	*word(&b, 0) = 1;
-	qp = start_batch(&a);
-	metarocedv_wr_atomic_reduce(qp, METAROCEDV_REDUCE_MAX, a.peer_rkey, a.peer_memory, 2);
-	ibv_wr_set_sge(qp, a.lkey, (uintptr_t)a.memory, 8);
-	OK(ibv_wr_complete(qp));
-	CHECK(NEXT(a.send_cq).status != IBV_WC_SUCCESS);
-	CHECK_EQ(*word(&b, 0), 1);
 }
