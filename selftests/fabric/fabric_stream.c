@@ -2,11 +2,12 @@
 /*
  * Streams writes from one device to another, checks their bytes, and says when each completes.
  *
- *   fabric_stream [-q QPS] [-s SIZE] [-d DEPTH] [-n WRITES] [-p SGID,DGID]... DEV IP DEV IP
+ *   fabric_stream [-q QPS] [-s SIZE] [-d DEPTH] [-n WRITES] [-p SGID,DGID]... [-o] DEV IP DEV IP
  *
  * Each queue pair keeps DEPTH writes posted until it has made WRITES, or for ever.
- * -p adds an address pair. The output is "start TIME", then "QP TIME" for each completion, on the
- * monotonic clock. The program keeps its queue pairs until it is killed, and ends only on failure.
+ * -p adds an address pair, which with -o only the sender is given. The output is "start TIME", then
+ * "QP TIME" for each completion, on the monotonic clock. The program keeps its queue pairs until it
+ * is killed, and ends only on failure.
  */
 #include <arpa/inet.h>
 #include <err.h>
@@ -22,6 +23,7 @@
 static size_t qps = 1, size = MIB, depth = 8, writes = SIZE_MAX, paths;
 /* The further addresses of a, and of b. */
 static union ibv_gid gids[2][MAX_PATHS];
+static bool one_sided;
 
 static struct sender {
 	struct end end;
@@ -42,7 +44,7 @@ static void connect_with_paths(struct end *end, const struct end *peer)
 	attr.max_rd_atomic = attr.max_dest_rd_atomic = attr.min_rnr_timer = 0;
 	set_remote(end, peer);
 	OK(modify(end, attr, IBV_QPS_INIT, INIT_MASK));
-	for (size_t path = 0; path < paths; path++)
+	for (size_t path = 0; path < paths && !(one_sided && end == &b); path++)
 		OK(metarocedv_add_path(end->qp, &gids[end == &b][path], &gids[peer == &b][path]));
 	OK(modify(end, attr, IBV_QPS_RTR, RTR_MASK));
 	OK(modify(end, attr, IBV_QPS_RTS, RTS_MASK));
@@ -153,7 +155,7 @@ int main(int argc, char **argv)
 {
 	int option;
 
-	while ((option = getopt(argc, argv, "q:s:d:n:p:")) != -1) {
+	while ((option = getopt(argc, argv, "q:s:d:n:p:o")) != -1) {
 		switch (option) {
 		case 'q':
 			qps = positive(optarg);
@@ -169,6 +171,9 @@ int main(int argc, char **argv)
 			break;
 		case 'p':
 			add_path(optarg);
+			break;
+		case 'o':
+			one_sided = true;
 			break;
 		default:
 			return 2;

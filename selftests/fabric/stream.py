@@ -79,15 +79,18 @@ def streaming(
     writes: int | None = None,
     addresses: Sequence[str] | None = None,
     paths: Sequence[tuple[str, str]] = (),
+    one_sided: bool = False,
 ) -> Iterator[Stream]:
     """Stream while the block runs, or until each queue pair has made `writes`. None may fail.
 
-    `addresses` are those of a and b, IPv4 by default. `paths` are further pairs of GIDs.
+    `addresses` are those of a and b, IPv4 by default. `paths` are further pairs of GIDs, which
+    b is not told if they are `one_sided`.
     """
     # Real-time priority keeps the script's own work out of the times.
     command: list[object] = ["chrt", "--fifo", 1, "fabric_stream", "-q", qps, "-s", size]
     command += ["-d", depth, *(["-n", writes] if writes else [])]
     command += [f"-p{source},{destination}" for source, destination in paths]
+    command += ["-o"] if one_sided else []
     for host, address in zip(net.hosts, addresses or (None, None), strict=True):
         # This waits until the address has a GID.
         host.gid_index(address)

@@ -159,6 +159,18 @@ def test_address_pairs() -> None:
             expect_disuse(stream, net, 0)
 
 
+def test_address_pairs_given_to_one_end() -> None:
+    with fabric.routed(LINK, planes=3) as net:
+        ports = zip(net.a.ports[1:], net.b.ports[1:], strict=True)
+        paths = [(f"::ffff:{ours.ipv4}", f"::ffff:{theirs.ipv4}") for ours, theirs in ports]
+        with streaming(net, paths=paths, one_sided=True) as stream:
+            expect_use(stream, net, range(3))
+            # The first plane cannot make up for packets that b refuses on the others.
+            net.set_faults(DEAD, plane=0)
+            stream.advance(16)
+            expect_use(stream, net, [1, 2])
+
+
 @ktap.mark("long")
 def test_ecmp_paths_die() -> None:
     with topology.ecmp(4, LINK) as net, counting(net.a) as moved, streaming(net) as stream:
