@@ -111,6 +111,13 @@ def ucx(test: str, size: int, count: int) -> Pair:
     return Pair(f"{UCX} ucx_perftest -P 0", client, size * count, rf"Final: +{count} ", port=13337)
 
 
+def fio(verb: str) -> Pair:
+    """fio's rdma engine. It allows no RNR retry, and here has as many receives as sends."""
+    command = "fio --name=rdma --thread --ioengine=rdma --port=8998 --bs=4k --size=2m --iodepth=16"
+    client = f"{command} --rw=write --hostname={{peer}} --verb={verb}"
+    return Pair(f"{command} --rw=read", client, 2048 * KIB, r"issued rwts: total=0,512,")
+
+
 def open_mpi(net: Fabric) -> None:
     """Four ranks, two on each device. They share a namespace, to reach their launcher."""
     # mpirun 5.0.7 crashes on a list of programs, so each rank picks its own device.
@@ -158,6 +165,7 @@ PAIRS = {
         100 * 64 * KIB,
         r"custom +64k +10 +5 ",
     ),
+    "fio_send": fio("send"),
     "fi_pingpong_msg": libfabric("verbs", "msg"),
     "fi_pingpong_rdm": libfabric("verbs;ofi_rxm", "rdm"),
     "ucx_tag_lat": ucx("tag_lat", 4 * KIB, 400),
