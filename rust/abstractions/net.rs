@@ -51,6 +51,7 @@ pub use self::{
     },
     udp::{
         Membership,
+        SendBuffer,
         UdpListener, //
     }, //
 };

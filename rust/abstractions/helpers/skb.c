@@ -80,6 +80,19 @@ void rust_helper_skb_set_route(struct sk_buff *skb, struct dst_entry *dst, u32 m
 	skb->mark = mark;
 }
 
+/* XPS picks the transmit queue by sender_cpu, which counts from one. */
+void rust_helper_skb_set_xps_hash(struct sk_buff *skb, u32 hash)
+{
+#ifdef CONFIG_XPS
+	skb->sender_cpu = hash % nr_cpu_ids + 1;
+#endif
+}
+
+int rust_helper_sock_bytes_queued(const struct socket *socket)
+{
+	return sk_wmem_alloc_get(socket->sk);
+}
+
 struct net *rust_helper_skb_dst_dev_net_rcu(const struct sk_buff *skb)
 {
 	return dev_net_rcu(dst_dev_rcu(skb_dst(skb)));

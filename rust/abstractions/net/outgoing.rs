@@ -128,6 +128,18 @@ impl Outgoing {
         unsafe { *bindings::skb_dev_field(self.0.as_ptr()) }
     }
 
+    /// Has buffers with the same `hash` take the same transmit queue, whichever CPU sends them.
+    #[inline]
+    pub fn pin_queue(&mut self, hash: u32) {
+        // SAFETY: By the invariant the buffer is valid and ours.
+        unsafe { bindings::skb_set_xps_hash(self.0.as_ptr(), hash) };
+    }
+
+    #[inline]
+    pub(super) fn as_raw(&mut self) -> *mut sk_buff {
+        self.0.as_ptr()
+    }
+
     /// Hands the buffer to the stack. Returns false if the stack is known to have dropped it.
     ///
     /// Interrupts must be on. The packets may be received, on this stack, before this returns.

@@ -12,6 +12,7 @@ use super::{
     Envelope,
     Incoming,
     Namespace,
+    Outgoing,
     Receiver,
     UdpHeaders, //
 };
@@ -291,5 +292,31 @@ impl Membership {
             socket.set(bindings::SOL_IPV6, bindings::IPV6_ADD_MEMBERSHIP, request)?;
         }
         Ok(Self { _socket: socket })
+    }
+}
+
+/// Counts the bytes of buffers until they have left this host's queues, as a socket's send buffer does.
+/// It must be dropped in process context.
+pub struct SendBuffer(Socket);
+
+impl SendBuffer {
+    /// Creates one that is empty.
+    pub fn new(namespace: &Namespace) -> Result<Self> {
+        Socket::new(namespace, bindings::AF_INET).map(Self)
+    }
+
+    /// Counts `buffer`.
+    #[inline]
+    pub fn charge(&self, buffer: &mut Outgoing) {
+        // SAFETY: By their invariants the socket is valid, and the buffer is ours alone. From now on the
+        // buffer keeps the socket's memory, and its destructor is the kernel's own.
+        unsafe { bindings::skb_set_owner_w(buffer.as_raw(), (*self.0.socket.as_ptr()).sk) };
+    }
+
+    /// The count.
+    #[inline]
+    pub fn queued(&self) -> u32 {
+        // SAFETY: By its invariant the socket is valid.
+        (unsafe { bindings::sock_bytes_queued(self.0.socket.as_ptr()) }) as u32
     }
 }

@@ -23,7 +23,7 @@ use kernel::{
 };
 use metaroce_abstractions::{alloc::Account, new_bh_lock, sync::BhLock, trace};
 use metaroce_transport::{
-    device::{Arbiter, Device, SharedState, TimeWait},
+    device::{Destinations, Device, SharedState, TimeWait},
     Counter, Frame, Header, Link, Nanos, Observer, Outer, Reception, Settings, Trace,
 };
 
@@ -39,7 +39,7 @@ pub(crate) struct Shared {
     pub(crate) time_wait: TimeWaitTable,
     device: Device,
     #[pin]
-    arbiter: BhLock<Arbiter<Kernel>>,
+    destinations: BhLock<Destinations<Kernel>>,
     /// The bytes of the packets that are held.
     held: Arc<Atomic<usize>>,
 }
@@ -57,7 +57,7 @@ impl Shared {
             counters,
             settings,
             device: Device::default(),
-            arbiter <- new_bh_lock!(Arbiter::default(), "Shared::arbiter"),
+            destinations <- new_bh_lock!(Destinations::default(), "Shared::destinations"),
             held,
         }))
     }
@@ -120,8 +120,11 @@ impl<Q> SharedState<Kernel> for Host<'_, '_, '_, Q> {
         &self.io.shared.device
     }
 
-    fn with_arbiter<R>(&mut self, act: impl FnOnce(&mut Arbiter<Kernel>, &mut Self) -> R) -> R {
-        act(&mut self.io.shared.arbiter.lock(), self)
+    fn with_destinations<R>(
+        &mut self,
+        act: impl FnOnce(&mut Destinations<Kernel>, &mut Self) -> R,
+    ) -> R {
+        act(&mut self.io.shared.destinations.lock(), self)
     }
 
     fn with_time_wait<R>(&mut self, act: impl FnOnce(&mut TimeWait<Kernel>, &mut Self) -> R) -> R {

@@ -7,13 +7,15 @@ use crate::{
     memory::Keys,
     queue::{self, QueueSet, Work},
 };
-use kernel::prelude::*;
+use kernel::{prelude::*, sync::Arc};
 use metaroce_abstractions::{
     alloc::Account,
+    new_bh_lock,
     rdma::{self, QpEvent},
+    sync::BhLock,
 };
 use metaroce_transport::{
-    Allocator, Arrival, Event, Operation, Platform, Receive, Request, Status, WorkQueues,
+    Allocator, Arrival, Event, Lock, Operation, Platform, Receive, Request, Status, WorkQueues,
 };
 
 /// The types that an engine stores.
@@ -21,9 +23,26 @@ pub(super) struct Kernel;
 
 impl Platform for Kernel {
     type Array<T> = KVec<T>;
+    type Shared<T: 'static> = Locked<T>;
     type Work = Work;
     type Buffer = queue::Receive;
     type Held = Held;
+}
+
+/// A value that several queue pairs reach, under their own locks.
+pub(super) struct Locked<T>(Arc<BhLock<T>>);
+
+impl<T> Clone for Locked<T> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
+    }
+}
+
+impl<T> Lock<T> for Locked<T> {
+    #[inline]
+    fn with<R>(&self, act: impl FnOnce(&mut T) -> R) -> R {
+        act(&mut self.0.lock())
+    }
 }
 
 /// An engine's host during one call. `Q` is a [`Qp`], or `()` if the call is for no connection.
@@ -51,6 +70,14 @@ impl Allocator<Kernel> for Host<'_, '_, '_, Qp<'_>> {
         let mut array = array.ok()?;
         (0..len).try_for_each(|_| array.push_within_capacity(element()).ok())?;
         Some(array)
+    }
+
+    fn share<T: 'static>(&mut self, value: T) -> Option<Locked<T>> {
+        let shared = self
+            .qp
+            .account
+            .charge(|flags| Arc::pin_init(new_bh_lock!(value, "Locked"), flags));
+        shared.ok().map(Locked)
     }
 }
 

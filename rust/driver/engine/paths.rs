@@ -207,6 +207,17 @@ impl Paths {
         self.usable.get(..self.count).unwrap_or_default()
     }
 
+    /// The least that waits in this host's queues on any usable path.
+    pub(super) fn backlog(&self, ports: &Ports) -> Option<u32> {
+        let usable = self
+            .routes()
+            .zip(self.usable())
+            .filter(|(_, path)| path.is_some());
+        usable
+            .filter_map(|(route, _)| ports.backlog(&route.flow))
+            .min()
+    }
+
     /// Where the packets with `steering` go.
     #[inline]
     pub(super) fn flow(&self, steering: Steering, ports: &Ports) -> Option<Flow> {

@@ -123,6 +123,13 @@ impl Qp<'_> {
 }
 
 impl Transmission<Kernel> for Host<'_, '_, '_, Qp<'_>> {
+    fn backlog(&self) -> u32 {
+        self.qp
+            .paths
+            .and_then(|paths| paths.backlog(&self.io.shared.ports))
+            .unwrap_or(0)
+    }
+
     #[inline(never)]
     fn transmit<'a>(
         &mut self,

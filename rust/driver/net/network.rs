@@ -5,14 +5,15 @@
 use super::{
     demux::Demux,
     pages::Pages,
-    routes::Routes, //
+    routes::Routes,
+    Flow, //
 };
 use kernel::{
     prelude::*,
     sync::Arc, //
 };
 use metaroce_abstractions::{
-    net::Namespace,
+    net::{Namespace, SendBuffer},
     new_bh_lock,
     percpu::PerCpu,
     shrinker::{
@@ -24,6 +25,9 @@ use metaroce_abstractions::{
         BhLock, //
     }, //
 };
+
+/// The destinations whose queued bytes can be counted apart.
+const SEND_BUFFERS: usize = 61;
 
 /// What a CPU keeps at hand for sending.
 pub(super) struct Cache {
@@ -68,15 +72,28 @@ pub(super) struct Network {
     pub(super) namespace: Namespace,
     pub(super) demux: Arc<Demux>,
     pub(super) caches: Shrinker<Caches>,
+    send_buffers: KVec<SendBuffer>,
 }
 
 impl Network {
     pub(super) fn new(namespace: Namespace) -> Result<Arc<Self>> {
+        let mut send_buffers = KVec::new();
+        for _ in 0..SEND_BUFFERS {
+            send_buffers.push(SendBuffer::new(&namespace)?, GFP_KERNEL)?;
+        }
         let network = Self {
+            send_buffers,
             demux: Demux::new(namespace.clone())?,
             namespace,
             caches: Shrinker::register(c"metaroce-packets", Caches::new()?)?,
         };
         Ok(Arc::new(network, GFP_KERNEL)?)
+    }
+
+    /// What counts the queued bytes of `flow`, and of others to its destination.
+    #[inline]
+    pub(super) fn send_buffer(&self, flow: &Flow) -> Option<&SendBuffer> {
+        let hash = (flow.destination.to_bits() as u32).wrapping_add(flow.ifindex.wrapping_mul(17));
+        self.send_buffers.get(hash as usize % SEND_BUFFERS)
     }
 }

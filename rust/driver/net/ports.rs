@@ -260,6 +260,12 @@ impl Ports {
         Some(self.network(&rcu)?.namespace.device(ifindex, &rcu)?.mac())
     }
 
+    /// The bytes for the destination of `flow` that wait in this host's queues.
+    pub(crate) fn backlog(&self, flow: &Flow) -> Option<u32> {
+        let rcu = rcu::read_lock();
+        Some(self.network(&rcu)?.send_buffer(flow)?.queued())
+    }
+
     /// The most bytes that a packet on `flow` may have, with its mCRC, if the destination is on
     /// this host or can be reached through the flow's netdev. Interrupts must be on.
     pub(crate) fn route_mtu(&self, flow: &Flow) -> Option<u32> {

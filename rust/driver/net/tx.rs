@@ -138,7 +138,17 @@ impl<'a> TxBatch<'a> {
         if let Some(chunk) = &mut self.chunk {
             burst.attach(chunk);
         }
-        if let Some(outgoing) = burst.close(&self.ports.counters) {
+        let flow = *burst.flow();
+        if let Some(mut outgoing) = burst.close(&self.ports.counters) {
+            outgoing.pin_queue(flow.port.into());
+            if let Some(buffer) = self
+                .ports
+                .network(&self.rcu)
+                .as_deref()
+                .and_then(|it| it.send_buffer(&flow))
+            {
+                buffer.charge(&mut outgoing);
+            }
             self.closed.push(outgoing);
         }
     }

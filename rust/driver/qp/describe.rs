@@ -10,8 +10,8 @@ use metaroce_abstractions::rdma::Details;
 use metaroce_transport::{ConnectionStatus, FlowStatus, Nanos};
 
 /// The most bytes of a message that a queue pair takes without its flows, and that a flow adds.
-const FIXED_SIZE: usize = 640;
-const FLOW_SIZE: usize = 320;
+const FIXED_SIZE: usize = 720;
+const FLOW_SIZE: usize = 352;
 
 fn micros(time: Nanos) -> u32 {
     time.div_ceil(1000).try_into().unwrap_or(u32::MAX)
@@ -64,6 +64,10 @@ fn describe_connection(
     if let Some(window_max) = status.window_max {
         details.u32(c"window_max", window_max)?;
     }
+    if let Some(window) = status.aggregate_window {
+        details.u32(c"aggregate_window", window)?;
+    }
+    details.u32(c"random_loss_permille", status.random_loss)?;
     details.u32(c"in_flight", status.in_flight)?;
     details.u32(c"srtt_us", micros(status.srtt))?;
     details.u32(c"min_rtt_us", micros(status.min_rtt))?;
@@ -96,5 +100,6 @@ fn describe_flow(details: &mut Details<'_>, flow: &FlowStatus, (plane, port): (u
     details.u64(c"delivered_bytes", flow.delivered_bytes)?;
     details.u64(c"marked", flow.marked)?;
     details.u64(c"retransmitted", flow.retransmitted)?;
+    details.u64(c"spurious", flow.spurious)?;
     details.u64(c"timeouts", flow.timeouts)
 }

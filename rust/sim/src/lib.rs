@@ -15,6 +15,7 @@ pub mod experiments;
 pub mod fabric;
 pub mod script;
 pub mod tamper;
+pub mod tcp;
 pub mod time;
 pub mod trial;
 pub mod world;

@@ -9,6 +9,7 @@ use metaroce_transport::{Class, Counter, Link, Stop};
 
 use crate::endpoint::{Endpoint, Event, Incoming, Outgoing, Setup, SimDevice};
 use crate::fabric::{Fabric, Frame, Hop, Outcome, Topology};
+use crate::tcp::{Segment, Tcp};
 use crate::time::{EventQueue, Nanos, US};
 
 /// The bytes of a frame that are not MetaRoCE's headers and payload: Ethernet, IPv4, UDP, mCRC.
@@ -41,8 +42,18 @@ impl Default for Nic {
 /// Names an endpoint. The two ends of a queue pair differ in the lowest bit.
 pub type End = usize;
 
+/// What a frame carries.
+#[derive(Clone, Debug)]
+pub enum Cargo {
+    /// A packet for this endpoint.
+    Packet(End, Box<Outgoing>),
+    /// A segment or an ack of the TCP connection with this index.
+    Tcp(usize, Segment),
+}
+
 enum Task {
     Timer(End),
+    Tcp(usize),
     Send(usize),
     Receive(usize),
 }
@@ -68,7 +79,9 @@ struct Slot {
 /// A fabric, its hosts and their queue pairs.
 pub struct World {
     /// The network.
-    pub fabric: Fabric<(End, Outgoing)>,
+    pub fabric: Fabric<Cargo>,
+    /// The TCP connections that share it.
+    pub tcp: Vec<Tcp>,
     nic: Nic,
     now: Nanos,
     nodes: Vec<Node>,
@@ -82,6 +95,7 @@ impl World {
     pub fn new(topology: Topology, nic: Nic, now: Nanos, seed: u64) -> Self {
         Self {
             fabric: Fabric::new(topology, seed),
+            tcp: Vec::new(),
             nic,
             now,
             nodes: (0..topology.hosts()).map(|_| Node::default()).collect(),
@@ -115,7 +129,11 @@ impl World {
 
     /// Creates a queue pair whose ends have these hosts and attributes, and returns the first.
     pub fn add_pair(&mut self, ends: [(usize, &Setup); 2]) -> End {
-        for (host, setup) in ends {
+        for ((host, setup), peer_host) in ends.into_iter().zip([ends[1].0, ends[0].0]) {
+            let setup = &Setup {
+                peer_host,
+                ..setup.clone()
+            };
             self.nodes[host]
                 .ends
                 .insert(setup.config.local_qp, self.slots.len());
@@ -136,6 +154,20 @@ impl World {
         setup.config.local_qp = self.slots.len() as u32 + 2;
         setup.config.remote_qp = setup.config.local_qp + 1;
         self.add_pair([(from, &setup), (to, &setup.peer())])
+    }
+
+    /// Starts a TCP connection that always has data, in frames of `bytes`.
+    pub fn add_tcp(&mut self, from: usize, to: usize, bytes: u32) {
+        self.agenda.push(self.now, Task::Tcp(self.tcp.len()));
+        self.tcp.push(Tcp::new(from, to, bytes));
+    }
+
+    fn run_tcp(&mut self, index: usize) {
+        while let Some(frame) =
+            self.tcp[index].transmit(self.now, |segment| Cargo::Tcp(index, segment))
+        {
+            self.fabric.send(self.now, frame);
+        }
     }
 
     /// Does something to an endpoint, and all that follows from it.
@@ -175,22 +207,33 @@ impl World {
         let Some(Outcome::Arrived(frame)) = self.fabric.step() else {
             return;
         };
+        let (end, sent) = match frame.cargo {
+            Cargo::Packet(end, sent) => (end, sent),
+            Cargo::Tcp(index, segment) => {
+                self.tcp[index].receive(self.now, segment);
+                return self.run_tcp(index);
+            }
+        };
         let incoming = Incoming {
             marked: frame.congested,
             trimmed: frame.trimmed,
-            ..frame.cargo.1.arrived()
+            ..sent.arrived()
         };
         let inbox = &mut self.nodes[frame.to].inbox;
         if inbox.is_empty() {
             self.agenda
                 .push(self.now + self.nic.coalescing, Task::Receive(frame.to));
         }
-        inbox.push_back((frame.cargo.0, incoming));
+        inbox.push_back((end, incoming));
     }
 
     fn run_task(&mut self) {
         match self.agenda.pop().expect("a task is due").1 {
             Task::Timer(end) => self.run_timer(end),
+            Task::Tcp(index) => {
+                self.agenda.push(self.now + Tcp::TIMEOUT, Task::Tcp(index));
+                self.run_tcp(index);
+            }
             Task::Send(host) => self.transmit_next(host),
             Task::Receive(host) => self.receive_batch(host),
         }
@@ -215,6 +258,11 @@ impl World {
             let at = self.now + backlog - self.nic.backlog / 2;
             return self.agenda.push(at, Task::Send(host));
         }
+        let mbps = self.fabric.link(0, Hop::FromHost(host)).spec.mbps;
+        self.nodes[host]
+            .device
+            .backlog
+            .set((backlog * mbps / 8000) as u32);
         let tx_queue = &mut self.nodes[host].tx_queue;
         let end = tx_queue.pop_front().expect("a turn is due");
         if !tx_queue.is_empty() {
@@ -278,7 +326,7 @@ impl World {
                     ecn_capable: is_data,
                     congested: false,
                     trimmed: false,
-                    cargo: (end ^ 1, sent),
+                    cargo: Cargo::Packet(end ^ 1, Box::new(sent)),
                 };
                 self.fabric.send(self.now, frame);
             }

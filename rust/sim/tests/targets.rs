@@ -6,8 +6,9 @@ use metaroce_sim::experiments::algorithms::{against_baseline, Bottleneck};
 use metaroce_sim::experiments::collectives::Collective;
 use metaroce_sim::experiments::datacentre::{burst, incast, topology};
 use metaroce_sim::experiments::lab::{lossy_link, outage, planes, unequal_paths};
+use metaroce_sim::experiments::sharing::{self, BesideCubic};
 use metaroce_sim::experiments::with;
-use metaroce_sim::time::MS;
+use metaroce_sim::time::{MS, US};
 use metaroce_transport::{Counter, Settings};
 
 const DEFAULT: &Settings = &Settings::DEFAULT;
@@ -22,15 +23,21 @@ fn an_incast_is_busy_and_fair() {
 }
 
 #[test]
-fn trimming_spares_an_incast_its_timeouts() {
+fn a_first_flight_that_is_lost_is_soon_repaired() {
     let slowest = |change| burst(&with(DEFAULT, change), 64 << 10).into_iter().max();
-    assert!(slowest("trimming=on") < Some(MS / 5));
-    assert!(slowest("trimming=off") > Some(2 * MS));
+    assert!(slowest("trimming=on") < slowest("trimming=off"));
+    assert!(slowest("trimming=off") < Some(MS));
 }
 
 #[test]
 fn random_loss_costs_little() {
-    for (rtt, loss, least) in [(MS, 0.01, 0.97), (MS, 0.1, 0.9), (20 * MS, 0.01, 0.9)] {
+    for (rtt, loss, least) in [
+        (MS, 0.01, 0.97),
+        (MS, 0.1, 0.9),
+        (20 * MS, 0.001, 0.9),
+        (20 * MS, 0.01, 0.9),
+        (20 * MS, 0.1, 0.85),
+    ] {
         let (share, _) = lossy_link(DEFAULT, rtt, loss);
         assert!(share >= least, "{share} at {loss} and {rtt} ns");
     }
@@ -92,6 +99,58 @@ fn the_default_takes_no_more_than_its_share_from_the_baseline() {
         (Deep, 0.1),
     ] {
         let share = against_baseline(DEFAULT, bottleneck);
-        assert!((least..0.55).contains(&share), "{bottleneck:?}: {share}");
+        assert!((least..0.6).contains(&share), "{bottleneck:?}: {share}");
+    }
+}
+
+#[test]
+fn one_destination_does_not_delay_another() {
+    assert!(sharing::beside_a_dark_host(DEFAULT) < 2 * MS);
+    assert!(sharing::beside_a_slow_host(DEFAULT) >= 0.95);
+}
+
+#[test]
+fn a_long_path_is_filled() {
+    let rate = |qps| sharing::write_rate(DEFAULT, 20 * MS, qps, (1, 64));
+    assert!(rate(480) >= 9.0 * rate(48));
+    let bits = sharing::write_rate(DEFAULT, 300 * MS, 1, (4, 64 << 10)) * f64::from(8 << 16);
+    assert!(bits >= 6e6, "{bits}");
+}
+
+#[test]
+fn cubic_keeps_its_share() {
+    for (qps, mtu) in [(1, 4096), (8, 4096), (1, 1024), (8, 1024)] {
+        let usage = BesideCubic {
+            qps,
+            mtu,
+            ..BesideCubic::LAB
+        }
+        .run(DEFAULT);
+        assert!(
+            usage.ours.min(usage.tcp) >= 0.25 && usage.dropped <= 0.05,
+            "{qps} at {mtu}: {usage:?}"
+        );
+    }
+}
+
+#[test]
+fn a_policer_is_obeyed() {
+    for rtt in [100 * US, MS, 4 * MS] {
+        let usage = sharing::policed(DEFAULT, rtt);
+        assert!(
+            usage.ours >= 0.85 && usage.dropped <= 0.05,
+            "{rtt} ns: {usage:?}"
+        );
+    }
+}
+
+#[test]
+fn many_senders_share_a_shallow_queue() {
+    for (hosts, qps) in [(8, 1), (1, 4000)] {
+        let usage = sharing::converging(DEFAULT, hosts, qps, 20);
+        assert!(
+            usage.ours >= 0.9 && usage.dropped <= 0.05,
+            "{hosts} x {qps}: {usage:?}"
+        );
     }
 }

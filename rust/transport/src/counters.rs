@@ -57,6 +57,7 @@ counters! {
     RetransmitsTimeout "retransmits_timeout" "Retransmissions caused by a timeout.";
     RetransmitsTail "retransmits_tail" "Eager retransmissions of a flow's last packet.";
     RetransmitsTrim "retransmits_trim" "Retransmissions caused by a trim notice.";
+    RetransmitsSpurious "retransmits_spurious" "Retransmissions of packets that an ack then showed to have been late, not lost.";
     Timeouts "timeouts" "Expiries of a flow's retransmission timer.";
     NecessaryRetransmits "necessary_retransmits" "Retransmissions received of packets not seen before.";
     SpuriousRetransmits "spurious_retransmits" "Retransmissions received of packets seen before.";

@@ -13,6 +13,8 @@ use core::ops::{DerefMut, Range};
 pub trait Platform: 'static {
     /// Memory from [`Allocator::allocate`]. The default is empty and allocates nothing.
     type Array<T>: DerefMut<Target = [T]> + Default;
+    /// Memory from [`Allocator::share`]. Its clones are references to one value.
+    type Shared<T: 'static>: Lock<T> + Clone;
     /// The local half of a work request: its id, and its scatter list or inline bytes.
     type Work;
     /// A receive request: its id and its scatter list.
@@ -25,6 +27,15 @@ pub trait Platform: 'static {
 pub trait Allocator<P: Platform> {
     /// Allocates `len` elements. An engine survives any failure.
     fn allocate<T>(&mut self, len: usize, element: impl FnMut() -> T) -> Option<P::Array<T>>;
+
+    /// Puts `value` where several queue pairs can reach it.
+    fn share<T: 'static>(&mut self, value: T) -> Option<P::Shared<T>>;
+}
+
+/// A value that has a lock of its own.
+pub trait Lock<T> {
+    /// Runs `act` under the lock.
+    fn with<R>(&self, act: impl FnOnce(&mut T) -> R) -> R;
 }
 
 /// The send and receive queues of a queue pair, one of each for every tag.
@@ -109,6 +120,9 @@ pub trait Transmission<P: Platform> {
     /// Fails, with the number that were sent, only if a payload's memory refuses the access. A
     /// packet for which there is no memory or no route is lost like any other.
     fn transmit<'a>(&mut self, steering: Steering, run: impl Run<'a, P>) -> Result<(), u32>;
+
+    /// About how many bytes for the peer wait in this host's own queues, on the path that has least.
+    fn backlog(&self) -> u32;
 }
 
 /// A batch of received packets, which share their outer headers. The first is the current packet.

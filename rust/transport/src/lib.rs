@@ -42,8 +42,8 @@ pub use counters::Counter;
 pub use engine::{DeviceHost, Engine, Host, Input, Stop};
 pub use header::Header;
 pub use host::{
-    Address, Allocator, Class, Fault, Frame, Link, Location, Memory, Observer, Outer, Payload,
-    Platform, Reception, Run, Source, Steering, Target, Trace, Transmission, WorkQueues,
+    Address, Allocator, Class, Fault, Frame, Link, Location, Lock, Memory, Observer, Outer,
+    Payload, Platform, Reception, Run, Source, Steering, Target, Trace, Transmission, WorkQueues,
 };
 pub use settings::Settings;
 pub use status::{ConnectionStatus, FlowStatus};

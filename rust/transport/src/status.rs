@@ -11,6 +11,10 @@ pub struct ConnectionStatus {
     pub window: u32,
     /// `QWND_max`, if the peer has given a rate hint.
     pub window_max: Option<u32>,
+    /// The window of all connections to its destination, if that applies.
+    pub aggregate_window: Option<u32>,
+    /// The loss on the way there that was found to be random, in thousandths.
+    pub random_loss: u32,
     /// The packets that are not yet acknowledged.
     pub in_flight: u32,
     /// The smoothed round trip, or zero.
@@ -48,6 +52,8 @@ pub struct FlowStatus {
     pub marked: u64,
     /// The packets sent again so far.
     pub retransmitted: u64,
+    /// Those of them that had only been late.
+    pub spurious: u64,
     /// Its timeouts so far.
     pub timeouts: u64,
     /// Whether its path is usable, and has answered since the flow's last timeout.

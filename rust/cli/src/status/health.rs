@@ -32,6 +32,8 @@ pub struct Totals {
     pub delivered_bytes: u64,
     pub marked: u64,
     pub retransmitted: u64,
+    /// Those of them that had only been late.
+    pub spurious: u64,
     pub timeouts: u64,
 }
 
@@ -42,6 +44,7 @@ impl Totals {
             delivered_bytes: with(self.delivered_bytes, other.delivered_bytes),
             marked: with(self.marked, other.marked),
             retransmitted: with(self.retransmitted, other.retransmitted),
+            spurious: with(self.spurious, other.spurious),
             timeouts: with(self.timeouts, other.timeouts),
         }
     }
@@ -68,10 +71,8 @@ pub struct Activity {
 impl Activity {
     pub fn new(counts: Totals, seconds: f64) -> Self {
         let share = |part: u64, whole: u64| (part as f64 / whole.max(1) as f64).min(1.0);
-        let retransmit_share = share(
-            counts.retransmitted,
-            counts.delivered + counts.retransmitted,
-        );
+        let needed = counts.retransmitted.saturating_sub(counts.spurious);
+        let retransmit_share = share(needed, counts.delivered + needed);
         Self {
             bits_per_second: counts.delivered_bytes as f64 * 8.0 / seconds,
             ecn_share: share(counts.marked, counts.delivered),
@@ -112,6 +113,7 @@ mod tests {
                 delivered_bytes,
                 marked,
                 retransmitted,
+                spurious: 0,
                 timeouts,
             },
             0.5,
@@ -133,6 +135,17 @@ mod tests {
         assert_eq!(activity(98, 2, 1).health, Health::Ok);
         assert_eq!(activity(97, 3, 0).health, Health::Lossy);
         assert_eq!(activity(0, 1, 1).health, Health::Stalled);
+    }
+
+    #[test]
+    fn needless_retransmissions_are_no_loss() {
+        let counts = Totals {
+            delivered: 90,
+            retransmitted: 10,
+            spurious: 9,
+            ..Totals::default()
+        };
+        assert_eq!(Activity::new(counts, 1.0).health, Health::Ok);
     }
 
     #[test]

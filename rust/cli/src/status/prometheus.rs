@@ -123,6 +123,11 @@ pub fn render(snapshot: &Snapshot) -> String {
                     totals.retransmitted,
                 ),
                 (
+                    "flow_spurious_retransmits_total",
+                    "Packets sent again that had only been late.",
+                    totals.spurious,
+                ),
+                (
                     "flow_timeouts_total",
                     "Expiries of its timer.",
                     totals.timeouts,

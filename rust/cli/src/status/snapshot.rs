@@ -115,6 +115,7 @@ impl Flow {
                 delivered_bytes: number(details, "delivered_bytes"),
                 marked: number(details, "marked"),
                 retransmitted: number(details, "retransmitted"),
+                spurious: number(details, "spurious"),
                 timeouts: number(details, "timeouts"),
             },
             recent: Totals::default(),

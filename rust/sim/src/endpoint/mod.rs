@@ -46,6 +46,8 @@ pub struct Setup {
     pub ready: bool,
     /// Whether it has the extensions. Otherwise it stands for another implementation.
     pub greets: bool,
+    /// Where its peer is. A world fills this in.
+    pub peer_host: usize,
     /// The time that a doorbell takes, as far as doorbell coalescing is told.
     pub doorbell_cost: Nanos,
 }
@@ -68,6 +70,7 @@ impl Setup {
             link: Link { gbps: 0, ports: 1 },
             ready: true,
             greets: true,
+            peer_host: 0,
             doorbell_cost: 0,
         }
     }
@@ -210,13 +213,14 @@ impl Endpoint {
             paths(self.services.link.ports),
             std::mem::take(&mut self.services.shortage),
         );
+        let addresses = [[Default::default(), self.services.peer_address]];
         let connected = self.engine.connect(
             &mut self.services,
             now,
             &self.setup.config,
             &tags,
             &paths,
-            &[Default::default()],
+            &addresses,
         );
         connected.expect("there is memory");
         self.services.shortage = shortage;

@@ -2,17 +2,17 @@
 
 //! The simulator as an engine's host. It panics if the engine breaks the contract of a trait.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 use std::rc::Rc;
 
 use fastrand::Rng;
 use metaroce_transport::{
-    device::{Arbiter, Device, SharedState, TimeWait},
-    Access, Allocator, Arrival, Atomic, Class, Counter, Fault, Frame, Header, Link, Location,
-    Memory, Observer, Outer, Payload, Platform, Receive, Reception, Request, Reth, Run, Settings,
-    Source, Status, Steering, Target, Trace, Transmission, WorkQueues,
+    device::{Destinations, Device, SharedState, TimeWait},
+    Access, Address, Allocator, Arrival, Atomic, Class, Counter, Fault, Frame, Header, Link,
+    Location, Lock, Memory, Observer, Outer, Payload, Platform, Receive, Reception, Request, Reth,
+    Run, Settings, Source, Status, Steering, Target, Trace, Transmission, WorkQueues,
 };
 
 use super::memory::{locate, Account, Charged, BAD_KEY};
@@ -23,9 +23,25 @@ pub struct Sim;
 
 impl Platform for Sim {
     type Array<T> = Charged<Vec<T>>;
+    type Shared<T: 'static> = Shared<T>;
     type Work = Local;
     type Buffer = Local;
     type Held = Charged<Bytes>;
+}
+
+/// A value that several endpoints reach.
+pub struct Shared<T>(Rc<RefCell<T>>);
+
+impl<T> Clone for Shared<T> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
+    }
+}
+
+impl<T> Lock<T> for Shared<T> {
+    fn with<R>(&self, act: impl FnOnce(&mut T) -> R) -> R {
+        act(&mut self.0.borrow_mut())
+    }
 }
 
 /// The local memory of a request or a receive.
@@ -62,10 +78,12 @@ impl Local {
 #[derive(Default)]
 pub struct SimDevice {
     device: Device,
-    arbiter: RefCell<Arbiter<Sim>>,
+    destinations: RefCell<Destinations<Sim>>,
     time_wait: RefCell<TimeWait<Sim>>,
     /// The queue pairs that the arbiter has woken.
     pub(crate) woken: RefCell<Vec<u32>>,
+    /// The bytes in the shortest queue of its ports.
+    pub(crate) backlog: Cell<u32>,
 }
 
 /// The queues of a tag.
@@ -89,6 +107,7 @@ pub(super) struct Services {
     current: Option<Incoming>,
     settings: Settings,
     greets: bool,
+    pub(super) peer_address: Address,
     pub(super) events: Vec<Event>,
     pub(super) counters: Vec<u64>,
     pub(super) link: Link,
@@ -116,6 +135,7 @@ impl Services {
             current: None,
             settings: setup.config.settings,
             greets: setup.greets,
+            peer_address: (setup.peer_host as u128).to_be_bytes(),
             events: Vec::new(),
             counters: vec![0; Counter::ALL.len()],
             link: setup.link,
@@ -208,6 +228,10 @@ impl Allocator<Sim> for Services {
             let array = std::iter::repeat_with(element).take(len).collect();
             self.allocated.charge(len * size_of::<T>(), array)
         })
+    }
+
+    fn share<T: 'static>(&mut self, value: T) -> Option<Shared<T>> {
+        self.has_memory().then(|| Shared(Rc::new(value.into())))
     }
 }
 
@@ -394,6 +418,10 @@ impl Services {
 }
 
 impl Transmission<Sim> for Services {
+    fn backlog(&self) -> u32 {
+        self.device.backlog.get()
+    }
+
     fn transmit<'a>(&mut self, steering: Steering, mut run: impl Run<'a, Sim>) -> Result<(), u32> {
         run.each(|header, payload| self.send(steering, header, payload))
     }
@@ -423,7 +451,7 @@ impl Reception for Services {
 
     fn outer(&self) -> Outer {
         Outer {
-            source: Default::default(),
+            source: self.peer_address,
             framing: self.settings.framing(),
             congested: self.current.is_some_and(|it| it.marked),
             multicast: false,
@@ -450,8 +478,11 @@ impl SharedState<Sim> for Services {
         &self.device.device
     }
 
-    fn with_arbiter<R>(&mut self, act: impl FnOnce(&mut Arbiter<Sim>, &mut Self) -> R) -> R {
-        act(&mut self.device.clone().arbiter.borrow_mut(), self)
+    fn with_destinations<R>(
+        &mut self,
+        act: impl FnOnce(&mut Destinations<Sim>, &mut Self) -> R,
+    ) -> R {
+        act(&mut self.device.clone().destinations.borrow_mut(), self)
     }
 
     fn with_time_wait<R>(&mut self, act: impl FnOnce(&mut TimeWait<Sim>, &mut Self) -> R) -> R {

@@ -49,7 +49,7 @@ pub fn against_baseline(settings: &Settings, bottleneck: Bottleneck) -> f64 {
     let slow = |change: fn(&mut Topology)| {
         let mut topology = routed(9, 1, 200, MS);
         change(&mut topology);
-        (streams(topology, MIB), 10 * SECOND)
+        (streams(topology, MIB).with_jitter(160 * US), 10 * SECOND)
     };
     let (mut streams, time): (_, Nanos) = match bottleneck {
         Bottleneck::Datacentre => {

@@ -6,6 +6,7 @@ pub mod algorithms;
 pub mod collectives;
 pub mod datacentre;
 pub mod lab;
+pub mod sharing;
 mod streams;
 mod table;
 
@@ -17,13 +18,16 @@ pub use table::Table;
 pub type Experiment = fn(&Settings) -> Table;
 
 /// Every experiment, with its name.
-pub const ALL: [(&str, Experiment); 6] = [
+pub const ALL: [(&str, Experiment); 9] = [
     ("incast", datacentre::incast_table),
     ("trimming", datacentre::trimming_table),
     ("loss", collectives::loss_table),
     ("planes", collectives::planes_table),
     ("algorithms", algorithms::table),
     ("lab", lab::table),
+    ("sharing", sharing::table),
+    ("cubic", sharing::cubic_table),
+    ("random-loss", sharing::random_loss_table),
 ];
 
 /// Applies a `NAME=VALUE`.

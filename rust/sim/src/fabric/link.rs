@@ -41,7 +41,7 @@ pub struct Faults {
 /// What has happened on a link.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct LinkStats {
-    /// Frames dropped by a full queue.
+    /// Frames dropped by a full queue or a policer.
     pub overflowed: u64,
     /// Frames dropped by [`Faults::loss`].
     pub lost: u64,
@@ -53,6 +53,35 @@ pub struct LinkStats {
     pub peak_queue: u64,
 }
 
+/// A token bucket that drops what exceeds it.
+#[derive(Clone, Copy, Debug)]
+pub struct Policer {
+    mbps: u64,
+    burst: u64,
+    /// When the bucket will be full.
+    full_at: Nanos,
+}
+
+impl Policer {
+    /// One with a `burst` of bytes.
+    pub fn new(mbps: u64, burst: u64) -> Self {
+        Self {
+            mbps,
+            burst,
+            full_at: 0,
+        }
+    }
+
+    fn admit(&mut self, now: Nanos, bytes: u32) -> bool {
+        let full_at = self.full_at.max(now) + u64::from(bytes) * 8000 / self.mbps;
+        let fits = full_at - now <= self.burst * 8000 / self.mbps;
+        if fits {
+            self.full_at = full_at;
+        }
+        fits
+    }
+}
+
 /// A link in use.
 #[derive(Clone, Debug)]
 pub struct Link {
@@ -62,6 +91,8 @@ pub struct Link {
     pub faults: Faults,
     /// Its history.
     pub stats: LinkStats,
+    /// What polices the frames before they are queued.
+    pub policer: Option<Policer>,
     /// When the queue will be empty, in picoseconds: an ack takes less than 2 ns at 400 Gb/s.
     idle_at: u128,
 }
@@ -76,6 +107,7 @@ impl Link {
             spec,
             faults: Faults::default(),
             stats: LinkStats::default(),
+            policer: None,
             idle_at: 0,
         }
     }
@@ -92,7 +124,11 @@ impl Link {
         frame: &mut Frame<T>,
         rng: &mut Rng,
     ) -> Option<Nanos> {
-        if !frame.urgent && !self.admit(now, frame, rng) {
+        let is_policed = self
+            .policer
+            .as_mut()
+            .is_some_and(|policer| !policer.admit(now, frame.bytes));
+        if is_policed || !frame.urgent && !self.admit(now, frame, rng) {
             self.stats.overflowed += 1;
             return None;
         }

@@ -12,7 +12,7 @@ mod tests;
 use fastrand::Rng;
 
 use crate::time::{EventQueue, Nanos};
-pub use link::{Faults, Link, LinkSpec, LinkStats, TRIMMED_BYTES};
+pub use link::{Faults, Link, LinkSpec, LinkStats, Policer, TRIMMED_BYTES};
 
 /// The shape of a fabric. Every host has one port on each plane.
 #[derive(Clone, Copy, Debug)]

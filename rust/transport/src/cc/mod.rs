@@ -5,6 +5,9 @@
 //! An engine applies the baseline's rules to every ack. An [`Algorithm`] looks at the connection once
 //! a round and sets the [`Parameters`] of those rules, as spec 6.2 describes.
 
+mod aggregate;
+mod cubic;
+mod loss;
 #[cfg(test)]
 mod signals;
 mod swift;
@@ -12,10 +15,17 @@ mod tolerant;
 
 use crate::{
     settings::{CcAlgorithm, UNIT},
+    util::US,
     Nanos, Settings,
 };
 use swift::Swift;
 use tolerant::Tolerant;
+
+pub(crate) use aggregate::{AggregateWindow, Delivery};
+
+/// A burst holds what a connection sends in this time. On a slow path that is one packet, so that
+/// every flow stays in use and has packets behind a loss.
+pub(crate) const BURST_TIME: Nanos = 250 * US;
 
 /// From this size of burst on, a flow whose window cannot fill one wastes its host's time.
 pub(crate) const LONG_BURST: u32 = 8;
@@ -228,17 +238,27 @@ impl BaseRtt {
 
     /// Sets the limit to `target` above it.
     fn apply(&mut self, round: &Round, target: Nanos, parameters: &mut Parameters) {
-        self.raised = self.raised.min(round.srtt);
-        let limit = self.raised.max(round.min_rtt).saturating_add(target);
-        let at_floor = round.srtt > limit && round.window <= parameters.delay_floor;
-        self.rounds_at_floor = if at_floor {
+        let limit = self.limit(
+            round.srtt,
+            round.min_rtt,
+            round.window <= parameters.delay_floor,
+            target,
+        );
+        parameters.delay_limit = (round.min_rtt != 0).then_some(limit);
+    }
+
+    /// Takes in a round that had this `rtt`, and returns the limit.
+    fn limit(&mut self, rtt: Nanos, min_rtt: Nanos, at_floor: bool, target: Nanos) -> Nanos {
+        self.raised = self.raised.min(rtt);
+        let limit = self.raised.max(min_rtt).saturating_add(target);
+        self.rounds_at_floor = if at_floor && rtt > limit {
             self.rounds_at_floor.saturating_add(1)
         } else {
             0
         };
         if self.rounds_at_floor >= Self::ROUNDS {
-            self.raised = round.srtt;
+            self.raised = rtt;
         }
-        parameters.delay_limit = (round.min_rtt != 0).then_some(limit);
+        limit
     }
 }

@@ -13,7 +13,7 @@ extern crate std;
 
 use super::{Algorithm, Parameters, Round, Share};
 use crate::{
-    device::{Arbiter, Device, SharedState, TimeWait},
+    device::{Destinations, Device, SharedState, TimeWait},
     metaroce::{
         wire::{Ack, AckStatus, BaseHeader, Data, DataKind},
         Endpoint,
@@ -21,13 +21,14 @@ use crate::{
     settings::Framing,
     util::{MS, US},
     Access, Allocator, Arrival, Atomic, Bitmap, Config, Counter, Engine as _, Event, Fault, Frame,
-    Header, Input, Link, Location, Memory, Nanos, Observer, Operation, Outer, Path, Platform, Rdma,
-    Receive, Reception, Request, Reth, Run, Serial, Settings, Source, Status, Steering, TagConfig,
-    Target, Trace, Transmission, WorkQueues,
+    Header, Input, Link, Location, Lock, Memory, Nanos, Observer, Operation, Outer, Path, Platform,
+    Rdma, Receive, Reception, Request, Reth, Run, Serial, Settings, Source, Status, Steering,
+    TagConfig, Target, Trace, Transmission, WorkQueues,
 };
 use std::{
     cell::{Cell, RefCell},
     ops::Range,
+    rc::Rc,
     thread_local,
     vec::Vec,
 };
@@ -86,12 +87,23 @@ struct Stub {
 
 impl Platform for Stub {
     type Array<T> = Vec<T>;
+    type Shared<T: 'static> = Rc<RefCell<T>>;
     type Work = ();
     type Buffer = ();
     type Held = ();
 }
 
+impl<T> Lock<T> for Rc<RefCell<T>> {
+    fn with<R>(&self, act: impl FnOnce(&mut T) -> R) -> R {
+        act(&mut self.borrow_mut())
+    }
+}
+
 impl Allocator<Self> for Stub {
+    fn share<T: 'static>(&mut self, value: T) -> Option<Rc<RefCell<T>>> {
+        Some(Rc::new(value.into()))
+    }
+
     fn allocate<T>(&mut self, len: usize, element: impl FnMut() -> T) -> Option<Vec<T>> {
         Some(core::iter::repeat_with(element).take(len).collect())
     }
@@ -140,6 +152,10 @@ impl Memory<Self> for Stub {
 }
 
 impl Transmission<Self> for Stub {
+    fn backlog(&self) -> u32 {
+        0
+    }
+
     fn transmit<'a>(&mut self, _: Steering, _: impl Run<'a, Self>) -> Result<(), u32> {
         Ok(())
     }
@@ -167,8 +183,11 @@ impl SharedState<Self> for Stub {
     fn device(&self) -> &Device {
         &self.device
     }
-    fn with_arbiter<R>(&mut self, act: impl FnOnce(&mut Arbiter<Self>, &mut Self) -> R) -> R {
-        act(&mut Arbiter::default(), self)
+    fn with_destinations<R>(
+        &mut self,
+        act: impl FnOnce(&mut Destinations<Self>, &mut Self) -> R,
+    ) -> R {
+        act(&mut Destinations::default(), self)
     }
     fn with_time_wait<R>(&mut self, act: impl FnOnce(&mut TimeWait<Self>, &mut Self) -> R) -> R {
         act(&mut TimeWait::default(), self)

@@ -17,7 +17,7 @@ const TOLERATED_LOSS: u64 = WHOLE / 5;
 
 /// Delay alone does not shrink the window below this. Repairs need packets behind a loss, and a
 /// host that was merely busy should not leave the window in ruins.
-const DELAY_FLOOR: u32 = 32;
+pub(super) const DELAY_FLOOR: u32 = 32;
 
 #[derive(Default)]
 pub(crate) struct Tolerant {

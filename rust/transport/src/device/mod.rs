@@ -3,6 +3,7 @@
 //! Policy that spans the queue pairs of a device, or that every protocol shares.
 
 mod arbiter;
+mod destination;
 mod doorbell;
 mod senders;
 mod time_wait;
@@ -11,8 +12,8 @@ use crate::{framing::FIRST_SOURCE_PORT, util::MS, Link, Nanos, Platform, Setting
 use core::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 use senders::ActiveSenders;
 
-pub use arbiter::Arbiter;
-pub(crate) use arbiter::Grant;
+pub(crate) use arbiter::{Grant, Next, LOCAL_QUEUE_POLL};
+pub use destination::Destinations;
 pub use doorbell::DoorbellCoalescer;
 pub(crate) use senders::SenderEntry;
 pub(crate) use time_wait::Closed;
@@ -33,8 +34,9 @@ pub trait SharedState<P: Platform> {
     /// The state that needs no lock.
     fn device(&self) -> &Device;
 
-    /// Runs `act` under the lock of the TX arbiter.
-    fn with_arbiter<R>(&mut self, act: impl FnOnce(&mut Arbiter<P>, &mut Self) -> R) -> R;
+    /// Runs `act` under the lock of the table of destinations.
+    fn with_destinations<R>(&mut self, act: impl FnOnce(&mut Destinations<P>, &mut Self) -> R)
+        -> R;
 
     /// Runs `act` under the lock of the connections in TIME-WAIT.
     fn with_time_wait<R>(&mut self, act: impl FnOnce(&mut TimeWait<P>, &mut Self) -> R) -> R;
@@ -55,8 +57,7 @@ pub struct Device {
     pub(crate) senders: ActiveSenders,
     entropy: AtomicU32,
     connections: AtomicU32,
-    /// Those that wait for the TX arbiter.
-    waiting: AtomicU32,
+
     /// The token bucket of stateless replies: the time at which it is full again.
     replies_until: AtomicU64,
 }

@@ -70,7 +70,8 @@ impl Rtt {
             .max(self.latest)
             .max(nanos(settings.rto_min_us, US))
             .saturating_mul(1u64.wrapping_shl(doublings))
-            .min(nanos(settings.rto_max_ms, MS))
+            // On a path that is longer still, the bound would expire every packet.
+            .min(nanos(settings.rto_max_ms, MS).max(self.smoothed.saturating_mul(3) / 2))
     }
 
     /// The age beyond which an ack is discarded (4.2.3).
@@ -79,7 +80,11 @@ impl Rtt {
         self.smoothed
             .saturating_add(self.deviation)
             .saturating_mul(settings.max_ack_age.into())
-            .min(nanos(settings.rto_max_ms, 2 * MS))
+            .min(
+                nanos(settings.rto_max_ms, MS)
+                    .max(self.smoothed)
+                    .saturating_mul(2),
+            )
     }
 }
 

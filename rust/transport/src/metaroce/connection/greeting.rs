@@ -74,7 +74,9 @@ impl<P: Platform> Layers<P> {
             cx.peer.end_quiet_time();
             self.tags.peer_changed(cx);
         }
-        let has_data = self.tags.next(cx, true).is_some() || self.sender.outstanding() != 0;
+        // Thousands may wait for the TX arbiter, and those do not go on greeting.
+        let has_data = self.sender.outstanding() != 0
+            || self.greetings.attempts < 2 && self.tags.next(cx, true).is_some();
         let awaited = core::mem::take(&mut cx.peer.awaited);
         let needed = awaited
             || core::mem::take(&mut self.greetings.prompted)
@@ -157,6 +159,7 @@ impl<P: Platform> Layers<P> {
                 cx.host.count(Counter::DropEpoch, 1)
             }
             (ControlKind::EchoReply(_), Some(theirs)) if theirs.reply => {
+                self.sender.first_rtt(cx, control.timestamp);
                 let greeted = self.take_greeting(cx, &theirs);
                 if matches!(greeted, Greeted::Adopted | Greeted::Known)
                     && packet.base.connection_id != 0
@@ -171,6 +174,7 @@ impl<P: Platform> Layers<P> {
             }
             // A queue pair that is not ready, or not connected to this one, says nothing of itself.
             (ControlKind::EchoReply(echo), _) => {
+                self.sender.first_rtt(cx, control.timestamp);
                 if ![EchoError::NO_QP, EchoError::WRONG_SOURCE].contains(&echo.error)
                     && cx.peer.returned()
                 {

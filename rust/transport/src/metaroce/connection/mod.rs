@@ -3,6 +3,7 @@
 //! A queue pair from RTR on: joins the reliability layer to the message layer.
 
 mod greeting;
+mod transmit;
 
 use super::stateless;
 use greeting::{Addresses, GreetingTimer};
@@ -21,20 +22,16 @@ use crate::{
     },
     util::{collect, MS},
     Address, Config, ConnectionStatus, Counter, Event, FlowStatus, Frame, Host, Input, Nanos, Path,
-    Platform, Status, Stop, TagConfig,
+    Platform, Status, TagConfig,
 };
 
 /// A connection frees its queues when it has been idle for this long.
 const IDLE: Nanos = 1000 * MS;
 
-/// The times that one call of [`Connection::transmit`] goes back for requests that completions
-/// have unblocked. A program could otherwise keep it busy with requests that need no packet.
-const ROUNDS: u32 = 4;
-
 pub(crate) struct Connection<P: Platform> {
     config: Config,
     wake: Nanos,
-    grant: Grant,
+    grant: Grant<P>,
     peer: Peer,
     layers: Layers<P>,
 }
@@ -91,7 +88,7 @@ impl<P: Platform> Connection<P> {
             config,
             wake,
             peer,
-            grant: Grant::open(host.device()),
+            grant: Grant::open(host, addresses.first().map(|[_, remote]| *remote)?, &config)?,
             layers,
         })
     }
@@ -293,36 +290,6 @@ impl<P: Platform> Connection<P> {
         layers.note_use(&mut cx);
     }
 
-    /// Sends the retransmissions that are due, and as many of `budget` new packets as the TX arbiter
-    /// allows.
-    #[inline]
-    pub(crate) fn transmit(
-        &mut self,
-        host: &mut impl Host<P>,
-        now: Nanos,
-        mut budget: u32,
-    ) -> Stop {
-        // The first round may only find that there is data, and ask the arbiter.
-        for _ in 0..2 {
-            let allowed = self.grant.credit(host, now).min(budget);
-            let mut left = allowed;
-            let (layers, cx) = &mut self.enter(host, now);
-            let stop = layers.transmit(cx, &mut left);
-            let (sent, wants_more) = (allowed.saturating_sub(left), stop == Stop::Budget);
-            let in_flight = || self.layers.sender.outstanding();
-            if !self.grant.charge(
-                host,
-                (self.config.local_qp, now),
-                (sent, wants_more),
-                in_flight,
-            ) {
-                return if wants_more { Stop::Window } else { stop };
-            }
-            budget = budget.saturating_sub(sent);
-        }
-        Stop::Budget
-    }
-
     #[inline]
     pub(crate) fn deadline(&self) -> Option<Nanos> {
         (self.wake != Nanos::MAX).then_some(self.wake)
@@ -330,7 +297,12 @@ impl<P: Platform> Connection<P> {
 
     /// Its state as a whole.
     pub(crate) fn status(&self) -> ConnectionStatus {
-        self.layers.sender.status(self.layers.tags.held())
+        let (aggregate_window, random_loss) = self.grant.status();
+        ConnectionStatus {
+            aggregate_window,
+            random_loss,
+            ..self.layers.sender.status(self.layers.tags.held())
+        }
     }
 
     /// The state of each flow that has sent.
@@ -352,33 +324,6 @@ impl<P: Platform> Connection<P> {
 }
 
 impl<P: Platform> Layers<P> {
-    #[inline]
-    fn transmit(&mut self, cx: &mut Cx<'_, impl Host<P>>, budget: &mut u32) -> Stop {
-        if !self.has_greeted(cx) {
-            self.greet_if_due(cx);
-            self.cancel_hrnr(cx);
-        }
-        // So it is for an end that only receives, and after the last ack of a lone message.
-        if self.sender.is_idle() && self.tags.is_idle() {
-            return Stop::Idle;
-        }
-        for _ in 0..ROUNDS {
-            let before = *budget;
-            let stop = self.sender.transmit(cx, &mut self.tags, budget);
-            if *budget != before || self.tags.is_dirty() {
-                self.note_use(cx);
-            }
-            if cx.peer.awaited {
-                self.greet_if_due(cx);
-            }
-            if !self.tags.is_dirty() {
-                return stop;
-            }
-            self.process_dirty(cx);
-        }
-        Stop::Budget
-    }
-
     #[inline]
     fn receive(&mut self, cx: &mut Cx<'_, impl Host<P>>, packet: &Packet) {
         let flow = packet.base.flow;

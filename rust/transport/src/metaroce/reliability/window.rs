@@ -61,6 +61,8 @@ pub(crate) struct Windows<P: Platform> {
     parameters: Parameters,
     round: Round,
     rounds: u32,
+    /// The packets that losses have taken off the window in this round and the one before.
+    undoable: [u32; 2],
 }
 
 impl<P: Platform> Windows<P> {
@@ -82,6 +84,7 @@ impl<P: Platform> Windows<P> {
             algorithm,
             round,
             rounds: 0,
+            undoable: [0; 2],
         }
     }
 
@@ -237,8 +240,27 @@ impl<P: Platform> Windows<P> {
         self.round.lost = self.round.lost.saturating_add(1);
         match self.parameters.lambda {
             0 => cx.host.count(Counter::CcLossIgnored, 1),
-            lambda => _ = self.shrink(cx, flow, times(1, lambda), 0),
+            lambda => {
+                let taken = self.shrink(cx, flow, times(1, lambda), 0);
+                self.undoable[0] = self.undoable[0].saturating_add(taken);
+            }
         }
+    }
+
+    /// Gives a flow back what `packets` cost that were not lost after all.
+    pub(crate) fn undo_losses<H>(&mut self, cx: &Cx<'_, H>, flow: u16, packets: u32) {
+        self.round.lost = self.round.lost.saturating_sub(packets);
+        let room = if flow < self.flows {
+            cx.config.settings.fwnd_max.saturating_sub(self.of(flow))
+        } else {
+            0
+        };
+        let mut restored = 0u32;
+        for taken in &mut self.undoable {
+            let back = packets.min(room).saturating_sub(restored).min(*taken);
+            (*taken, restored) = (taken.saturating_sub(back), restored.saturating_add(back));
+        }
+        self.open(flow, restored);
     }
 
     #[inline]
@@ -407,7 +429,7 @@ impl<P: Platform> Windows<P> {
         for share in self.shares.iter_mut() {
             share.counts = Counts::default();
         }
-        self.rounds = self.rounds.wrapping_add(1);
+        (self.rounds, self.undoable) = (self.rounds.wrapping_add(1), [0, self.undoable[0]]);
     }
 
     /// Now and then, the flow with the most marks in this round, if most flows have none. Its

@@ -7,5 +7,5 @@ mod scoreboard;
 mod send;
 
 pub(crate) use receive::{Admission, ReceiveFlow};
-pub(crate) use scoreboard::Cause;
+pub(crate) use scoreboard::{Cause, Repairs};
 pub(crate) use send::{Expired, SendFlow};

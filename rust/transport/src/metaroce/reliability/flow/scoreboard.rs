@@ -33,9 +33,44 @@ struct Binding {
     packet_id: PacketId,
     /// The timestamp of its latest transmission.
     sent: u32,
+    /// That of its first, and how often it has since been taken for lost.
+    first_sent: u32,
+    losses: u8,
     /// The length of its payload.
     length: u16,
     state: State,
+}
+
+/// What an ack shows of the retransmissions of the packets that it settles. It echoes the timestamp of
+/// the transmission that arrived, as in Eifel (RFC 3522).
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Repairs {
+    /// Those that made up for a loss, and when the newest such packet was first sent.
+    pub(crate) needed: u32,
+    pub(crate) first_sent: Option<u32>,
+    /// Those of packets that had only been late.
+    pub(crate) spurious: u32,
+}
+
+impl Repairs {
+    #[inline]
+    fn add(&mut self, binding: &Binding, echoed: u32) {
+        let is_before = |a: u32, b: u32| (a.wrapping_sub(b) as i32) < 0;
+        if binding.losses == 0 {
+            return;
+        }
+        if is_before(echoed, binding.sent) {
+            self.spurious = self.spurious.saturating_add(binding.losses.into());
+        } else {
+            self.needed = self.needed.saturating_add(binding.losses.into());
+            if self
+                .first_sent
+                .is_none_or(|newest| is_before(newest, binding.first_sent))
+            {
+                self.first_sent = Some(binding.first_sent);
+            }
+        }
+    }
 }
 
 /// The FSNs from `snd.una` to `snd.nxt`. An FSN is the low half of its index; a settled one, whose
@@ -106,6 +141,8 @@ impl<P: Platform> Scoreboard<P> {
         self.bindings.push(Binding {
             packet_id,
             sent,
+            first_sent: sent,
+            losses: 0,
             length,
             state,
         });
@@ -134,6 +171,7 @@ impl<P: Platform> Scoreboard<P> {
     pub(crate) fn apply(
         &mut self,
         ack: &Ack,
+        repairs: &mut Repairs,
         mut report: impl FnMut(PacketId, u32, Outcome) -> bool,
     ) -> u32 {
         let before = self.outstanding();
@@ -142,16 +180,22 @@ impl<P: Platform> Scoreboard<P> {
             self.una().since(first)
         } else {
             let covered = first.since(self.una()).min(self.bindings.len());
-            self.deliver_oldest(covered, &mut report);
+            self.deliver_oldest(
+                covered,
+                |binding| repairs.add(binding, ack.timestamp),
+                &mut report,
+            );
             0
         };
 
         let mut settle = |mut vector: Bitmap, outcome| {
             vector.slide(behind);
             for offset in vector.without(&self.settled).members() {
-                if self.at(offset).is_some_and(|binding| {
-                    report(binding.packet_id, binding.length.into(), outcome)
-                }) {
+                if let Some(binding) = self
+                    .at(offset)
+                    .filter(|binding| report(binding.packet_id, binding.length.into(), outcome))
+                {
+                    repairs.add(binding, ack.timestamp);
                     self.settle(offset);
                 }
             }
@@ -171,6 +215,7 @@ impl<P: Platform> Scoreboard<P> {
     fn deliver_oldest(
         &mut self,
         fsns: u32,
+        mut each: impl FnMut(&Binding),
         mut report: impl FnMut(PacketId, u32, Outcome) -> bool,
     ) {
         let mut left = fsns;
@@ -180,6 +225,7 @@ impl<P: Platform> Scoreboard<P> {
                 continue;
             };
             self.uncount(first.state);
+            each(&first);
             let is_alike = |next: &Binding| {
                 (next.packet_id.queue, next.packet_id.item)
                     == (first.packet_id.queue, first.packet_id.item)
@@ -188,6 +234,7 @@ impl<P: Platform> Scoreboard<P> {
             while left != 0 && self.bindings.front().is_some_and(is_alike) {
                 if let Some(next) = self.bindings.pop() {
                     self.uncount(next.state);
+                    each(&next);
                     bytes = bytes.wrapping_add(next.length.into());
                 }
                 (packets, left) = (packets.wrapping_add(1), left.wrapping_sub(1));
@@ -321,11 +368,14 @@ impl<P: Platform> Scoreboard<P> {
     }
 
     /// Records that a missing packet was sent again.
-    pub(crate) fn resent(&mut self, fsn: Serial, sent: u32) {
+    pub(crate) fn resent(&mut self, fsn: Serial, sent: u32, cause: Cause) {
         let offset = fsn.since(self.una());
         self.change(offset, State::Resent);
         if let Some(binding) = self.bindings.get_mut(self.bindings.index(offset)) {
             binding.sent = sent;
+            binding.losses = binding
+                .losses
+                .saturating_add((!matches!(cause, Cause::Trim | Cause::Hrnr)).into());
         }
     }
 

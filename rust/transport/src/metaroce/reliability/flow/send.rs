@@ -58,6 +58,7 @@ pub(crate) struct Totals {
     pub(crate) delivered_bytes: u64,
     pub(crate) marked: u64,
     pub(crate) retransmitted: u64,
+    pub(crate) spurious: u64,
     pub(crate) timeouts: u64,
 }
 

@@ -7,7 +7,10 @@ use crate::{
     metaroce::{
         context::Cx,
         message::{Outcome, Tag, Tags},
-        reliability::{flow::Cause, window::Feedback},
+        reliability::{
+            flow::{Cause, Repairs},
+            window::Feedback,
+        },
         wire::{Ack, AckStatus, Backoff, Cancel, Control, Nak},
     },
     util::{nanos, Rtt, MS},
@@ -171,18 +174,21 @@ impl<P: Platform> Sender<P> {
             .flows
             .get_mut(usize::from(id))
             .ok_or(Counter::AckStale)?;
-        let totals = &mut flow.totals;
-        let packets = flow.scoreboard.apply(ack, |packet_id, length, outcome| {
-            let taken = tags.settle(cx, packet_id, outcome);
-            if let Outcome::Delivered(packets) = outcome {
-                totals.delivered = totals.delivered.saturating_add(packets.into());
-                totals.delivered_bytes = totals.delivered_bytes.saturating_add(length.into());
-            } else if taken {
-                cx.host.count(Counter::BrnrBitsReceived, 1);
-            }
-            taken
-        });
+        let (totals, mut repairs) = (&mut flow.totals, Repairs::default());
+        let packets = flow
+            .scoreboard
+            .apply(ack, &mut repairs, |packet_id, length, outcome| {
+                let taken = tags.settle(cx, packet_id, outcome);
+                if let Outcome::Delivered(packets) = outcome {
+                    totals.delivered = totals.delivered.saturating_add(packets.into());
+                    totals.delivered_bytes = totals.delivered_bytes.saturating_add(length.into());
+                } else if taken {
+                    cx.host.count(Counter::BrnrBitsReceived, 1);
+                }
+                taken
+            });
         totals.marked = totals.marked.saturating_add(ack.marks.into());
+        totals.spurious = totals.spurious.saturating_add(repairs.spurious.into());
         if flow.acked(cx, sample) {
             // Nothing was lost after all.
             self.recovery.until = 0;
@@ -211,6 +217,7 @@ impl<P: Platform> Sender<P> {
         let (path, flow_srtt) = (flow.path, flow.rtt.smoothed);
         let min_rtt = self.rtt.min.map_or(sample, |least| least.min(sample));
         self.rtt.min = Some(min_rtt);
+        self.note_delivery(cx, (id, ack), packets, &repairs);
         self.control(
             cx,
             tags,
@@ -233,6 +240,37 @@ impl<P: Platform> Sender<P> {
             self.reassign_paths(cx);
         }
         Ok(())
+    }
+
+    /// Adds an ack to what the TX arbiter will hear, and takes back the cost of needless repairs.
+    #[inline]
+    fn note_delivery(
+        &mut self,
+        cx: &mut Cx<'_, impl Host<P>>,
+        (id, ack): (u16, &Ack),
+        packets: u32,
+        repairs: &Repairs,
+    ) {
+        let delivery = &mut self.delivery;
+        (delivery.packets, delivery.rtt) = (
+            delivery.packets.saturating_add(packets),
+            cx.age(ack.timestamp),
+        );
+        if let Some(first_sent) = repairs.first_sent {
+            delivery.lost = delivery.lost.saturating_add(repairs.needed);
+            delivery.lost_age = Some(
+                cx.age(first_sent)
+                    .min(delivery.lost_age.unwrap_or(Nanos::MAX)),
+            );
+        }
+        if ack.marks != 0 && self.windows.total() <= cx.config.settings.qwnd_min {
+            delivery.marks = delivery.marks.saturating_add(ack.marks.into());
+        }
+        if repairs.spurious != 0 {
+            cx.host
+                .count(Counter::RetransmitsSpurious, repairs.spurious);
+            self.windows.undo_losses(cx, id, repairs.spurious);
+        }
     }
 
     /// Gives an ack to congestion control.

@@ -11,6 +11,7 @@ mod retry;
 mod schedule;
 
 use crate::{
+    cc::Delivery,
     metaroce::{
         context::Cx,
         message::Tags,
@@ -46,13 +47,17 @@ pub(crate) struct Sender<P: Platform> {
     scheduler: Scheduler,
     recovery: Recovery,
     retry: RetryTimer,
+    /// What the TX arbiter has yet to hear of.
+    pub(crate) delivery: Delivery,
 }
 
 /// The round trip of the connection as a whole.
 struct RttEstimator {
     /// `RateWeightedRTT` (4.5.1).
     measured: Rtt,
+    /// What stands for it until the first ack, and whether that comes from the path itself.
     assumed: Rtt,
+    informed: bool,
     /// The least since the connection was last idle. A filter that forgot old samples would come to
     /// take a standing queue for the path.
     min: Option<Nanos>,
@@ -76,11 +81,13 @@ impl<P: Platform> Sender<P> {
             rtt: RttEstimator {
                 measured: Rtt::default(),
                 assumed: Rtt::first(nanos(cx.config.settings.default_rtt_us, US)),
+                informed: false,
                 min: None,
             },
             scheduler: Scheduler::new(cx.now),
             recovery: Recovery::default(),
             retry: RetryTimer::new(cx.now),
+            delivery: Delivery::default(),
         };
         sender.set_paths(cx, paths);
         sender.ensure_flow(cx, 0)?;
@@ -91,7 +98,9 @@ impl<P: Platform> Sender<P> {
     pub(crate) fn set_limits(&mut self, limits: &Limits, settings: &Settings) {
         let timeout = retry::timeout(limits, settings).unwrap_or(Nanos::MAX);
         let longest = timeout.saturating_sub(nanos(settings.rto_offset_us, US)) / 3;
-        self.rtt.assumed = Rtt::first(nanos(settings.default_rtt_us, US).min(longest.max(1)));
+        if !self.rtt.informed {
+            self.rtt.assumed = Rtt::first(nanos(settings.default_rtt_us, US).min(longest.max(1)));
+        }
     }
 
     pub(crate) fn set_paths(&mut self, cx: &mut Cx<'_, impl Host<P>>, paths: &[Option<Path>]) {
@@ -134,6 +143,35 @@ impl<P: Platform> Sender<P> {
     pub(crate) fn outstanding(&self) -> u32 {
         let counts = self.flows.iter().map(|flow| flow.scoreboard.outstanding());
         counts.fold(0, u32::saturating_add)
+    }
+
+    /// Those that are believed to be in the network. After a timeout, a flow's are not.
+    #[inline]
+    pub(crate) fn in_network(&self) -> u32 {
+        let live = self.flows.iter().filter(|flow| flow.timeouts() == 0);
+        live.fold(0, |sum, flow| {
+            sum.saturating_add(flow.scoreboard.in_flight())
+        })
+    }
+
+    /// Goes by `rtt` until it has measured its own.
+    #[inline]
+    pub(crate) fn assume_rtt(&mut self, rtt: Rtt) {
+        (self.rtt.assumed, self.rtt.informed) = (rtt, true);
+    }
+
+    /// Takes the round trip of a greeting. A whole first flight may be lost, and leave no other.
+    pub(crate) fn first_rtt<H>(&mut self, cx: &mut Cx<'_, H>, timestamp: u32) {
+        let sample = cx.age(timestamp);
+        if !self.rtt.informed
+            && self.rtt.measured.known().is_none()
+            && sample < cx.rto_max().saturating_mul(4)
+        {
+            self.assume_rtt(Rtt::first(sample));
+            if self.probes_early(cx.now) {
+                self.advance_tail_probes(cx);
+            }
+        }
     }
 
     /// Forgets the packets of requests and responses that are over.
@@ -180,6 +218,7 @@ impl<P: Platform> Sender<P> {
             min_rtt: self.rtt.min.unwrap_or(0),
             held,
             fast_start: self.scheduler.fast_start.is_some(),
+            ..ConnectionStatus::default()
         }
     }
 
@@ -203,6 +242,7 @@ impl<P: Platform> Sender<P> {
                 delivered_bytes: flow.totals.delivered_bytes,
                 marked: flow.totals.marked,
                 retransmitted: flow.totals.retransmitted,
+                spurious: flow.totals.spurious,
                 timeouts: flow.totals.timeouts,
                 path_up: self.paths.usable().contains(flow.path) && flow.timeouts() == 0,
             })
@@ -214,7 +254,9 @@ impl<P: Platform> Sender<P> {
     #[inline]
     fn probes_early(&self, now: Nanos) -> bool {
         let thin = !self.scheduler.lone && self.windows.total() < THIN_WINDOW;
-        self.recovery.is_active(now) || self.scheduler.fast_start.is_none() && thin
+        let is_first_flight = self.rtt.informed && self.rtt.measured.known().is_none();
+        self.recovery.is_active(now)
+            || (self.scheduler.fast_start.is_none() || is_first_flight) && thin
     }
 
     /// Notes that a packet was lost, which also ends fast start.

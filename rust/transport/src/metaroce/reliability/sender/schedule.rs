@@ -7,7 +7,7 @@
 
 use super::Sender;
 use crate::{
-    cc::LONG_BURST,
+    cc::{BURST_TIME, LONG_BURST},
     framing::{CRC_LEN, MAX_PAYLOAD_HEADER},
     metaroce::{
         context::Cx,
@@ -19,10 +19,6 @@ use crate::{
     util::{nanos, MS, US},
     Config, Counter, Host, Nanos, Payload, Platform, Serial, Steering, Stop,
 };
-
-/// A burst holds what the connection sends in this time. On a slow path that is one packet, so that
-/// every flow stays in use and has packets behind a loss.
-const BURST_TIME: Nanos = 250 * US;
 
 /// The packets and bytes that one UDP segmentation offload takes.
 const BURST_PACKETS: u32 = 64;
@@ -133,7 +129,10 @@ impl<P: Platform> Sender<P> {
     /// Whether [`transmit`](Self::transmit) would change nothing, unless a tag has a packet.
     #[inline]
     pub(crate) fn is_idle(&self) -> bool {
-        !self.scheduler.pending && !self.scheduler.limited && self.recovery.flows.is_empty()
+        !self.scheduler.pending
+            && !self.scheduler.limited
+            && self.recovery.flows.is_empty()
+            && self.delivery.rtt == 0
     }
 
     /// Notes that there is data again.
@@ -405,7 +404,8 @@ impl<P: Platform> Sender<P> {
             }
             let probe_early = self.probes_early(cx.now);
             let flow = self.flows.get_mut(usize::from(id))?;
-            flow.scoreboard.resent(fsn, cx.timestamp());
+            flow.scoreboard.resent(fsn, cx.timestamp(), cause);
+            self.delivery.resent = self.delivery.resent.saturating_add(1);
             let unanswered_probe = cause == Cause::TailProbe && flow.has_probed();
             flow.resent(cx, &shared, probe_early, cause);
             self.retry.last_activity = cx.now;
@@ -423,6 +423,11 @@ impl<P: Platform> Sender<P> {
             // found a full queue must count too, or they would keep it full.
             if unanswered_probe || matches!(cause, Cause::Gap | Cause::Timeout) {
                 self.scheduler.fast_start = None;
+                // A timer that was set by a guess says nothing of congestion.
+                if cause != Cause::Gap && !self.rtt.informed && self.rtt.measured.known().is_none()
+                {
+                    continue;
+                }
                 self.windows.lost(cx, id);
                 if self.windows.is_round_over() {
                     self.collect_signals(tags);

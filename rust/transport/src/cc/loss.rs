@@ -1,0 +1,273 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Tells random loss from congestion, by experiment.
+//!
+//! Congestive loss ends when the rate falls, and random loss does not. So at a loss the window is
+//! held lower for a while, a *probe*. If packets go on being lost although no queue is near the
+//! level of the first loss, their rate is the path's *background*. The window is then restored, and
+//! only loss beyond twice the background counts as congestion.
+
+use crate::{
+    util::{blend, MS},
+    Nanos,
+};
+
+/// Loss rates are in parts of this.
+const WHOLE: u64 = 1 << 16;
+
+/// A recent loss rate above this is congestion, whatever a probe has found.
+const HEAVY: u64 = WHOLE * 2 / 5;
+
+/// The highest rate that is ever tolerated.
+const MOST_TOLERATED: u64 = WHOLE * 3 / 10;
+
+/// The losses that may come at once beyond the tolerated rate. With eight, random loss passes for
+/// congestion about once in 20,000 losses.
+const BURST: u64 = 8;
+
+/// The losses that make a probe find a background.
+const PROBE_LOSSES: u64 = 3;
+
+/// A probe lasts for this many times the packets between two losses, within bounds.
+const PROBE_SPACINGS: u64 = 8;
+const SHORTEST_PROBE: u64 = 96;
+const LONGEST_PROBE: u64 = 1 << 16;
+
+/// With no queue in sight, loss up to this rate is ignored: a probe for it would take too long.
+const NEGLIGIBLE: u64 = WHOLE / 250;
+
+/// The most reductions between two probes that find congestion.
+const MAX_BACKOFF: u32 = 64;
+
+/// A background is measured again after this time, and no sooner than after this many losses.
+const LIFETIME: Nanos = 10_000 * MS;
+const LIFETIME_LOSSES: u64 = 256;
+
+/// What the window must do.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub(super) enum Response {
+    None,
+    Reduce,
+    /// The same, for heavy loss.
+    Halve,
+    /// Go down, and stay there as long as [`LossClassifier::probe_limit`] says.
+    Probe,
+    /// Go back to where it was before the probe.
+    Restore,
+}
+
+/// Packets that were delivered or lost, and those of them that were lost.
+#[derive(Clone, Copy, Default)]
+struct Sample {
+    packets: u64,
+    lost: u64,
+}
+
+impl Sample {
+    #[inline]
+    fn add(&mut self, other: Self) {
+        self.packets = self.packets.saturating_add(other.packets);
+        self.lost = self.lost.saturating_add(other.lost);
+    }
+
+    fn rate(self) -> u64 {
+        WHOLE
+            .saturating_mul(self.lost)
+            .checked_div(self.packets)
+            .unwrap_or(0)
+    }
+}
+
+struct Probe {
+    sample: Sample,
+    length: u64,
+    /// The queueing delay at the loss that began it, if there was a queue.
+    queue: Option<Nanos>,
+    /// Others have filled that queue again.
+    is_refilled: bool,
+}
+
+#[derive(Default)]
+pub(super) struct LossClassifier {
+    /// The loss rate of about the last 32 packets.
+    recent: u64,
+    /// What the last probes found, when, and what has happened since.
+    background: Sample,
+    measured: Nanos,
+    since: Sample,
+    /// A token bucket of the losses that the background explains.
+    credit: u64,
+    /// A leaky bucket of those that were negligible.
+    ignored: u64,
+    /// The packets since the last reduction, and their mean number between two.
+    packets: u64,
+    spacing: u64,
+    probe: Option<Probe>,
+    /// The reductions until the next probe, and their number after a probe finds congestion.
+    countdown: u32,
+    backoff: u32,
+}
+
+/// Packets whose delivery has just been learned.
+#[derive(Clone, Copy)]
+pub(super) struct Observation {
+    pub(super) now: Nanos,
+    /// Those that were sent after the last reduction took effect, and the losses among them.
+    pub(super) delivered: u32,
+    pub(super) lost: u32,
+    /// The recent peak of the queueing delay, if it is high enough to be sure of.
+    pub(super) queue: Option<Nanos>,
+    /// The packets in a round trip.
+    pub(super) window: u64,
+}
+
+impl LossClassifier {
+    /// The queueing delay below which the window may grow, while there is a probe.
+    #[inline]
+    pub(super) fn probe_limit(&self) -> Option<Nanos> {
+        self.probe
+            .as_ref()
+            .map(|probe| probe.queue.unwrap_or(0) / 4)
+    }
+
+    /// The rate of random loss, in thousandths.
+    pub(super) fn background(&self) -> u32 {
+        (self.background.rate().saturating_mul(1000) / WHOLE) as u32
+    }
+
+    #[inline]
+    pub(super) fn observe(&mut self, seen: &Observation) -> Response {
+        let new = Sample {
+            packets: u64::from(seen.delivered).saturating_add(seen.lost.into()),
+            lost: seen.lost.into(),
+        };
+        self.packets = self.packets.saturating_add(new.packets);
+        self.ignored = self
+            .ignored
+            .saturating_sub(NEGLIGIBLE.saturating_mul(new.packets));
+        if new.lost == 0 && self.recent == 0 && self.background.lost == 0 && self.probe.is_none() {
+            return Response::None;
+        }
+        self.classify(new, seen)
+    }
+
+    fn classify(&mut self, new: Sample, seen: &Observation) -> Response {
+        for _ in 0..new.packets.min(128) {
+            self.recent = blend(self.recent, new.rate(), 5).saturating_sub(1);
+        }
+        if new.lost != 0 && self.recent > HEAVY {
+            self.forget_background();
+            (self.probe, self.recent, self.packets) = (None, HEAVY * 3 / 4, 0);
+            return Response::Halve;
+        }
+        if self.probe.is_some() {
+            return self.continue_probe(new, seen);
+        }
+        if self.is_explained(new, seen) {
+            return Response::None;
+        }
+        let ignored = self.ignored.saturating_add(WHOLE.saturating_mul(new.lost));
+        if seen.queue.is_none() && ignored <= 3 * WHOLE {
+            self.ignored = ignored;
+            return Response::None;
+        }
+        let packets = core::mem::take(&mut self.packets);
+        self.spacing = if self.spacing == 0 {
+            packets
+        } else {
+            blend(self.spacing, packets, 1)
+        };
+        if self.countdown != 0 {
+            self.countdown = self.countdown.saturating_sub(1);
+            return Response::Reduce;
+        }
+        let spacing = match self.background.lost {
+            0 => self.spacing,
+            lost => self.background.packets.checked_div(lost).unwrap_or(0),
+        };
+        let length = spacing
+            .saturating_mul(PROBE_SPACINGS)
+            .min(LONGEST_PROBE)
+            .max(SHORTEST_PROBE);
+        self.probe = Some(Probe {
+            sample: Sample::default(),
+            length,
+            queue: seen.queue,
+            is_refilled: false,
+        });
+        Response::Probe
+    }
+
+    /// Whether the background accounts for any losses in `new`.
+    fn is_explained(&mut self, new: Sample, seen: &Observation) -> bool {
+        if self.background.lost == 0 {
+            return new.lost == 0;
+        }
+        self.since.add(new);
+        let expected = self.since.packets.saturating_mul(self.background.rate()) / WHOLE;
+        if expected >= 4 * BURST && self.since.lost < expected / 4 {
+            // The path has healed.
+            self.background = core::mem::take(&mut self.since);
+        }
+        let tolerated = self.background.rate().saturating_mul(2).min(MOST_TOLERATED);
+        // The losses of a round trip come to light in any order.
+        let depth = tolerated
+            .saturating_mul(seen.window)
+            .saturating_add(BURST * WHOLE);
+        self.credit = self
+            .credit
+            .saturating_add(tolerated.saturating_mul(new.packets))
+            .min(depth);
+        let is_stale = self.since.lost >= LIFETIME_LOSSES
+            && seen.now.saturating_sub(self.measured) >= LIFETIME;
+        let left = self.credit.checked_sub(WHOLE.saturating_mul(new.lost));
+        self.credit = left.unwrap_or(0);
+        new.lost == 0 || left.is_some() && !is_stale
+    }
+
+    fn continue_probe(&mut self, new: Sample, seen: &Observation) -> Response {
+        let Some(probe) = &mut self.probe else {
+            return Response::None;
+        };
+        probe.sample.add(new);
+        probe.is_refilled |= seen
+            .queue
+            .zip(probe.queue)
+            .is_some_and(|(now, before)| now > before.saturating_sub(before / 5));
+        let is_over = probe.sample.packets >= probe.length && probe.sample.lost < PROBE_LOSSES;
+        if new.lost != 0 && probe.is_refilled || is_over {
+            // A probe that only drained a queue has cost nothing, and may be repeated at once.
+            if !is_over || probe.queue.is_none() {
+                self.backoff = self
+                    .backoff
+                    .saturating_mul(4)
+                    .saturating_add(1)
+                    .min(MAX_BACKOFF);
+                self.countdown = self.backoff;
+            }
+            self.forget_background();
+            self.probe = None;
+            return if is_over {
+                Response::None
+            } else {
+                Response::Reduce
+            };
+        }
+        if probe.sample.lost < PROBE_LOSSES || probe.sample.packets < SHORTEST_PROBE / 2 {
+            return Response::None;
+        }
+        // Old losses count half, so that a background that was too low is soon corrected.
+        self.background = Sample {
+            packets: self.background.packets / 2,
+            lost: self.background.lost / 2,
+        };
+        self.background.add(probe.sample);
+        (self.probe, self.backoff, self.packets) = (None, 0, 0);
+        (self.measured, self.since, self.credit) = (seen.now, Sample::default(), u64::MAX);
+        Response::Restore
+    }
+
+    fn forget_background(&mut self) {
+        (self.background, self.credit) = Default::default();
+    }
+}
