@@ -134,7 +134,7 @@ impl Endpoint {
     }
 
     /// Connects, with the attributes of RTR and the `profile` that the program asked for.
-    // Its frame is large, and must be gone before anything is transmitted.
+    // Its frame is large, and must not add to that of every other transition.
     #[inline(never)]
     pub(crate) fn connect(
         &mut self,
@@ -169,8 +169,10 @@ impl Endpoint {
         pairs
             .iter()
             .try_for_each(|av| addresses.push_within_capacity(ends(av)))?;
-        let paths = Paths::new(&self.addresses, &config, &io.shared.ports, io.now)?;
-        self.paths = Some(self.account.charge(|flags| KBox::new(paths, flags))?);
+        let paths = self
+            .paths
+            .insert(Paths::new(&self.addresses, &config, &self.account)?);
+        paths.refresh(&self.addresses, &io.shared.ports, io.now);
 
         let (engine, now, mut host) = with_host!(self, io, queues);
         let paths = host.qp.paths.map_or(&[][..], Paths::usable);

@@ -9,7 +9,7 @@ use super::{address::Addresses, transmit};
 use crate::net::{mac_address, Encapsulation, Flow, Ports};
 use core::net::Ipv6Addr;
 use kernel::prelude::*;
-use metaroce_abstractions::{error::ENETUNREACH, net::Mac, rdma::AhAttr};
+use metaroce_abstractions::{alloc::Account, error::ENETUNREACH, net::Mac, rdma::AhAttr};
 use metaroce_transport::{
     framing::{CRC_LEN, MAX_PAYLOAD_HEADER},
     settings::Framing,
@@ -80,17 +80,19 @@ pub(super) fn flow_to(av: &AhAttr, dscp: u32) -> Flow {
 }
 
 impl Paths {
+    /// A list that is empty until it is [refreshed](Self::refresh).
+    // Its frame is large, and must be gone before a route is looked up.
+    #[inline(never)]
     pub(super) fn new(
         addresses: &Addresses,
         config: &Config,
-        ports: &Ports,
-        now: Nanos,
-    ) -> Result<Self> {
+        account: &Account,
+    ) -> Result<KBox<Self>> {
         let framing = config.settings.framing();
         if framing != Framing::Udp && addresses.pairs().iter().any(|av| peer_mac(av).is_none()) {
             return Err(ENETUNREACH);
         }
-        let mut paths = Self {
+        let paths = Self {
             routes: Default::default(),
             usable: Default::default(),
             count: 0,
@@ -100,8 +102,7 @@ impl Paths {
             ack_class: transmit::traffic_class(config.settings.ack_dscp),
             refreshed: (0, 0),
         };
-        paths.refresh(addresses, ports, now);
-        Ok(paths)
+        Ok(account.charge(|flags| KBox::new(paths, flags))?)
     }
 
     #[inline]

@@ -137,8 +137,6 @@ impl<P: Platform> Engine<P> for Endpoint<P> {
         }
     }
 
-    // Its frame holds several kilobytes, which must be gone before the host transmits.
-    #[inline(never)]
     fn connect(
         &mut self,
         host: &mut impl Host<P>,
@@ -150,14 +148,9 @@ impl<P: Platform> Engine<P> for Endpoint<P> {
     ) -> Option<()> {
         let mut memory = host.allocate(1, || None)?;
         let peer = Peer::new(&self.history, config, now);
-        let connection = memory.first_mut()?.insert(Connection::new(
-            host,
-            now,
-            (*config, peer),
-            tags,
-            paths,
-            addresses,
-        )?);
+        let slot = memory.first_mut()?;
+        let connection =
+            Connection::create(slot, host, now, (*config, peer), tags, paths, addresses)?;
         let greeting = self.greeting.take().filter(|(address, qp_num, _)| {
             connection.is_peer(address) && *qp_num == config.remote_qp
         });

@@ -2,7 +2,7 @@
 
 //! Sends and answers greetings, and keeps the addresses that a connection takes packets from.
 
-use super::{stateless, Layers};
+use super::{stateless, Connection, Layers};
 use crate::{
     framing::FIRST_SOURCE_PORT,
     metaroce::{
@@ -49,6 +49,25 @@ pub(super) struct GreetingTimer {
     pub(super) prompted: bool,
     /// Since when a request has waited for an answer.
     awaited_since: Option<Nanos>,
+}
+
+impl<P: Platform> Connection<P> {
+    /// Greets the peer, which may have sent its `greeting` or got an HRNR before this existed.
+    pub(crate) fn open(
+        &mut self,
+        host: &mut impl Host<P>,
+        now: Nanos,
+        greeting: Option<Greeting>,
+        hrnr_sent: bool,
+    ) {
+        let (layers, cx) = &mut self.enter(host, now);
+        if let Some(greeting) = greeting {
+            layers.take_greeting(cx, &greeting);
+        }
+        layers.greet(cx);
+        layers.hrnr_sent = hrnr_sent;
+        layers.cancel_hrnr(cx);
+    }
 }
 
 impl<P: Platform> Layers<P> {

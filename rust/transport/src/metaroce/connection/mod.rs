@@ -53,15 +53,18 @@ struct Layers<P: Platform> {
 }
 
 impl<P: Platform> Connection<P> {
-    /// Makes a connection that can receive, if there is memory.
-    pub(crate) fn new(
+    /// Puts a connection that can receive in `slot`, if there is memory.
+    // Its frame holds kilobytes, which must be gone before the host transmits the greeting.
+    #[inline(never)]
+    pub(crate) fn create<'a>(
+        slot: &'a mut Option<Self>,
         host: &mut impl Host<P>,
         now: Nanos,
         (mut config, mut peer): (Config, Peer),
         tags: &[TagConfig],
         paths: &[Option<Path>],
         addresses: &[[Address; 2]],
-    ) -> Option<Self> {
+    ) -> Option<&'a mut Self> {
         if !config.has_profile && paths.len() == 1 {
             host.device().limit_flows(&mut config.settings);
         }
@@ -73,41 +76,23 @@ impl<P: Platform> Connection<P> {
             peer: &mut peer,
             wake: &mut wake,
         };
-        let layers = Layers {
-            tags: Tags::new(cx.host, tags, &config.settings)?,
-            sender: Sender::new(cx, paths)?,
-            receiver: Receiver::new(),
-            addresses: Addresses::new(cx.host, addresses)?,
-            greetings: GreetingTimer::default(),
-            used: None,
-            prediction: None,
-            established: false,
-            hrnr_sent: false,
-        };
-        Some(Self {
+        Some(slot.insert(Self {
+            layers: Layers {
+                tags: Tags::new(cx.host, tags, &config.settings)?,
+                sender: Sender::new(cx, paths)?,
+                receiver: Receiver::new(),
+                addresses: Addresses::new(cx.host, addresses)?,
+                greetings: GreetingTimer::default(),
+                used: None,
+                prediction: None,
+                established: false,
+                hrnr_sent: false,
+            },
             config,
             wake,
             peer,
-            grant: Grant::open(host, addresses.first().map(|[_, remote]| *remote)?, &config)?,
-            layers,
-        })
-    }
-
-    /// Greets the peer, which may have sent its `greeting` or got an HRNR before this existed.
-    pub(crate) fn open(
-        &mut self,
-        host: &mut impl Host<P>,
-        now: Nanos,
-        greeting: Option<Greeting>,
-        hrnr_sent: bool,
-    ) {
-        let (layers, cx) = &mut self.enter(host, now);
-        if let Some(greeting) = greeting {
-            layers.take_greeting(cx, &greeting);
-        }
-        layers.greet(cx);
-        layers.hrnr_sent = hrnr_sent;
-        layers.cancel_hrnr(cx);
+            grant,
+        }))
     }
 
     /// Leaves in TIME-WAIT what it takes to repeat its acks.
