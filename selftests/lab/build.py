@@ -51,6 +51,8 @@ class Part:
 
     def fingerprint(self) -> str:
         """A text that changes when a source does. Far quicker than asking make and cargo."""
+        if missing := [str(source) for source in self.sources if not source.exists()]:
+            raise LabError(f"{self.name} has no source {', '.join(missing)}")
         files = [source for source in self.sources if source.is_file()]
         for source in self.sources:
             for directory, children, names in os.walk(source):
@@ -180,7 +182,8 @@ class Build:
         yield part("provider", provider, "install-provider")
         cli = tree("rust/cli/Makefile", "rust/cli", "rust/Cargo.lock")
         # All that it uses of the transport.
-        cli += tree(*(f"rust/transport/src/{name}" for name in ("settings", "wire", "counters.rs")))
+        used = ("settings", "metaroce/wire", "counters.rs", "framing.rs", "header.rs", "config.rs")
+        cli += tree(*(f"rust/transport/src/{name}" for name in used))
         yield part("cli", cli, "install-cli")
         for makefile in sorted(TREE.glob("selftests/*/Makefile")):
             suite = makefile.parent
