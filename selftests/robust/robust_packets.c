@@ -24,6 +24,9 @@
 /* Offsets in a packet. */
 enum { OPCODE = 0, FLOW = 2, DESTINATION_QP = 4, SOURCE_QP = 8, BASE_SIZE = 12, FSN = 12,
        FLAGS = 17, POSN = 18, MSN = 22, TIMESTAMP = 28, RETH = 32, RETH_SIZE = 16, HEADERS = 64 };
+enum { CONNECTION_ID = 1, CONTROL_TYPE = 12, GREETING_FLAGS = 32, EPOCH = 36, PEER_EPOCH = 40 };
+/* The type and the id of a greeting, and its flag for Send Last. */
+enum { GREETING = 0x0000ffff, SENDS_LAST = 4 };
 enum { WRITE = 0xc6, RNR_CANCEL = 0xd0, ACK = 0xd1, CONTROL = 0xdf };
 
 /* b's memory is made of parts. Every second one is closed to everything, and holds SECRET. */
@@ -42,6 +45,8 @@ static struct ibv_mr *writable, *readable;
 static int tap, injector;
 /* The newest timestamp that b has sent, which an ack must echo. */
 static uint32_t timestamp;
+/* The newest greeting that b has sent. */
+static struct packet greeting;
 static long injected;
 
 static uint32_t get32(const struct packet *packet, size_t offset)
@@ -107,6 +112,8 @@ static void check_reply(const struct packet *packet)
 	const uint8_t *end = packet->bytes + packet->length - CRC_SIZE;
 
 	CHECK(!memmem(packet->bytes, packet->length, SECRET, strlen(SECRET)));
+	if (packet->bytes[OPCODE] == CONTROL && get32(packet, CONTROL_TYPE) == GREETING)
+		greeting = *packet;
 	if (!is_data(packet))
 		return;
 	timestamp = get32(packet, TIMESTAMP);
@@ -233,17 +240,41 @@ static void record(void)
 	connect_end(&a, &a);
 }
 
+/* Greet b, which has connected for the `epoch`th time, and give the recording the new id. */
+static void greet_b(uint32_t epoch)
+{
+	const uint32_t own_epoch = 1;
+	struct packet own;
+
+	WAIT_FOR((read_tap(false), get32(&greeting, EPOCH) == epoch));
+	own = greeting;
+	put32(&own, DESTINATION_QP, b.qp->qp_num);
+	put32(&own, SOURCE_QP, a.qp->qp_num);
+	put16(&own, GREETING_FLAGS, SENDS_LAST);
+	put32(&own, EPOCH, own_epoch);
+	put32(&own, PEER_EPOCH, epoch);
+	seal(&own);
+	inject(&own, 1);
+	for (size_t i = 0; i < recorded; i++) {
+		recording[i].bytes[CONNECTION_ID] = (own_epoch + epoch) % 255 + 1;
+		seal(&recording[i]);
+	}
+}
+
 /* Put b where it was when the recording began, so that the packets are valid once more. */
 static void rewind_b(void)
 {
+	static uint32_t epoch = 1;
+
 	move_to(&b, IBV_QPS_RESET);
+	read_tap(false);
 	drain(b.send_cq);
 	drain(b.recv_cq);
 	if (b.ah)
 		OK(ibv_destroy_ah(b.ah));
 	connect_end(&b, &a);
-	post_receives(&b, below(6));
-	post_requests(&b);
+	if (setup.type != IBV_QPT_UD)
+		greet_b(++epoch);
 }
 
 /* Most changes soon fail a connection, so each round keeps to one way of making them. */
@@ -322,6 +353,8 @@ static void mutate_packets(enum ibv_qp_type type, long count)
 	wanted = snapshot(&b);
 	for (; injected < count || rounds < LEAST_ROUNDS; rounds++) {
 		rewind_b();
+		post_receives(&b, below(6));
+		post_requests(&b);
 		read_tap(false);
 		do {
 			replay(rounds % 8 < 5 ? SPARSE : rounds % 8 < 7 ? MOVED : REPEATED);
@@ -407,9 +440,8 @@ TEST(peer_cannot_make_us_hold_more_than_the_limit)
 
 	set_up(IBV_QPT_RC);
 	record();
+	rewind_b();
 	write = recorded_write();
-	move_to(&b, IBV_QPS_RESET);
-	connect_end(&b, &a);
 	before = counter(&b, "drop_hold_limit");
 	put16(&write, POSN, 0);
 	put32(&write, RETH + 4, (uintptr_t)b.memory + WRITABLE);

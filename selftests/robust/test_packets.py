@@ -8,7 +8,7 @@ from lib.traffic import counting
 # The mutants must get far enough to meet each of these.
 REACHED = (
     *("data_received", "acks_received", "datagrams_received", "duplicates"),
-    *("drop_crc", "drop_short", "drop_version", "drop_source_qp", "drop_no_qp"),
+    *("drop_crc", "drop_short", "drop_version", "drop_source_qp", "drop_no_qp", "drop_epoch"),
     *("nak_access_sent", "nak_invalid_sent", "brnr_sent"),
 )
 
