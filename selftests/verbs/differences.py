@@ -1,8 +1,10 @@
 # SPDX-License-Identifier: GPL-2.0
 """Where metaroce's results may differ from rxe's, and why. lib/trace.h describes the fields.
 
-Clauses of the InfiniBand specification are given as the comments in Linux 7.2's rxe cite them.
-"No clause checked" marks a reason that rests on other sources, or on the verbs' plain meaning.
+Clauses and tables are those of the InfiniBand specification, volume 1, and are cited at second
+hand: from comments and patches for Linux's rxe and hfi1, and from a public summary of release 1.4.
+"No clause found" marks a reason that rests on other sources, or on the verbs' plain meaning.
+"Departure" marks a result that follows MetaRoCE's specification where InfiniBand's has another.
 """
 
 import re
@@ -72,7 +74,7 @@ def unharmed(end: str) -> dict[str, str]:
 
 def flushed_instead_of(status: str, action: str) -> Difference:
     """rxe works out `status`, but enters the error state first and flushes the request."""
-    reason = "rxe is wrong: it flushes the request whose local error stops it. No clause checked."
+    reason = "rxe is wrong: it flushes the request whose local error stops it (C10-41)."
     return Difference(reason, action, {"local.send": ("WR_FLUSH_ERR", status)})
 
 
@@ -80,26 +82,26 @@ def in_the_error_state(end: str) -> list[Difference]:
     """The differences that concern either end."""
     return [
         Difference(
-            "rxe is wrong: it does not flush a receive that is posted in the error state. "
-            "No clause checked; the kernel's ib_drain_rq() relies on it.",
+            "rxe is wrong: it does not flush a receive that is posted in the error state (C10-42).",
             r": [ab] receive" if end == "local" else " room=",
             allow={f"{end}.recv": r"\d+:WR_FLUSH_ERR", f"{end}.notified": ANY},
             given={f"{end}.state": "ERR"},
         ),
         Difference(
             "rxe is wrong: it repeats the last-WQE event whenever its responder runs in the "
-            "error state. No clause checked.",
+            "error state. o11-5.2.5 has it once, for the last WQE.",
             "",
             {f"{end}.events": (f"({LAST_WQE} ?)+", LAST_WQE)},
         ),
         Difference(
-            "rxe is wrong: it repeats the last-WQE event in later steps too.",
+            "rxe is wrong: it repeats the last-WQE event in later steps too (o11-5.2.5).",
             f" {end}_was_stopped",
             {f"{end}.events": (LAST_WQE, "")},
         ),
         *(
             Difference(
-                "rxe is wrong: a completion with an error is solicited (ibv_req_notify_cq(3)).",
+                "rxe is wrong: a completion with an error is solicited "
+                "(ibv_req_notify_cq(3)). No clause found.",
                 "",
                 allow={f"{end}.notified": f"(send )?{queue}( recv)?"},
                 given={f"{end}.{queue}": "_ERR"},
@@ -115,20 +117,21 @@ DIFFERENCES = [
     flushed_instead_of("MW_BIND_ERR", ":bind "),
     flushed_instead_of("LOC_QP_OP_ERR", ":local_inv "),
     Difference(
-        "rxe is wrong: a send error takes a UD queue pair to SQE, where it still receives. "
-        "No clause checked; the kernel's qp_state_table lets UD return from SQE.",
+        "rxe is wrong: a send error takes a UD queue pair to SQE, where it still receives "
+        "(C10-152, C10-38).",
         "^UD.*!local_",
         allow={**unharmed("local"), "local.state": "SQE", "local.recv": "", "local.events": ""},
     ),
     Difference(
         "Either: metaroce checks an atomic's local buffer before it sends, and rxe only after "
-        "the peer has acted. No clause checked.",
+        "the peer has acted. A local protection error may come of either check (table 81), and "
+        "an atomic that fails may or may not have acted (10.3.1.7).",
         "(fetch_add|compare_swap).*!local_",
         allow={"local.send": fails("LOC_PROT_ERR"), "remote.memory": ""},
     ),
     Difference(
         "Either: an atomic's buffer has eight bytes. rxe refuses to post a shorter one, and "
-        "reports a longer one as filled. No clause checked.",
+        "reports a longer one as filled. No clause found.",
         "!atomic_length",
         allow={
             **stopped("local"),
@@ -139,19 +142,19 @@ DIFFERENCES = [
         },
     ),
     Difference(
-        "Either: rxe's library refuses a misaligned atomic, which a responder takes for an "
-        "invalid request (class C in rxe_resp.c). No clause checked.",
+        "rxe's library refuses a misaligned atomic. metaroce sends it, and the responder gives "
+        "an invalid-request NAK (9.4.5, table 61) and an access event (C11-39.1.2).",
         "(fetch_add|compare_swap)[^;]*!misaligned",
         allow={
             **stopped("local"),
-            **stopped("remote", "QP_REQ_ERR"),
+            **stopped("remote", "QP_ACCESS_ERR"),
             "returned": "",
             "local.send": fails("REM_INV_REQ_ERR"),
         },
     ),
     Difference(
         "Either: metaroce's library refuses a misaligned atomic write, which rxe leaves to the "
-        "responder (A19.4.2).",
+        "responder (A19.4.2). No clause found on which of them must refuse it.",
         "atomic_write[^;]*!misaligned",
         allow={
             **unharmed("local"),
@@ -162,13 +165,13 @@ DIFFERENCES = [
     ),
     Difference(
         "Either: metaroce's library refuses an opcode that UD lacks, and rxe fails the queue "
-        "pair. No clause checked.",
+        "pair. No clause found.",
         "!opcode",
         allow={**unharmed("local"), "returned": "EINVAL", "local.send": SUCCESSES},
     ),
     Difference(
-        "rxe is wrong: it takes a send that is too long for a malformed receive, although it "
-        "has a class C length error for this. No clause checked.",
+        "rxe is wrong: it takes a send that is too long for a malformed receive. That is a "
+        "length error, with an invalid-request NAK (table 61) and a local length error (11.6.2).",
         "^RC.*!short_receive",
         {
             "local.send": ("REM_OP_ERR", "REM_INV_REQ_ERR"),
@@ -177,13 +180,13 @@ DIFFERENCES = [
     ),
     Difference(
         "rxe is wrong: a receive whose key does not cover it has a protection error, as a send "
-        "has. No clause checked.",
+        "has (11.6.2, table 82).",
         "!receive_",
         {"remote.recv": ("LOC_QP_OP_ERR", "LOC_PROT_ERR")},
     ),
     Difference(
         "Either: a datagram that is too long leaves the receive alone. rxe agrees, except that "
-        "it has by then taken the receive from a shared queue. No clause checked.",
+        "it has by then taken the receive from a shared queue. No clause found.",
         "^UD.* srq.*!short_receive",
         allow=unharmed("remote"),
     ),
@@ -199,13 +202,13 @@ DIFFERENCES = [
     ),
     Difference(
         "rxe is wrong: it gives programs the kernel's flag for an invalidation, which to them "
-        "is IBV_WC_IP_CSUM_OK (libibverbs' verbs.h).",
+        "is IBV_WC_IP_CSUM_OK (libibverbs' verbs.h). The flag's value is no matter of a clause.",
         ":send_inv ",
         {"remote.recv": (r"flags=0x4\b", "flags=0x8,key=sent")},
     ),
     Difference(
-        "Either: rxe acks a send whose invalidation fails (class J in rxe_resp.c), and metaroce "
-        "tells the requester too. No clause checked.",
+        "Departure: a send whose invalidation fails gets an access NAK, as MetaRoCE allows (5.5). "
+        "InfiniBand fails only the responder (table 61, class J), and so does rxe.",
         "send_inv[^;]*!invalidate_",
         allow={
             **stopped("local"),
@@ -217,7 +220,7 @@ DIFFERENCES = [
     ),
     Difference(
         "rxe is wrong: it checks an access through a window only against the region's bounds "
-        "(ibv_bind_mw(3)).",
+        "(ibv_bind_mw(3)). An access out of bounds is an R_Key violation (C9-89).",
         "!window_range",
         allow={
             **stopped("local"),
@@ -236,13 +239,14 @@ DIFFERENCES = [
     ),
     Difference(
         "rxe is wrong: the receive that reports a refused write with immediate (C9-222.1) has "
-        "a local status, not the requester's. No clause checked for the status.",
+        "a local access error (11.6.2), not the requester's status.",
         ":write_imm ",
         {"remote.recv": ("REM_ACCESS_ERR", "LOC_ACCESS_ERR")},
     ),
     Difference(
         "Either: only the last packet of a write carries rxe's immediate, so for a longer one "
-        "it raises the event of C9-222.1 and fails no receive.",
+        "it raises an event and fails no receive. C9-222.1.1 allows both, by whether the "
+        "responder can relate the error to a receive.",
         "write_imm[^;]*!(remote|window)_",
         allow={**stopped("remote"), "remote.recv": fails("LOC_ACCESS_ERR")},
     ),
@@ -256,19 +260,19 @@ DIFFERENCES = [
         },
     ),
     Difference(
-        "MetaRoCE answers a request to a failed queue pair with a NAK. InfiniBand drops it, and "
-        "the retries run out; rxe takes a retry count of 7 as endless. No clause checked.",
+        "Departure: MetaRoCE answers a request to a failed queue pair with a NAK (5.5). "
+        "InfiniBand drops it (C10-41.2.1), and the retries run out. rxe is wrong too: it takes "
+        "a retry count of 7 as endless, which holds only for RNR retries (C9-132, C9-142).",
         r"^RC.* \d+:.*(?<!local_was_stopped) remote_was_stopped",
         allow={**stopped("local"), "local.send": fails("(REM_OP|RETRY_EXC)_ERR")},
     ),
     Difference(
-        "rxe is wrong: it reports a drained send queue unasked "
-        "(en_sqd_async_notify in ibv_modify_qp(3)).",
+        "rxe is wrong: it reports a drained send queue unasked (C10-36).",
         "",
         {"local.events": ("SQ_DRAINED ?", ""), "remote.events": ("SQ_DRAINED ?", "")},
     ),
     Difference(
-        "rxe is wrong: it does not always report a drained send queue when asked.",
+        "rxe is wrong: it does not always report a drained send queue when asked (C10-36).",
         "modify state=4 notify",
         {"local.events": ("^", "SQ_DRAINED ")},
     ),

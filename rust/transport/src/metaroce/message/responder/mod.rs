@@ -49,6 +49,11 @@ impl Incoming<'_> {
         }
     }
 
+    #[inline]
+    fn is_misaligned(&self) -> bool {
+        matches!(&self.data.kind, DataKind::Atomic(atomic) if atomic.address % 8 != 0)
+    }
+
     /// Whether no correct peer sends such a packet, whatever came before it (5.5).
     #[inline]
     fn is_forbidden<P: Platform>(&self, cx: &mut Cx<'_, impl Host<P>>) -> bool {
@@ -58,7 +63,7 @@ impl Incoming<'_> {
                 true
             }
             DataKind::Atomic(atomic) => {
-                atomic.address % 8 != 0
+                self.is_misaligned()
                     || atomic.is_extension() && !cx.uses(cx.config.settings.reducing_atomics)
             }
             _ => false,
@@ -113,6 +118,8 @@ struct Failure {
     reported: bool,
     /// It stands for the failure of a later message, and the CDMSN must not pass it.
     substitute: bool,
+    /// To verbs this is an access violation, although its NAK says invalid request.
+    misaligned: bool,
 }
 
 /// The responding half of a tag.
@@ -212,7 +219,12 @@ impl<P: Platform> Responder<P> {
                 Refusal::Failed(nak, status) => {
                     self.fail(cx, packet.origin(), nak, receive.zip(status))
                 }
-                Refusal::Forbidden => self.fail(cx, packet.origin(), Nak::InvalidRequest, None),
+                Refusal::Forbidden => {
+                    self.fail(cx, packet.origin(), Nak::InvalidRequest, None);
+                    if let Some(failure) = &mut self.failure {
+                        failure.misaligned = packet.is_misaligned();
+                    }
+                }
                 _ => return Err(self.postpone(index, refusal)),
             }
             self.nak_after_failure(msn);
@@ -371,6 +383,7 @@ impl<P: Platform> Responder<P> {
         let failure = self.failure.filter(|failure| failure.receive.is_none())?;
         Some(match failure.nak {
             Nak::Access => Event::Access,
+            _ if failure.misaligned => Event::Access,
             _ => Event::InvalidRequest,
         })
     }
@@ -509,6 +522,7 @@ impl<P: Platform> Responder<P> {
                 deadline: cx.wake_after(cx.rto_max().saturating_mul(8)),
                 reported: false,
                 substitute: false,
+                misaligned: false,
             });
         }
     }
