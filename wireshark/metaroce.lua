@@ -11,6 +11,7 @@ local esun = Proto("metaroce_esun", "ESUN for MetaRoCE")
 local UDP_PORT, ETHERTYPE_DIRECT, ETHERTYPE_ESUN = 2766, 0x88b6, 0xfc0e
 local MCRC_SIZE, VECTOR_SIZE = 4, 32
 local SACK, HRNR, BRNR = 0x01, 0x20, 0x40
+local GREETING_ID, GREETING_MAGIC, ADDRESS_SIZE = 0xffff, "MRG1", 16
 
 metaroce.prefs.check_mcrc = Pref.bool("Check the mCRC", true, "Slow on large captures")
 
@@ -25,6 +26,7 @@ local OPCODES = {
 	[0xc7] = { "Write with Immediate", "meth", "reth" },
 	[0xcc] = { "Read Request", "meth", "reth" },
 	[0xcd] = { "Read Request with Immediate", "meth", "reth", "immediate" },
+	[0xce] = { "Flush", "meth", "reth" },
 	[0xcf] = { "Read Response", "meth" },
 	[0xd0] = { "RNR-Cancel", "cancel" },
 	[0xd1] = { "Ack", "ack" },
@@ -86,6 +88,7 @@ local function field(name, kind, label, ...)
 end
 
 field("opcode", "uint8", "Opcode", base.HEX, names(OPCODES))
+field("connection_id", "uint8", "Connection id (extension)")
 field("version", "uint16", "Version", base.DEC, nil, 0xf000)
 field("flow", "uint16", "Flow", base.DEC, nil, 0x0fff)
 field("dst_qp", "uint32", "Destination QP")
@@ -98,7 +101,7 @@ field("retransmitted", "bool", "Retransmitted", 8, nil, 0x40)
 field("timed_out", "bool", "By timeout", 8, nil, 0x20)
 field("solicited", "bool", "Solicited (extension)", 8, nil, 0x10)
 field("pad", "uint8", "Pad count", base.DEC, nil, 0x0f)
-field("posn", "uint16", "POSN")
+field("posn", "uint32", "POSN")
 field("csn", "uint16", "CSN")
 field("msn", "uint16", "MSN")
 field("rate", "uint32", "Rate hint (Gb/s)")
@@ -132,6 +135,17 @@ field("error", "uint8", "Error state", base.DEC, ECHO_ERRORS)
 field("qkey", "uint32", "Q_Key", base.HEX)
 field("datagram.has_immediate", "bool", "With immediate", 8, nil, 0x01)
 field("datagram.solicited", "bool", "Solicited", 8, nil, 0x02)
+field("greeting.flags", "uint16", "Flags", base.HEX)
+field("greeting.reply", "bool", "Reply", 16, nil, 0x01)
+field("greeting.strict", "bool", "Strict", 16, nil, 0x02)
+field("greeting.send_last", "bool", "Uses Send Last", 16, nil, 0x04)
+field("greeting.has_receive_psn", "bool", "Has a receive PSN", 16, nil, 0x08)
+field("greeting.has_send_psn", "bool", "Has a send PSN", 16, nil, 0x10)
+field("greeting.epoch", "uint32", "Epoch")
+field("greeting.peer_epoch", "uint32", "Peer's epoch")
+field("greeting.receive_psn", "uint32", "Receive PSN", base.HEX)
+field("greeting.send_psn", "uint32", "Send PSN", base.HEX)
+field("greeting.address", "ipv6", "Address")
 field("payload", "bytes", "Payload")
 field("padding", "bytes", "Padding")
 field("mcrc", "uint32", "mCRC", base.HEX)
@@ -190,10 +204,15 @@ end
 
 HEADERS.base = {
 	size = 12,
-	{ "opcode", 0, 1 }, { "version", 2, 2 }, { "flow", 2, 2 }, { "dst_qp", 4, 4 }, { "src_qp", 8, 4 },
+	{ "opcode", 0, 1 }, { "connection_id", 1, 1 }, { "version", 2, 2 }, { "flow", 2, 2 },
+	{ "dst_qp", 4, 4 }, { "src_qp", 8, 4 },
 	finish = function(packet, bytes)
 		local word, kind = bytes(2, 2):uint(), OPCODES[bytes(0, 1):uint()]
 		note(packet, "QP=%d Flow=%d", bytes(4, 4):uint(), word & 0xfff)
+		packet.connection_id = bytes(1, 1):uint()
+		if packet.connection_id ~= 0 then
+			note(packet, "Conn=%d", packet.connection_id)
+		end
 		if word >> 12 ~= 0 then
 			packet.tree:add_proto_expert_info(experts.version)
 		end
@@ -209,12 +228,18 @@ HEADERS.meth = {
 	{ "fsn", 0, 2 }, { "una", 2, 2 }, { "tag", 4, 1 },
 	{ "ack_request", 5, 1 }, { "retransmitted", 5, 1 }, { "timed_out", 5, 1 },
 	{ "solicited", 5, 1 }, { "pad", 5, 1 },
-	{ "posn", 6, 2 }, { "csn", 8, 2 }, { "msn", 10, 2 }, { "rate", 12, 4 }, { "timestamp", 16, 4 },
+	{ "csn", 8, 2 }, { "msn", 10, 2 }, { "timestamp", 16, 4 },
 	finish = function(packet, bytes, tree)
-		local flags = bytes(5, 1):uint()
+		local flags, posn, rate = bytes(5, 1):uint(), bytes(6, 2):uint(), bytes(12, 4)
+		-- With a connection id, the POSN goes on in the upper half of the rate.
+		if packet.connection_id ~= 0 then
+			posn, rate = bytes(12, 2):uint() << 16 | posn, bytes(14, 2)
+		end
+		tree:add(fields.posn, bytes(6, 2), posn)
+		tree:add(fields.rate, rate)
 		packet.pad = flags & 0x0f
 		note(packet, "FSN=%d Tag=%d MSN=%d POSN=%d", bytes(0, 2):uint(), bytes(4, 1):uint(),
-			bytes(10, 2):uint(), bytes(6, 2):uint())
+			bytes(10, 2):uint(), posn)
 		if flags & 0x40 ~= 0 then
 			tree:add_proto_expert_info(experts.retransmission)
 			note(packet, flags & 0x20 ~= 0 and "[Timeout]" or "[Retransmission]")
@@ -256,14 +281,39 @@ HEADERS.control = {
 	title = "Control header", size = 8,
 	{ "type", 0, 2 }, { "identifier", 2, 2 }, { "timestamp", 4, 4 },
 	finish = function(packet, bytes)
-		note(packet, "Id=%d", bytes(2, 2):uint())
-		return dissect_kind(packet, CONTROL_TYPES[bytes(0, 2):uint()] or { packet.name })
+		packet.type, packet.identifier = bytes(0, 2):uint(), bytes(2, 2):uint()
+		note(packet, "Id=%d", packet.identifier)
+		return dissect_kind(packet, CONTROL_TYPES[packet.type] or { packet.name })
 	end,
 }
 
 HEADERS.echo = {
 	title = "Echo header", size = 8,
 	{ "tag", 0, 1 }, { "error", 1, 1 }, { "flows", 2, 2 }, { "ports", 6, 2 },
+	finish = function(packet)
+		if packet.identifier == GREETING_ID and packet.offset + HEADERS.greeting.size <= packet.limit
+			and packet.buffer:raw(packet.offset, #GREETING_MAGIC) == GREETING_MAGIC then
+			return dissect_header(packet, "greeting")
+		end
+	end,
+}
+
+HEADERS.greeting = {
+	title = "Greeting", size = 24,
+	{ "greeting.flags", 4, 2 }, { "greeting.reply", 4, 2 }, { "greeting.strict", 4, 2 },
+	{ "greeting.send_last", 4, 2 }, { "greeting.has_receive_psn", 4, 2 },
+	{ "greeting.has_send_psn", 4, 2 }, { "greeting.epoch", 8, 4 }, { "greeting.peer_epoch", 12, 4 },
+	{ "greeting.receive_psn", 16, 4 }, { "greeting.send_psn", 20, 4 },
+	finish = function(packet, bytes, tree)
+		local is_reply = bytes(4, 2):uint() & 1 == 1
+		packet.name = packet.type == 0 and "Greeting"
+			or is_reply and "Greeting Reply" or "Greeting Returned"
+		note(packet, "Epoch=%d PeerEpoch=%d", bytes(8, 4):uint(), bytes(12, 4):uint())
+		while packet.offset + ADDRESS_SIZE <= packet.limit do
+			tree:add(fields["greeting.address"], packet.buffer(packet.offset, ADDRESS_SIZE))
+			packet.offset = packet.offset + ADDRESS_SIZE
+		end
+	end,
 }
 
 HEADERS.datagram = {

@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 from wire.frame import CaptureError, Frame, read_pcap
 from wire.history import Facts, History
-from wire.packet import UDP_PORT, Malformed, Packet, decode
+from wire.packet import UDP_PORT, Echo, Malformed, Op, Packet, decode
 from wire.rules import RULES, Context, Rule
 
 
@@ -52,6 +52,9 @@ class Checker:
             return None
         if outbound:
             history = self._connections[packet.src_qp, packet.dst_qp]
+            if isinstance(packet, Echo):
+                # Its own connection id may depend on it.
+                history.greetings.add(packet, outbound=True)
             self._judge(number, packet, Context(frame, history, self.facts))
             history.send(packet, frame)
         if frame.destination in self._addresses and frame.intact and packet.version == 0:
@@ -59,7 +62,8 @@ class Checker:
         return packet if outbound else None
 
     def _judge(self, number: int, packet: Packet, context: Context) -> None:
-        if type(packet) is Packet:
+        agreed = context.history.greetings.connection_ids
+        if type(packet) is Packet or (packet.opcode == Op.FLUSH and not agreed):
             self.violations.append(Violation(number, "format", f"opcode {packet.opcode:#x}"))
         kind = (type(packet), packet.opcode)
         if kind not in self._rules:

@@ -15,10 +15,14 @@ from wire.packet import (
     Ack,
     Data,
     Echo,
+    Op,
     Packet,
     Status,
+    connection_id,
 )
 from wire.serial import Unwrapper
+
+_UNSPECIFIED = RESERVED_ATOMICS | {Op.FLUSH}
 
 
 class Work(NamedTuple):
@@ -147,6 +151,32 @@ class Departure(NamedTuple):
     source_port: int
 
 
+class Greetings:
+    """What the two ends of a connection have told each other."""
+
+    def __init__(self) -> None:
+        self.epochs: set[int] = set()
+        self.peer_epochs: set[int] = set()
+        self.returned = False
+
+    def add(self, echo: Echo, outbound: bool) -> None:
+        if not (greeting := echo.greeting):
+            return
+        if not echo.is_response or greeting.is_reply:
+            (self.epochs if outbound else self.peer_epochs).add(greeting.epoch)
+        elif not outbound and echo.error == 0:
+            self.returned = True
+
+    @property
+    def connection_ids(self) -> set[int]:
+        return {connection_id(own, other) for own in self.epochs for other in self.peer_epochs}
+
+    @property
+    def peer_may_greet(self) -> bool:
+        """The endpoint has greeted, and the peer has not shown that it lacks the extensions."""
+        return bool(self.epochs) and (bool(self.peer_epochs) or not self.returned)
+
+
 class History:
     """One connection, as the endpoint under test has seen it."""
 
@@ -160,6 +190,9 @@ class History:
         self.hrnr_sent = False
         self.hrnr_received = False
         self.echoes: dict[int, list[Echo]] = defaultdict(list)
+        self.greetings = Greetings()
+        self.probes: set[int] = set()
+        """The timestamps of the echo requests that came with a connection id. Acks answer them."""
         self._fsns: dict[int, Unwrapper] = defaultdict(Unwrapper)
         self._departures: dict[tuple[int, int], Departure] = {}
 
@@ -172,11 +205,15 @@ class History:
         if isinstance(packet, Data):
             self.received.add(packet)
             self.flows[packet.flow].add(packet, frame.ecn == CE)
-            self.flows[packet.flow].undefined_opcode |= packet.opcode in RESERVED_ATOMICS
+            self.flows[packet.flow].undefined_opcode |= packet.opcode in _UNSPECIFIED
         elif isinstance(packet, Ack):
             self.hrnr_received |= packet.kind == Status.HRNR
-        elif isinstance(packet, Echo) and not packet.is_response:
-            self.echoes[packet.identifier].append(packet)
+        elif isinstance(packet, Echo):
+            self.greetings.add(packet, outbound=False)
+            if not packet.is_response:
+                self.echoes[packet.identifier].append(packet)
+                if packet.connection_id and not packet.greeting:
+                    self.probes.add(packet.timestamp)
         elif type(packet) is Packet:
             self.flows[packet.flow].undefined_opcode = True
 

@@ -1,17 +1,18 @@
 # SPDX-License-Identifier: GPL-2.0
-"""The packet formats of chapter 8. Anything can be encoded, valid or not."""
+"""The packet formats of chapter 8 and its extensions. Anything can be encoded, valid or not."""
 
 import struct
 import zlib
 from collections.abc import Iterable
 from dataclasses import dataclass
-from enum import IntEnum
-from typing import Any, NamedTuple
+from enum import IntEnum, IntFlag
+from typing import Any, NamedTuple, Self
 
 from wire.serial import before, wrap
 
 UDP_PORT = 2766
 VECTOR_BYTES = 32
+GREETING_ID = 0xFFFF
 
 
 class Op(IntEnum):
@@ -24,6 +25,7 @@ class Op(IntEnum):
     WRITE_IMM = 0xC7
     READ = 0xCC
     READ_IMM = 0xCD
+    FLUSH = 0xCE
     READ_RESPONSE = 0xCF
     RNR_CANCEL = 0xD0
     ACK = 0xD1
@@ -37,7 +39,8 @@ class Op(IntEnum):
 SEND_ENDS = frozenset({Op.SEND_IMM, Op.SEND_INVALIDATE, Op.SEND_LAST})
 SENDS = SEND_ENDS | {Op.SEND}
 WRITES = frozenset({Op.WRITE, Op.WRITE_IMM, Op.WRITE_IMM_LAST})
-READS = frozenset({Op.READ, Op.READ_IMM})
+READS = frozenset({Op.READ, Op.READ_IMM, Op.FLUSH})
+"""A flush is answered like a read of no bytes."""
 RESERVED_ATOMICS = frozenset({0xD3, 0xD6, 0xD7})
 ATOMICS = RESERVED_ATOMICS | {Op.FETCH_ADD, Op.COMPARE_SWAP}
 RESPONSES = frozenset({Op.READ_RESPONSE, Op.ATOMIC_RESPONSE})
@@ -85,6 +88,9 @@ _ACK = struct.Struct("!BBHHBBHHHHI")
 _CANCEL = struct.Struct("!BBHHH")
 _CONTROL = struct.Struct("!HHI")
 _ECHO = struct.Struct("!BBHHH")
+_GREETING = struct.Struct("!4sHxxIIII")
+_MAGIC = b"MRG1"
+_HIGH = 0xFFFF_0000
 
 
 class _Reader:
@@ -108,15 +114,17 @@ class Packet:
     dst_qp: int = 0
     src_qp: int = 0
     version: int = 0
+    connection_id: int = 0
+    """The base header's reserved byte, which two ends use once they have greeted each other."""
     reserved: bool = False
-    """Decoded: some reserved bit is set. To encode: set them all."""
+    """Decoded: some bit is set that no extension uses. To encode: set every reserved bit."""
     payload: bytes = b""
 
     def encode(self) -> bytes:
         """The packet without its mCRC."""
         word = self.version << 12 | self.flow
-        base = _BASE.pack(self.opcode, self._spare(0xFF), word, self.dst_qp, self.src_qp)
-        return base + self._body()
+        spare = self._spare(0xFF) | self.connection_id
+        return _BASE.pack(self.opcode, spare, word, self.dst_qp, self.src_qp) + self._body()
 
     def _spare(self, mask: int) -> int:
         return mask if self.reserved else 0
@@ -138,9 +146,11 @@ class Data(Packet):
     ack_request: bool = False
     retransmitted: bool = False
     timed_out: bool = False
+    solicited: bool = False
     pad: int | None = None
     """The Pad field and the bytes that it counts. None pads to four bytes."""
     posn: int = 0
+    """With a connection id it has 32 bits, and the upper 16 are in the field of the rate."""
     csn: int = 0
     msn: int = 0
     rate: int = 0
@@ -154,8 +164,9 @@ class Data(Packet):
     def _body(self) -> bytes:
         pad = -len(self.payload) % 4 if self.pad is None else self.pad
         flags = self.ack_request << 7 | self.retransmitted << 6 | self.timed_out << 5
-        flags |= self._spare(0x10) | pad
-        numbers = (self.posn, self.csn, self.msn, self.rate, self.timestamp)
+        flags |= self.solicited << 4 | self._spare(0x10) | pad
+        rate = self.posn & _HIGH | self.rate
+        numbers = (wrap(self.posn), self.csn, self.msn, rate, self.timestamp)
         return b"".join(
             (
                 _METH.pack(self.fsn, self.una, self.tag, flags, *numbers),
@@ -171,10 +182,12 @@ class Data(Packet):
     def _parse(self, reader: _Reader) -> None:
         self.fsn, self.una, self.tag, flags, *numbers = reader.take(_METH)
         self.posn, self.csn, self.msn, self.rate, self.timestamp = numbers
+        if self.connection_id:
+            self.posn, self.rate = self.rate & _HIGH | self.posn, wrap(self.rate)
         self.ack_request = bool(flags & 0x80)
         self.retransmitted = bool(flags & 0x40)
         self.timed_out = bool(flags & 0x20)
-        self.reserved |= bool(flags & 0x10)
+        self.solicited = bool(flags & 0x10)
         self.pad = flags & 0x0F
         if self.opcode in WRITES or self.opcode in READS:
             self.reth = Reth(*reader.take(_RETH))
@@ -301,6 +314,45 @@ class Control(Packet):
         self.payload = reader.rest
 
 
+class GreetingFlag(IntFlag):
+    REPLY = 1
+    STRICT = 2
+    SEND_LAST = 4
+    HAS_RECEIVE_PSN = 8
+    HAS_SEND_PSN = 16
+
+
+class Greeting(NamedTuple):
+    """The payload of an echo by which two metaroce ends recognise each other."""
+
+    flags: int
+    epoch: int
+    peer_epoch: int = 0
+    receive_psn: int = 0
+    send_psn: int = 0
+    addresses: bytes = b""
+    """Sixteen bytes each."""
+
+    def encode(self) -> bytes:
+        return _GREETING.pack(_MAGIC, *self[:-1]) + self.addresses
+
+    @classmethod
+    def parse(cls, payload: bytes) -> Self | None:
+        if len(payload) < _GREETING.size or not payload.startswith(_MAGIC):
+            return None
+        _, *fields = _GREETING.unpack_from(payload)
+        return cls._make((*fields, payload[_GREETING.size :]))
+
+    @property
+    def is_reply(self) -> bool:
+        """False for a greeting that was only returned, as any echo is."""
+        return bool(self.flags & GreetingFlag.REPLY)
+
+
+def connection_id(epoch: int, peer_epoch: int) -> int:
+    return wrap(epoch + peer_epoch, 32) % 255 + 1
+
+
 @dataclass(kw_only=True)
 class Echo(Control):
     """Control type 0, a request, or 1, its response."""
@@ -324,6 +376,10 @@ class Echo(Control):
     def is_response(self) -> bool:
         return self.type == 1
 
+    @property
+    def greeting(self) -> Greeting | None:
+        return Greeting.parse(self.payload) if self.identifier == GREETING_ID else None
+
 
 def _format(opcode: int, body: bytes) -> type[Packet]:
     if opcode in DATA:
@@ -338,7 +394,7 @@ def decode(data: bytes) -> Packet:
     """Parses a packet whose mCRC has been taken off."""
     reader = _Reader(data)
     opcode, spare, word, dst_qp, src_qp = reader.take(_BASE)
-    base: dict[str, Any] = {"flow": word & 0xFFF, "version": word >> 12, "reserved": bool(spare)}
+    base: dict[str, Any] = {"flow": word & 0xFFF, "version": word >> 12, "connection_id": spare}
     packet = _format(opcode, reader.rest)(opcode=opcode, dst_qp=dst_qp, src_qp=src_qp, **base)
     packet._parse(reader)
     return packet

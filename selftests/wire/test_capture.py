@@ -14,7 +14,7 @@ from wire import device, tshark
 from wire.checker import Checker
 from wire.frame import ECT0, Encapsulation, build, read_pcap
 from wire.history import Facts
-from wire.packet import Ack, Control, Data, Op, Status, decode
+from wire.packet import Ack, Control, Data, Echo, Op, Status, decode
 
 MTU = 1024
 LOSSY = fabric.Faults(loss=5, delay_ms=2)
@@ -76,6 +76,13 @@ def test_lossy_writes_meet_section_9_2():
     assert len({packet.identity for packet, _ in data(sent)}) >= 12 * 98
     assert all(frame.ecn == ECT0 for _, frame in data(sent))
     assert any(isinstance(packet, Ack) and packet.kind == Status.SACK for packet, _ in answers)
+
+
+def test_two_modules_greet_and_share_one_connection_id():
+    ends = [[packet for packet, _ in sent] for sent, _ in judged_writes()]
+    assert all(any(isinstance(p, Echo) and p.greeting for p in sent) for sent in ends)
+    (shared,) = {packet.connection_id for sent in ends for packet in sent} - {0}
+    assert all(sum(p.connection_id == shared for p in sent) > len(sent) / 2 for sent in ends)
 
 
 def test_flows_use_at_least_four_source_ports():

@@ -5,6 +5,7 @@
 import tempfile
 from dataclasses import replace
 from functools import cache
+from ipaddress import IPv6Address
 from pathlib import Path
 
 from lib import ktap
@@ -12,10 +13,11 @@ from wire import tshark
 from wire.frame import Encapsulation, Frame, write_pcap
 from wire.packet import Ack, AtomicEth, Control, Data, Op, Packet, Reth, Status, seal, vector
 from wire.test_packet import LITERALS
-from wire.test_rules import CONVERSATION
+from wire.test_rules import CONVERSATION, EXTENDED, RETURNED
 
 PACKETS = [
     *CONVERSATION.values(),
+    *EXTENDED.values(),
     *(packet for _, packet in LITERALS),
     Data(opcode=Op.SEND_INVALIDATE, word=0x1234, payload=b"abcde"),
     Data(opcode=Op.READ_IMM, reth=Reth(2**64 - 1, 2, 3), word=4),
@@ -60,13 +62,16 @@ def oddities():
         "solicited": framed(Data(opcode=Op.SEND_LAST, reserved=True).encode()),
         "datagram": framed(Control(type=0x8000, payload=DATAGRAM).encode()),
         "trim": framed(Control(type=0x8001, flow=2, identifier=77).encode()),
+        "greeting": framed(EXTENDED["greeting"].encode() + IPv6Address("fd00::7").packed),
+        "returned": framed(RETURNED.encode()),
+        **{name: framed(EXTENDED[name].encode()) for name in ("greeting reply", "flush", "long")},
         "esun": replace(framed(whole, Encapsulation.ESUN), traffic_class=5 << 5 | 3),
         **{length: framed(whole[:length]) for length in range(len(whole) - 5)},
     }
     problems = [f"metaroce.expert.{name}" for name in PROBLEMS]
     fields = ["_ws.col.info", "metaroce.missing", "metaroce.backoff", "_ws.lua.error", *problems]
     fields += ["metaroce_esun.class", "metaroce_esun.ecn", "metaroce.qkey", "metaroce.reduction"]
-    fields += ["metaroce.solicited", "metaroce.datagram.solicited"]
+    fields += ["metaroce.solicited", "metaroce.datagram.solicited", "metaroce.greeting.address"]
     rows = captured(frames.values(), lambda path: tshark.dissect(path, fields))
     return dict(zip(frames, rows, strict=True))
 
@@ -101,6 +106,19 @@ def test_extensions():
         "metaroce.qkey": "0x11223344",
         "metaroce.datagram.solicited": "True",
     }
+
+
+def test_ends_that_greet():
+    rows = oddities()
+    assert rows["greeting"]["metaroce.greeting.address"] == "fd00::7"
+    expected = {
+        "greeting": "Greeting QP=0 Flow=0 Id=65535 Epoch=1 PeerEpoch=0",
+        "returned": "Greeting Returned QP=0 Flow=0 Id=65535 Epoch=1 PeerEpoch=0",
+        "greeting reply": "Greeting Reply QP=0 Flow=0 Conn=47 Id=65535 Epoch=1 PeerEpoch=300",
+        "flush": "Flush QP=0 Flow=0 Conn=47 FSN=2 Tag=0 MSN=2 POSN=0",
+        "long": "Write QP=0 Flow=0 Conn=47 FSN=1 Tag=0 MSN=1 POSN=65536 Len=256",
+    }
+    assert {name: rows[name]["_ws.col.info"] for name in expected} == expected
 
 
 def test_broken_packets_are_flagged():

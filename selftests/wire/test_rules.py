@@ -13,7 +13,21 @@ from lib import ktap
 from wire.checker import Checker
 from wire.frame import CE, Encapsulation, Frame, build, parse, write_pcap
 from wire.history import Facts, Work
-from wire.packet import Ack, AtomicEth, Data, Echo, Op, Reth, RnrCancel, Status, seal, vector
+from wire.packet import (
+    GREETING_ID,
+    Ack,
+    AtomicEth,
+    Data,
+    Echo,
+    Greeting,
+    GreetingFlag,
+    Op,
+    Reth,
+    RnrCancel,
+    Status,
+    seal,
+    vector,
+)
 from wire.rules import RULES
 
 DEVICE, PEER = "fd00::1", "fd00::2"
@@ -178,8 +192,45 @@ FAULTS = [
 ]
 
 
-def frames(step=None, envelope=None, **changes):
-    for name, packet in CONVERSATION.items():
+def greeting(flags, epoch, peer_epoch=0, **fields):
+    payload = Greeting(flags, epoch, peer_epoch).encode()
+    return Echo(identifier=GREETING_ID, payload=payload, **fields)
+
+
+ID = {"connection_id": 47}
+LONG = Reth(0, 1, MTU * 0x10001)
+
+# Two ends that greet, with the epochs 1 and 300.
+EXTENDED = {
+    "greeting": greeting(0, 1),
+    "solicited": Data(opcode=Op.SEND_LAST, solicited=True),
+    "<greeting": greeting(0, 300),
+    "greeting reply": greeting(GreetingFlag.REPLY, 1, 300, type=1, **ID),
+    "long": Data(opcode=Op.WRITE, fsn=1, msn=1, posn=0x10000, reth=LONG, payload=FULL, **ID),
+    "flush": Data(opcode=Op.FLUSH, fsn=2, msn=2, reth=READ, **ID),
+    "<flush": Data(opcode=Op.FLUSH, flow=1, reth=READ, timestamp=5, **ID),
+    "flushed": Data(opcode=Op.READ_RESPONSE, fsn=3, **ID),
+    "<probe": Echo(timestamp=6, **ID),
+    "report": Ack(cumulative=0xFFFF, max_fsn=0xFFFF, timestamp=6, **ID),
+}
+
+RETURNED = greeting(0, 1, type=1)
+EXTENDED_FAULTS = [
+    ("reserved_bits", "solicited", ID),
+    ("reserved_bits", "long", {"connection_id": 48}),
+    ("reserved_bits", "greeting", {"identifier": 0}),
+    ("format", "<greeting", {"type": 1, "payload": RETURNED.payload}),
+    ("echo_repeats_payload", "<greeting", {"payload": b"ping"}),
+    ("within_length", "long", {"posn": 0x10001}),
+    ("within_length", "flushed", {"payload": bytes(4)}),
+    ("desired_rate", "long", {"rate": 101}),
+    ("echoed_timestamp", "<probe", {"connection_id": 0}),
+    ("flow_of_fsns", "report", {"cumulative": 0, "max_fsn": 0}),
+]
+
+
+def frames(step=None, envelope=None, conversation=CONVERSATION, **changes):
+    for name, packet in conversation.items():
         ends = [(DEVICE, QP), (PEER, PEER_QP)]
         (source, src_qp), (destination, dst_qp) = reversed(ends) if name[0] == "<" else ends
         own = {"src_qp": src_qp, "dst_qp": dst_qp} | (changes if name == step else {})
@@ -193,8 +244,8 @@ def frames(step=None, envelope=None, **changes):
         yield replace(frame, **envelope) if envelope and name == step else frame
 
 
-def check(conversation):
-    checker = Checker([DEVICE], FACTS)
+def check(conversation, facts=FACTS):
+    checker = Checker([DEVICE], facts)
     for number, frame in enumerate(conversation, 1):
         checker.observe(number, frame)
     return checker
@@ -204,6 +255,20 @@ def test_correct_conversation_passes_every_rule():
     checker = check(frames())
     assert not checker.violations, checker.report()
     assert all(checker.judged[rule.name] for rule in RULES), checker.report()
+
+
+def check_extended(conversation=EXTENDED, step=None, **changes):
+    return check(frames(step, None, conversation, **changes), Facts(mtu=MTU, link_gbps=100))
+
+
+def test_extensions_pass_between_ends_that_greet():
+    checker = check_extended()
+    assert not checker.violations, checker.report()
+
+
+def test_peer_that_returns_the_greeting_gets_no_solicited_bit():
+    plain = {"greeting": EXTENDED["greeting"], "<back": RETURNED, "send": EXTENDED["solicited"]}
+    assert [violation.rule for violation in check_extended(plain).violations] == ["reserved_bits"]
 
 
 def test_every_rule_has_a_fault():
@@ -261,6 +326,16 @@ def breaks(rule, step, changes):
     assert rule in {violation.rule for violation in checker.violations}, checker.report()
 
 
+def breaks_extended(rule, step, changes):
+    checker = check_extended(step=step, **changes)
+    assert rule in {violation.rule for violation in checker.violations}, checker.report()
+
+
+def cases(judge, faults, prefix=""):
+    names = (f"{prefix}{rule}_in_{step.strip('<').replace(' ', '_')}" for rule, step, _ in faults)
+    return [ktap.Case(n, partial(judge, *fault)) for n, fault in zip(names, faults, strict=True)]
+
+
 if __name__ == "__main__":
-    faults = [ktap.Case(f"{f[0]}_in_{f[1].replace(' ', '_')}", partial(breaks, *f)) for f in FAULTS]
-    ktap.main(faults, tier="host")
+    extended = cases(breaks_extended, EXTENDED_FAULTS, "extended_")
+    ktap.main(cases(breaks, FAULTS) + extended, tier="host")

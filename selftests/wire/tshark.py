@@ -8,7 +8,7 @@ from pathlib import Path
 
 from lib.process import run
 from wire.frame import Frame, read_pcap
-from wire.packet import IMMEDIATES, Ack, Data, Op, decode
+from wire.packet import IMMEDIATES, Ack, Data, Echo, Op, decode
 
 DISSECTOR = Path(__file__).resolve().parents[2] / "wireshark/metaroce.lua"
 
@@ -16,7 +16,8 @@ DISSECTOR = Path(__file__).resolve().parents[2] / "wireshark/metaroce.lua"
 NUMBERS = """opcode version flow dst_qp src_qp fsn una tag ack_request retransmitted timed_out pad
 posn csn msn rate timestamp address rkey length immediate invalidate operand compare original ce
 cumulative max_fsn status cdmsn ports selected refused flows posted_csn type identifier error
-mcrc_ok""".split()  # noqa: SIM905
+mcrc_ok connection_id solicited greeting.flags greeting.epoch greeting.peer_epoch
+greeting.receive_psn greeting.send_psn""".split()  # noqa: SIM905
 
 
 def dissect(capture: Path, fields: list[str]) -> list[dict[str, str]]:
@@ -51,10 +52,14 @@ def _expected(frame: Frame) -> dict[str, object]:
             values |= header._asdict()
         values["immediate"] = packet.word if packet.opcode in IMMEDIATES else None
         values["invalidate"] = packet.word if packet.opcode == Op.SEND_INVALIDATE else None
+    payload = packet.payload
+    if isinstance(packet, Echo) and (greeting := packet.greeting):
+        values |= {f"greeting.{name}": value for name, value in greeting._asdict().items()}
+        payload = b""
     sets = {name: {values[name]} for name in NUMBERS if values.get(name) is not None}
     if isinstance(packet, Ack):
         return {k: v for k, v in (sets | _vectors(packet)).items() if v}
-    return sets | ({"payload": packet.payload.hex()} if packet.payload else {})
+    return sets | ({"payload": payload.hex()} if payload else {})
 
 
 def _vectors(ack: Ack) -> dict[str, set[int]]:

@@ -36,7 +36,8 @@ def flow_of_fsns(ack: Ack, seen: Context) -> Verdict:
     """What an ack covers arrived on the flow that it names, or was given up there (8.5)."""
     flow = _flow(ack, seen)
     if not flow.arrivals:
-        return flow.undefined_opcode
+        is_empty_report = ack.timestamp in seen.history.probes and ack.max_fsn == wrap(-1)
+        return flow.undefined_opcode or is_empty_report
     if not ack.is_cumulative:
         return True
     covered = range(flow.cumulative + 1, flow.fsns(ack.cumulative) + 1)
@@ -139,7 +140,7 @@ def nak_has_no_rate(ack: Ack, _: Context) -> Verdict:
 def echoed_timestamp(ack: Ack, seen: Context) -> Verdict:
     """The timestamp is that of the flow's latest arrival (4.5.1)."""
     flow = _flow(ack, seen)
-    if flow.undefined_opcode and not ack.is_cumulative:
+    if (flow.undefined_opcode and not ack.is_cumulative) or ack.timestamp in seen.history.probes:
         return None
     latest = max((copies[0] for copies in _delivered(ack, flow)), default=0)
     return flow.by_timestamp.get(ack.timestamp, -1) >= latest

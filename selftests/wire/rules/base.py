@@ -7,9 +7,12 @@ from wire.rules.rule import Context, Verdict, rule
 
 
 @rule(Packet)
-def reserved_bits(packet: Packet, _: Context) -> Verdict:
-    """No reserved bit is set (8)."""
-    return not packet.reserved
+def reserved_bits(packet: Packet, seen: Context) -> Verdict:
+    """No reserved bit is set (8), but for those that greetings have given a meaning."""
+    greetings = seen.history.greetings
+    if isinstance(packet, Data) and packet.solicited and not greetings.peer_may_greet:
+        return False
+    return not packet.reserved and packet.connection_id in {0, *greetings.connection_ids}
 
 
 @rule(Packet)

@@ -67,7 +67,7 @@ def response_identifier(echo: Echo, seen: Context) -> Verdict:
 @rule(Echo)
 def echo_subject(echo: Echo, seen: Context) -> Verdict:
     """A request names the flow and tag in question (8.7.1)."""
-    if echo.is_response or not seen.facts.probes:
+    if echo.is_response or echo.greeting or not seen.facts.probes:
         return None
     return (echo.flow, echo.tag) in seen.facts.probes
 
@@ -99,7 +99,9 @@ def echo_response_error(echo: Echo, _: Context) -> Verdict:
 
 @rule(Echo)
 def echo_repeats_payload(echo: Echo, seen: Context) -> Verdict:
-    """A response has its request's payload (8.7.1)."""
+    """A response has its request's payload (8.7.1), unless it is the reply to a greeting."""
+    if echo.greeting and echo.greeting.is_reply:
+        return any(request.greeting for request in _requests(echo, seen))
     asked = [request.payload for request in _requests(echo, seen)]
     return echo.payload in asked if asked else None
 

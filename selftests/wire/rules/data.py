@@ -22,6 +22,8 @@ def _excess(packet: Data, seen: Context) -> int | None:
     reth = packet.reth
     if packet.opcode == Op.READ_RESPONSE:
         request = seen.history.received.request(packet.tag, packet.msn)
+        if request and request.first.opcode == Op.FLUSH:
+            return end
         reth = request.first.reth if request else None
     return end - reth.length if reth and packet.opcode in _PLACED else None
 
