@@ -42,7 +42,12 @@ def cabled(planes: int = 1) -> Iterator[fabric.Fabric]:
 
 @contextmanager
 def bench(
-    net: fabric.Fabric, qp_type: QpType, ipv6: bool, profile: bool, port: int = UDP_PORT
+    net: fabric.Fabric,
+    qp_type: QpType,
+    ipv6: bool,
+    profile: bool,
+    port: int = UDP_PORT,
+    defaults: bool = False,
 ) -> Iterator[Bench]:
     """With `profile`, settings are made in a profile that the peer's address selects."""
     local, remote = (host.ipv6 if ipv6 else host.ipv4 for host in (net.b, net.a))
@@ -59,13 +64,22 @@ def bench(
         with net.a.entered():
             agent = stack.enter_context(Agent(["wire_agent", net.a.device]))
         controls = _controls(directory, counters(net.a))
+        if defaults:
+            controls = Controls(counter=controls.counter)
         controls.prepare()
         with net.b.entered():
-            yield Bench(agent, link, controls, qp_type, VETH_GBPS * len(net.a.ports))
+            yield Bench(agent, link, controls, qp_type, VETH_GBPS * len(net.a.ports), defaults)
 
 
 @contextmanager
 def cabled_bench(qp_type: QpType, ipv6: bool, profile: bool) -> Iterator[Bench]:
     """A `bench` on a cable of its own."""
     with cabled() as net, bench(net, qp_type, ipv6, profile) as made:
+        yield made
+
+
+@contextmanager
+def default_bench(qp_type: QpType) -> Iterator[Bench]:
+    """A device with the settings that it ships with, which no case can change."""
+    with cabled() as net, bench(net, qp_type, ipv6=False, profile=False, defaults=True) as made:
         yield made

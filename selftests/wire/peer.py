@@ -39,7 +39,7 @@ SPECIFIED = (*_RESPONDER, *_REQUESTER)
 
 
 # These cases race the device's timers, and lose if this host stops for a tenth of a second.
-_RACING = (recovery, holding, windows)
+RACING = (recovery, holding, windows)
 _ATTEMPTS = 3
 
 
@@ -52,12 +52,12 @@ def _race(bench: Bench, case: Callable[[Peer], None]) -> None:
     converse(bench, case)
 
 
-def cases(modules: Iterable[ModuleType] = SPECIFIED) -> list[ktap.Case]:
-    """The cases of `modules`, each of which takes a `Bench`."""
+def cases(modules: Iterable[ModuleType] = SPECIFIED, racing: bool = False) -> list[ktap.Case]:
+    """The cases of `modules`, each of which takes a `Bench`. `racing`: all race the timers."""
     return [
         ktap.Case(
             f"{module.__name__.rpartition('.')[2]}.{name.removeprefix('test_')}",
-            partial(_race if module in _RACING else converse, case=case),
+            partial(_race if racing or module in RACING else converse, case=case),
         )
         for module in modules
         for name, case in vars(module).items()

@@ -3,8 +3,9 @@
 
 from collections import defaultdict
 from collections.abc import Collection
+from dataclasses import replace
 
-from wire.packet import RESPONSES, Ack, Data, Status, vector
+from wire.packet import RESPONSES, Ack, Data, Echo, Status, vector
 from wire.serial import before, wrap
 
 LAG = 20_000_000
@@ -25,6 +26,13 @@ def nak(packet: Data, status: int) -> Ack:
     return ack
 
 
+def echo_response(request: Echo) -> Echo:
+    """What any implementation makes of an echo request, be it a greeting or not (8.7.1)."""
+    response = replace(request, type=1, connection_id=0, flows=256, ports=0)
+    response.dst_qp, response.src_qp = request.src_qp, request.dst_qp
+    return response
+
+
 class Responder:
     def __init__(self, psns: dict[int, int]) -> None:
         self._cdmsns = {tag: wrap(psn - 1) for tag, psn in psns.items()}
@@ -35,8 +43,11 @@ class Responder:
         """Notes that the device is to send a message."""
         self._missing[tag, msn] = set(range(packets))
 
-    def note(self, packet: Data) -> None:
+    def note(self, packet: Data) -> bool:
+        """Returns whether its FSN is new."""
+        is_new = packet.fsn not in self._flows[packet.flow]
         self._flows[packet.flow][packet.fsn] = packet
+        return is_new
 
     def _cdmsn(self, tag: int) -> int:
         while self._missing.get((tag, wrap(self._cdmsns[tag] + 1))) == set():

@@ -14,9 +14,19 @@ from wire.controls import Controls
 from wire.frame import ECT0, Frame
 from wire.history import Facts, Work
 from wire.link import Link
-from wire.packet import Ack, Data, Packet, seal
+from wire.packet import (
+    GREETING_ID,
+    Ack,
+    Data,
+    Echo,
+    Greeting,
+    GreetingFlag,
+    Packet,
+    connection_id,
+    seal,
+)
 from wire.requester import Requester, pattern
-from wire.responder import Responder
+from wire.responder import Responder, echo_response
 from wire.serial import wrap
 from wire.verbs import (
     PATIENCE,
@@ -36,7 +46,10 @@ from wire.verbs import (
 MTU = 256
 QUIET = 0.04
 """Seconds to wait for what must not happen."""
+GREETING_WAIT = 0.2
 FIRST_PORT = 50000
+EPOCH = 300
+"""This end's, where a case has it greet."""
 
 # The device's memory: zeros for the peer to aim at, receive buffers, and `pattern` to send.
 RECEIVES, SOURCE, END = 1 << 16, 1 << 17, 1 << 18
@@ -55,6 +68,8 @@ class Bench:
     controls: Controls
     qp_type: QpType = QpType.DRIVER
     link_gbps: int | None = None
+    hides_retransmissions: bool = False
+    """For a device whose timers outrun a script: a case sees each FSN once."""
 
 
 class Peer:
@@ -69,6 +84,10 @@ class Peer:
         self.facts = Facts(mtu=MTU, link_gbps=bench.link_gbps)
         self.checker = Checker([bench.link.remote], self.facts)
         self.transcript: list[str] = []
+        self.echoes: list[Echo] = []
+        """The device's echo requests, greetings among them."""
+        self.answers_echoes = True
+        self.connection_id = 0
         self._inbox: list[Packet] = []
         self._envelopes: dict[int, tuple[Packet, Frame]] = {}
         self._wr_ids = itertools.count(1)
@@ -98,7 +117,11 @@ class Peer:
         for tag in (0, *tags):
             source = tag << 24 | self.qp.number if tag else 0
             self.tags[tag] = Qp(self.agent, kind, self._cq, srq if tag in shared else 0, source)
-        self._psns = dict.fromkeys(self.tags, 0) | (psns or {})
+        self._given_psns = dict.fromkeys(self.tags, 0) | (psns or {})
+        bits = 24 if kind == QpType.RC else 32
+        self._psns = {tag: wrap(psn, bits) for tag, psn in self._given_psns.items()}
+        # On RC a write waits for what is before it, and a send waits only for writes.
+        self._usual = Wr.SEND if kind == QpType.RC else Wr.WRITE
         self._attributes = Attributes(
             remote_qp=self.number,
             remote_address=self.bench.link.local,
@@ -121,12 +144,20 @@ class Peer:
 
     def move(self, *states: State) -> None:
         for state in states:
-            for tag, psn in sorted(self._psns.items(), reverse=True):
+            for tag, psn in sorted(self._given_psns.items(), reverse=True):
                 step = self.tags[tag].number_for if tag else self.qp.move
                 step(state, replace(self._attributes, rq_psn=psn, sq_psn=psn))
+            # A device that greets does so now, and must not learn of this peer midway in a case.
+            known = len(self.echoes)
+            while state == State.RTR and len(self.echoes) == known and self._listen(GREETING_WAIT):
+                pass
 
-    def post(self, opcode: Wr = Wr.WRITE, length: int = 4, tag: int = 0, **fields: Any) -> int:
-        """Has the device start a message. Returns its identifier, which counts from 1."""
+    def post(self, opcode: Wr | None = None, length: int = 4, tag: int = 0, **fields: Any) -> int:
+        """Has the device start a message. Returns its identifier, which counts from 1.
+
+        Without `opcode` it is a write or a send, whichever the device sends without waiting.
+        """
+        opcode = self._usual if opcode is None else opcode
         fields = {"offset": 0 if opcode in _ONE_PACKET else SOURCE} | fields
         lkey = fields.pop("lkey", self.region.lkey)
         request = Request(opcode=opcode, length=length, **fields)
@@ -196,6 +227,7 @@ class Peer:
         """Addresses and stamps `packet`, and returns it without an mCRC."""
         packet.dst_qp = packet.dst_qp or self.qp.number
         packet.src_qp = packet.src_qp or self.number
+        packet.connection_id = packet.connection_id or self.connection_id
         if isinstance(packet, Data):
             packet.timestamp = next(self._clock)
         self._log("->", packet)
@@ -225,14 +257,22 @@ class Peer:
         """Takes one frame off the wire, if one comes."""
         frame = self.bench.link.receive(timeout)
         # What is left of earlier cases is addressed to other QPs.
-        if frame and int.from_bytes(frame.data[4:8], "big") == self.number:
-            if packet := self.checker.observe(len(self.transcript) + 1, frame):
-                self._log("<-", packet)
-                self._inbox.append(packet)
-                self._envelopes[id(packet)] = (packet, frame)
-            if isinstance(packet, Data):
-                self.responder.note(packet)
+        is_ours = frame and int.from_bytes(frame.data[4:8], "big") == self.number
+        if frame and is_ours and (packet := self.checker.observe(len(self.transcript) + 1, frame)):
+            self._log("<-", packet)
+            self._envelopes[id(packet)] = (packet, frame)
+            self._take(packet)
         return frame is not None
+
+    def _take(self, packet: Packet) -> None:
+        if isinstance(packet, Echo) and not packet.is_response:
+            self.echoes.append(packet)
+            if self.answers_echoes:
+                self.transmit(echo_response(packet))
+            return
+        is_repeated = isinstance(packet, Data) and not self.responder.note(packet)
+        if not (is_repeated and self.bench.hides_retransmissions):
+            self._inbox.append(packet)
 
     def envelope(self, packet: Packet) -> Frame:
         """The frame in which one of the device's packets came."""
@@ -255,8 +295,11 @@ class Peer:
     def gather[P: Packet](self, kind: type[P], quiet: float = QUIET) -> list[P]:
         """Takes all packets of `kind` that come until the device falls quiet."""
         deadline = time.monotonic() + PATIENCE
-        while self._listen(quiet):
+        known, until = len(self._inbox), time.monotonic() + quiet
+        while self._listen(until - time.monotonic()):
             assert time.monotonic() < deadline, "the device does not fall quiet"
+            if len(self._inbox) != known:
+                known, until = len(self._inbox), time.monotonic() + quiet
         found = [packet for packet in self._inbox if isinstance(packet, kind)]
         self._inbox = [packet for packet in self._inbox if not isinstance(packet, kind)]
         return found
@@ -270,9 +313,27 @@ class Peer:
         """The device's next data packets, leaving out those sent by timeout."""
         return [self.expect(Data, lambda packet: not packet.timed_out) for _ in range(count)]
 
+    def serve(self) -> Completion:
+        """Acknowledges all that comes, and answers echoes, until there is a completion."""
+
+        def step() -> Completion | None:
+            self.acknowledge(*self.gather(Data, quiet=0))
+            return self.agent.poll(self._cq)
+
+        return eventually(step, "a completion")
+
     def flight(self) -> list[Data]:
         """All data packets that the device can send now, which must be at least one."""
         return self.data(1) + [packet for packet in self.gather(Data) if not packet.timed_out]
+
+    def greet(self, addresses: bytes = b"") -> Echo:
+        """Greets the device, and uses the connection id from then on. Returns the reply."""
+        theirs = self.echoes[0].greeting
+        assert theirs, "the device has not greeted"
+        own = Greeting(GreetingFlag.SEND_LAST, EPOCH, theirs.epoch, addresses=addresses)
+        self.connection_id = connection_id(EPOCH, theirs.epoch)
+        self.transmit(Echo(identifier=GREETING_ID, payload=own.encode()))
+        return self.expect(Echo)
 
     def ask(self, packet: Data, **envelope: Any) -> Ack:
         """Sends `packet`, and returns the ack that it causes."""

@@ -3,6 +3,7 @@
 """What the scripted peer cannot ask of any device: another UDP port, and a second plane."""
 
 from dataclasses import replace
+from ipaddress import IPv6Address
 
 from lib import ktap
 from wire import device
@@ -33,26 +34,31 @@ def test_udp_port():
     on_two_planes(case, OTHER_PORT)
 
 
-def write_from_a_strange_address(net, peer):
+def write_from_a_second_address(net, peer):
     """The QP is connected over IPv4 on plane 0. This is IPv6 on plane 1."""
     peer.connect()
     near, far = (host.ports[1].ipv6 for host in (net.b, net.a))
-    frame = Frame(data=seal(peer.encode(peer.make.write())), source=near, destination=far)
+    write = peer.make.write()
+    frame = Frame(data=b"", source=near, destination=far, source_port=FIRST_PORT)
     with Link(near, far, UDP_PORT) as link:
-        link.send(replace(frame, source_port=FIRST_PORT))
+        with peer.counts(drop_source_address=1):
+            link.send(replace(frame, data=seal(peer.encode(write))))
+        peer.holds(0, bytes(4))
+        peer.greet(IPv6Address(near).packed)
+        link.send(replace(frame, data=seal(peer.encode(write))))
         answer = link.receive(PATIENCE)
     assert answer and answer.source == link.remote and decode(answer.body).covers(0)
     peer.holds(0, b"data")
 
 
-def test_any_source_address_on_any_plane():
-    on_two_planes(write_from_a_strange_address)
+def test_any_address_of_the_peer_on_any_plane():
+    on_two_planes(write_from_a_second_address)
 
 
 def test_drained_plane_still_receives():
     def case(net, peer):
         (net.a.configfs / "drain").write_text("eth1")
-        write_from_a_strange_address(net, peer)
+        write_from_a_second_address(net, peer)
 
     on_two_planes(case)
 

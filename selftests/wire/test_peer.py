@@ -4,8 +4,8 @@
 
 from lib import ktap
 from wire import device, peer
-from wire.cases import extensions, guarantees
+from wire.cases import extensions, greetings, guarantees, plain
 from wire.verbs import QpType
 
 bench = device.cabled_bench(QpType.DRIVER, ipv6=True, profile=False)
-ktap.main(peer.cases((*peer.SPECIFIED, guarantees, extensions)), fixture=bench)
+ktap.main(peer.cases((*peer.SPECIFIED, guarantees, extensions, greetings, plain)), fixture=bench)

@@ -4,7 +4,7 @@
 from wire.packet import Ack, Data
 from wire.requester import pattern
 from wire.session import MTU, Peer
-from wire.verbs import QpType
+from wire.verbs import QpType, Wr
 
 
 def test_last_packet_lands_last(peer: Peer) -> None:
@@ -63,3 +63,12 @@ def test_driver_queue_pair_holds_nothing(peer: Peer) -> None:
         peer.deliver(last, peer.make.write(b"flag", offset=1024))
     peer.holds(MTU, last.payload)
     peer.holds(1024, b"flag")
+
+
+def test_only_24_bits_of_a_psn_count(peer: Peer) -> None:
+    peer.connect(kind=QpType.RC, psns={0: 0xAB12_3456})
+    buffer = peer.post_receive()
+    peer.deliver(peer.make.send(csn=0x12))
+    peer.completed(buffer)
+    peer.post(Wr.SEND)
+    assert [(packet.csn, packet.msn) for packet in peer.data(1)] == [(0x12, 0x3456)]

@@ -105,7 +105,7 @@ def test_cumulative_fsn_of_a_short_ack_counts(peer: Peer) -> None:
     sent = _in_flight(peer, 4)
     shapes = [(Status.SACK, 0), (Status.BRNR, 0), (Status.BRNR, 16), (Status.BRNR, 32)]
     for work, (packet, (status, length)) in enumerate(zip(sent, shapes, strict=True), 1):
-        peer.acknowledge(packet, status=status, payload=bytes(length))
+        peer.acknowledge(packet, status=status, payload=bytes(length), cdmsn=0xFFFF)
         peer.completed(work)
 
 

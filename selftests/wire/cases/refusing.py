@@ -1,10 +1,13 @@
 # SPDX-License-Identifier: GPL-2.0
 """The device as a receiver that is not ready: BRNR, HRNR and RNR-Cancel (4.10)."""
 
+from lib import ktap
 from wire.packet import Ack, RnrCancel, Status
 from wire.requester import pattern
 from wire.session import MTU, Peer
 from wire.verbs import Outcome, QpType, State
+
+MSN_RANGE = 2048
 
 
 def test_brnr_then_cancel(peer: Peer) -> None:
@@ -100,6 +103,34 @@ def test_hrnr_before_rtr_then_one_cancel(peer: Peer) -> None:
     peer.completed(buffer)
 
 
+def test_cancel_follows_an_hrnr_for_reads(peer: Peer) -> None:
+    peer.configure(responder_reads=1)
+    peer.connect()
+    peer.deliver(peer.make.read())
+    (response,) = peer.data(1)
+    excess = peer.make.read()
+    assert peer.ask(excess).kind == Status.HRNR
+    peer.silent(RnrCancel)
+    peer.acknowledge(response)
+    assert peer.expect(RnrCancel).tag == 0
+    peer.deliver(excess)
+    peer.silent(RnrCancel)
+
+
+def test_cancel_follows_an_hrnr_for_the_msn_range(peer: Peer) -> None:
+    peer.connect(kind=QpType.DRIVER)
+    first, second = peer.make.write(), peer.make.write()
+    ahead = peer.make.write(msn=MSN_RANGE + 1, flow=1)
+    if peer.ask(ahead).kind != Status.HRNR:
+        raise ktap.Skip(f"the device tracks more than {MSN_RANGE} messages, or sends a BRNR")
+    peer.deliver(first)
+    peer.silent(RnrCancel)
+    peer.deliver(second)
+    assert peer.expect(RnrCancel).tag == 0
+    peer.deliver(ahead)
+    peer.silent(RnrCancel)
+
+
 def test_shared_queue_gives_buffers_in_arrival_order(peer: Peer) -> None:
     peer.connect(shared=[0])
     buffers = [peer.post_receive() for _ in range(2)]
@@ -108,8 +139,7 @@ def test_shared_queue_gives_buffers_in_arrival_order(peer: Peer) -> None:
     peer.no_completion()
     peer.deliver(first)
     taken = [peer.completion().wr_id for _ in buffers]
-    # A device that reserves for the skipped CSN may keep either buffer for it.
-    assert sorted(taken) == buffers
+    assert taken == buffers[::-1]
     peer.holds(taken[0], b"one")
     peer.holds(taken[1], b"two")
 

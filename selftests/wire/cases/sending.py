@@ -47,7 +47,7 @@ def test_send_last_can_be_turned_off(peer: Peer) -> None:
 
 
 def test_writes(peer: Peer) -> None:
-    peer.connect()
+    peer.connect(kind=QpType.DRIVER)
     assert {p.reth for p in _sends(peer, Wr.WRITE, LONG, [Op.WRITE] * 3)} == {(0x1000, 7, LONG)}
     _sends(peer, Wr.WRITE_IMM, MTU + 3, [Op.WRITE_IMM, Op.WRITE_IMM_LAST])
     _sends(peer, Wr.WRITE_IMM, 0, [Op.WRITE_IMM_LAST])
@@ -102,7 +102,7 @@ def test_read_with_immediate(peer: Peer) -> None:
 
 
 def test_atomic_requests(peer: Peer) -> None:
-    peer.connect()
+    peer.connect(kind=QpType.DRIVER)
     post = partial(peer.post, length=8, address=8, rkey=7, compare_add=5)
     works = [post(Wr.FETCH_ADD), post(Wr.COMPARE_SWAP, swap=6, offset=8)]
     add, swap = peer.data(2)
@@ -117,7 +117,7 @@ def test_atomic_requests(peer: Peer) -> None:
 
 def test_outstanding_reads_are_limited(peer: Peer) -> None:
     peer.connect(rd_atomic=2)
-    for opcode in (Wr.READ, Wr.FETCH_ADD, Wr.READ):
+    for opcode in (Wr.READ, Wr.READ, Wr.FETCH_ADD):
         peer.post(opcode, 8)
     first, second = peer.data(2)
     peer.acknowledge(second)
@@ -164,7 +164,7 @@ def test_sent_numbers_start_at_the_psn_and_wrap(peer: Peer) -> None:
 
 
 def test_stray_responses_are_dropped(peer: Peer) -> None:
-    peer.connect()
+    peer.connect(kind=QpType.DRIVER)
     works = [peer.post(), peer.post(Wr.READ)]
     write, read = peer.data(2)
     with peer.counts(drop_response=3):
@@ -184,6 +184,7 @@ def test_timestamps_count_nanoseconds(peer: Peer) -> None:
     start = time.monotonic_ns()
     peer.post()
     (first,) = peer.data(1)
+    peer.acknowledge(first)
     time.sleep(0.1)
     peer.post()
     (second,) = peer.data(1)

@@ -166,3 +166,12 @@ def test_desired_rate_falls_to_zero_at_the_end(peer: Peer) -> None:
     while sent[-1].posn < 49:
         sent = _next_round(peer, sent)
     assert all(packet.rate >= 1 for packet in first + second) and sent[-1].rate == 0
+
+
+def test_desired_rate_is_zero_for_a_whole_window(peer: Peer) -> None:
+    sent = _start(peer, 280, initial_window=100, fwnd_max=100)
+    early = _next_round(peer, sent[:50])
+    assert len(early) == 50 and all(packet.rate >= 1 for packet in early)
+    sent = _next_round(peer, early)
+    sent += _next_round(peer, sent)
+    assert [packet.rate for packet in sent if packet.posn > 180] == [0] * 99
