@@ -152,12 +152,17 @@ impl Bench {
 
     /// Its answer to the peer's write `number`, which wishes for `rate`.
     pub fn answer(&mut self, number: u16, rate: u32) -> Ack {
+        acks_in(&self.data(0, &Self::peer_write(number, rate), 4))[0]
+    }
+
+    /// The headers of that write, which has four bytes.
+    pub fn peer_write(number: u16, rate: u32) -> Data {
         let remote = Reth {
             address: 0,
             key: 0,
             length: 4,
         };
-        let data = Data {
+        Data {
             kind: DataKind::Write(remote, WriteEnd::Plain),
             fsn: Serial(number),
             una: Serial(0),
@@ -171,8 +176,7 @@ impl Bench {
             msn: Serial(number),
             rate,
             timestamp: 0,
-        };
-        acks_in(&self.data(0, &data, 4))[0]
+        }
     }
 
     /// How its requests have ended.

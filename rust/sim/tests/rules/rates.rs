@@ -56,6 +56,16 @@ fn hint_is_lowered_to_the_own_link() {
 }
 
 #[test]
+fn hint_of_zero_keeps_the_limit() {
+    let (mut bench, mut sent) = limited("initial_window=4 epsilon=100", 2);
+    bench.rate = 0;
+    for _ in 0..5 {
+        sent = bench.round(&sent);
+    }
+    assert_eq!((limit(&bench), sent.len()), (Some(20), 20));
+}
+
+#[test]
 fn window_grows_up_to_the_hint() {
     let (mut bench, mut sent) = limited("initial_window=4 epsilon=100", 2);
     for _ in 0..5 {
