@@ -68,6 +68,10 @@ def test_every_row_has_a_test_or_a_reason():
 
 def test_named_tests_exist():
     named = {name for row in rows() for name in literals(row.evidence)}
+    departures = PAGE.read_text().partition("\nDepartures\n")[2].partition("\nRequirements\n")[0]
+    cited = re.findall(r"``(\w+\.\w+)``", departures)
+    assert cited
+    named.update(cited)
     missing = named - {f"{stem}.{name}" for stem, name in declared(TESTS)}
     assert not missing, f"no such tests: {' '.join(sorted(missing))}"
 
