@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What a timer or a work item calls, and on whose behalf.
+//! The handler of a timer or a work item, and its owner.
 
 use crate::{
     new_irq_lock,

@@ -319,8 +319,8 @@ impl Directory {
         self.node.as_ptr().cast()
     }
 
-    /// Removes what user space made here, which configfs would otherwise strand. A directory that
-    /// cannot be removed, being mounted on, is stranded all the same and keeps the module loaded.
+    /// Removes the directories that user space made here, which configfs would otherwise leak. One
+    /// that is a mount point cannot be removed, and keeps the module loaded.
     fn empty(&mut self) {
         // SAFETY: The group is registered, so it has an inode.
         unsafe { bindings::config_group_lock(self.group()) };

@@ -7,7 +7,7 @@
 //!
 //! The core allocates most objects itself and frees them as soon as they are destroyed. They hold
 //! nothing but a pointer to the driver's data, and the driver reaches them only through handles
-//! that fall silent at that point, so neither side can outlive the other by mistake.
+//! that become no-ops at that point, so neither side can outlive the other by mistake.
 //!
 //! C header: `include/rdma/ib_verbs.h`
 

@@ -178,13 +178,13 @@ impl Ring {
         Ok(())
     }
 
-    /// Copies the entries from `first` up to `end` to the same indices of `successor`. Fails if its
+    /// Copies the entries from `first` up to `end` to the same indices of `new_ring`. Fails if its
     /// slots are too small.
-    pub fn copy_to(&self, successor: &Self, first: u32, end: u32) -> Result {
+    pub fn copy_to(&self, new_ring: &Self, first: u32, end: u32) -> Result {
         let count = end.wrapping_sub(first);
         for index in (0..count).map(|step| first.wrapping_add(step)) {
             for offset in (0..self.slot_size).step_by(8) {
-                successor.write(index, offset, &[self.read::<u64>(index, offset)?])?;
+                new_ring.write(index, offset, &[self.read::<u64>(index, offset)?])?;
             }
         }
         Ok(())

@@ -20,7 +20,7 @@ use kernel::{
 /// must not take a lock under which such an allocation is made. Numbers beyond [`isize::MAX`] have
 /// special meanings to reclaim, and must not be returned.
 pub trait Shrink: Send + Sync + 'static {
-    /// About how many objects there are. Reclaim presses on each as hard as on a page.
+    /// About how many objects there are. Reclaim weighs each like one page.
     fn count(&self) -> usize;
 
     /// Frees about `wanted` objects, and returns how many it freed.

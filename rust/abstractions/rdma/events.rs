@@ -22,7 +22,7 @@ struct Target<R>(NonNull<R>);
 // SAFETY: The core lets any thread call an object's handlers.
 unsafe impl<R> Send for Target<R> {}
 
-/// The way to an object's handlers, until the object is destroyed.
+/// Access to an object's event handlers, until the object is destroyed.
 ///
 /// The lock also keeps an object's handlers from running twice at once, as the core demands.
 ///
@@ -80,7 +80,7 @@ macro_rules! raise {
 pub struct CqEvents(pub(super) Channel<bindings::ib_cq>);
 
 impl CqEvents {
-    /// Tells the client that the completion it asked to hear of has come.
+    /// Calls the client's completion handler.
     pub fn completion(&self) {
         // SAFETY: The queue is alive, and its handler is given the arguments that it expects.
         self.0.with(|cq| unsafe {

@@ -71,7 +71,7 @@ impl SharedMemory {
 
 impl Drop for SharedMemory {
     fn drop(&mut self) {
-        // SAFETY: By the invariant the allocation is ours. Mapped pages have references of their own.
+        // SAFETY: By the invariant the allocation is ours. Mapped pages hold their own references.
         unsafe { bindings::vfree(self.as_ptr().cast()) };
     }
 }

@@ -112,7 +112,7 @@ impl Pages {
         entries: c_int,
         offset: *mut c_uint,
     ) -> Result<u32> {
-        /// Stands in for the region, to lead `set_page` to the list.
+        /// A stand-in `ib_mr`, through which `set_page` finds the list.
         #[repr(C)]
         struct Proxy<'a>(bindings::ib_mr, &'a mut Pages);
 
@@ -319,8 +319,8 @@ impl DmaMemory {
 ///
 /// # Invariants
 ///
-/// `length` bytes from `start` on may be read during `'a`, and written if `writable`. `start` counts
-/// from the beginning of the first of `pages`, or else is a kernel address.
+/// `length` bytes from `start` on may be read during `'a`, and written if `writable`. `start`
+/// counts from the beginning of the first of `pages`, or else is a kernel address.
 #[derive(Clone, Copy)]
 pub struct Span<'a> {
     pages: Option<&'a Pages>,
@@ -389,7 +389,7 @@ impl Span<'_> {
     /// Copies `data` to the span. Returns `None` unless that is writable and has the same length.
     ///
     /// Programs poll memory for the arrival of data. So aligned words are stored whole, and whoever
-    /// sees the last word also sees everything written before. Below 1 KiB, that is so of each word.
+    /// sees the last word also sees all written before. Below 1 KiB, that holds for each word.
     #[inline]
     #[must_use]
     pub fn write(&self, data: &[u8]) -> Option<()> {

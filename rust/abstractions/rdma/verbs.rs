@@ -65,7 +65,7 @@ pub trait Operations: Send + Sync + Sized + 'static {
     /// Returns the counter that has the place `index` in [`Self::COUNTERS`].
     fn counter(&self, index: usize) -> u64;
 
-    /// Greets a program that opens the device.
+    /// Answers a program that opens the device.
     fn open(&self, udata: &mut Udata<'_>) -> Result;
 
     /// Tells that the device is gone, or that it failed to register. Its objects are all destroyed.

@@ -93,7 +93,7 @@ fn main() -> ExitCode {
         Ok(false) => ExitCode::FAILURE,
         Err(error) => {
             match error.downcast_ref().map(io::Error::kind) {
-                // The reader has seen enough.
+                // The reader has closed the pipe.
                 Some(io::ErrorKind::BrokenPipe) => {}
                 Some(io::ErrorKind::PermissionDenied) => {
                     eprintln!("metaroce: {error:#}; try it as root");

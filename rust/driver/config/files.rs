@@ -51,7 +51,7 @@ impl Root {
 
 /// A device's directory. Dropping it waits for writers, which may take the RTNL lock.
 pub(crate) struct DeviceDirectory {
-    /// Keeps its parent.
+    /// Keeps its parent alive.
     _profiles: Directory,
 }
 

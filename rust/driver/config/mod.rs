@@ -107,7 +107,7 @@ fn refuse(reason: Invalid) -> Error {
     EINVAL
 }
 
-/// The settings of one device. Each profile, laid over them, is valid at all times.
+/// The settings of one device. They stay valid under each profile's overrides.
 #[pin_data]
 pub(crate) struct DeviceSettings {
     /// Held across a change of values, which may sleep between its check and its effect.
@@ -190,7 +190,7 @@ impl DeviceSettings {
         Ok(())
     }
 
-    /// Gives a profile its own value for a setting or, without `text`, the device's again.
+    /// Overrides a setting in a profile or, without `text`, removes the override.
     fn set_override(&self, name: ProfileName, key: Key, text: Option<&str>) -> Result {
         let parse = |text| {
             key.kind()

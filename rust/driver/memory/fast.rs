@@ -109,7 +109,7 @@ impl FastRegion {
 
         let mut current = self.current.lock();
         match (current.grant, origin) {
-            // The owner may already have chosen the next key, or not know that the peer was first.
+            // Any key: the owner may have advanced it, or the peer invalidated it already.
             (_, Origin::Local) => {}
             (Some(grant), Origin::Remote)
                 if grant.key == key && grant.access.intersects(REMOTE) => {}

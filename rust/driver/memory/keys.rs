@@ -179,7 +179,7 @@ impl Keys {
         Ok(())
     }
 
-    /// Lends `action` the bytes of `list` from `offset` on: `most`, or fewer if their entry ends.
+    /// Calls `action` on `most` bytes of `list` from `offset` on, or fewer if their SGE ends.
     #[inline]
     pub(crate) fn with_local<R>(
         &self,
@@ -206,7 +206,7 @@ impl Keys {
         Err(Fault::Range)
     }
 
-    /// Lends `action` the `length` bytes at `remote`, if the peer of `qp` has `access` to them.
+    /// Calls `action` on the `length` bytes at `remote`, if the peer of `qp` has `access`.
     #[inline]
     pub(crate) fn with_remote<R>(
         &self,

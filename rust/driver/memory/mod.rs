@@ -86,7 +86,7 @@ struct Grant {
 }
 
 impl Grant {
-    /// Checks that a peer could not write what its owner cannot, and that the range does not wrap.
+    /// Checks that only writable memory grants remote writes, and that the range does not wrap.
     fn new(
         key: u32,
         access: Access,

@@ -39,7 +39,7 @@ pub(crate) struct Region {
 }
 
 impl Region {
-    /// Lists what `entry` makes of a new key.
+    /// Reserves a key, and publishes the entry that `entry` builds for it.
     fn new(pd: &Arc<Pd>, entry: impl FnOnce(u32) -> Result<Entry>) -> Result<Self> {
         let _quota = pd.mr_quota.take()?;
         let reservation = Reservation::new(pd)?;
@@ -100,7 +100,7 @@ impl<D: rdma::Operations<Pd = Pd>> rdma::MemoryRegion<D> for Region {
             Some(memory) => UserRegion::new(self.reservation.key(), memory, access)?,
             None => old.with_access(access)?,
         };
-        // In another domain the key names nothing until the last step that can fail is past.
+        // In the new domain the key stays empty until nothing more can fail.
         let moved = change.pd.map(|pd| -> Result<_> {
             let reservation = Reservation::with_key(pd, self.reservation.key())?;
             let entry = reservation.publish(Entry::User(RcuCell::new()))?;

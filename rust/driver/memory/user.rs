@@ -27,7 +27,7 @@ use metaroce_abstractions::rdma::{
 };
 use metaroce_transport::Location;
 
-/// The count of windows of a region that takes no more.
+/// The window count of a region to which no more windows may be bound.
 const RETIRED: u32 = u32::MAX;
 
 /// Never changes: reregistration makes another. The last reference is dropped in process context.

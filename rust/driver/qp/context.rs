@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What the tags of a queue pair share, and the one way in: [`QpContext::run`].
+//! The QP context: the state that a QP's tags share, entered through [`QpContext::run`].
 
 use super::{datagram::Destinations, QueuePairs};
 use crate::{
@@ -29,10 +29,10 @@ use metaroce_transport::{device::DoorbellCoalescer, Input, Nanos};
 /// The new packets that may be sent under one hold of the lock. Deferred work sends the rest.
 pub(super) const BUDGET: u32 = 128;
 
-/// The wait before a ring is read again that was left for want of memory.
+/// The delay before a ring is polled again after an allocation failure.
 const MEMORY_WAIT: Nanos = 1_000_000;
 
-/// The least that the timer is set ahead, so that it cannot keep a CPU to itself.
+/// The shortest timer delay, so that the timer cannot monopolise a CPU.
 const SHORTEST_TIMER: Nanos = 5_000;
 
 const NEVER: Nanos = Nanos::MAX;
@@ -59,7 +59,7 @@ pub(crate) struct QpContext {
     work: Work<QpContext>,
 }
 
-/// All that changes.
+/// The state under the QP's lock.
 pub(super) struct State {
     /// Its sequence numbers are those of the last tag to set them: each has its own.
     pub(super) attr: QpAttr,
@@ -68,7 +68,7 @@ pub(super) struct State {
     pub(super) coalescer: DoorbellCoalescer,
     /// When to read the rings again.
     retry: Nanos,
-    /// When the timer expires. It is only ever moved forward by expiring.
+    /// When the timer expires. Until it does, this only moves earlier.
     armed: Nanos,
 }
 
@@ -113,20 +113,20 @@ impl QpContext {
         Ok(qp)
     }
 
-    /// Waits for the timer and the deferred work, and lets go of their references.
+    /// Waits for the timer and the deferred work, and drops their references.
     pub(crate) fn shutdown(&self) {
         self.timer.shutdown();
         self.work.shutdown();
     }
 
-    /// Adds a tag, whose creator asked for a queue pair like this one, while that is in RESET.
+    /// Adds a tag, if the queue pair is in RESET and matches what the tag's creator asked for.
     pub(crate) fn add_tag(
         &self,
         (pd, qp_type, profile): (&Arc<Pd>, QpType, Option<ProfileName>),
         queues: KBox<TagQueues>,
     ) -> Result {
         let room = Room::new()?;
-        // Queues that are refused must outlive the lock.
+        // Rejected queues must be dropped after unlocking.
         let (tag, mut queues) = (queues.config.tag, Some(queues));
         let mut state = self.state.lock();
         let alike = Arc::ptr_eq(&state.endpoint.pd, pd)
@@ -151,7 +151,7 @@ impl QpContext {
             (queues, was_last)
         });
         if let Some(mut queues) = queues {
-            // The program lives on when its device is removed, and may go on posting.
+            // The program outlives its device's removal, and may keep posting.
             queues.reset();
         }
         was_last
@@ -174,8 +174,8 @@ impl QpContext {
         result
     }
 
-    /// Has the rings looked at soon. A kernel client may post with interrupts off, so this is its
-    /// doorbell: it works in any context.
+    /// Schedules deferred work to poll the rings. It works in any context, so it is the doorbell of
+    /// kernel clients, which may post with interrupts off.
     pub(crate) fn schedule_work(&self) {
         self.work.schedule();
     }
@@ -199,20 +199,20 @@ impl QpContext {
         self.doorbell_returned.store(timer::now(), Relaxed);
     }
 
-    /// Takes notice of the receives that a program has posted on `tag`.
+    /// Handles the receives that a program has posted on `tag`.
     pub(crate) fn recv_doorbell(&self, tag: u8) {
         self.run(None, |state, io| state.poll_queues(self, io, tag));
     }
 }
 
 impl State {
-    /// Tells the engine what has happened.
+    /// Passes an input to the engine.
     #[inline(always)]
     pub(super) fn handle(&mut self, io: &mut Io<'_, '_>, input: Input<'_>) {
         self.endpoint.handle(io, &mut self.queues, input);
     }
 
-    /// Takes notice of whatever was posted on `tag`.
+    /// Handles whatever was posted on `tag`.
     pub(super) fn poll_queues(&mut self, qp: &QpContext, io: &mut Io<'_, '_>, tag: u8) {
         let Some(queues) = self.queues.get_mut(tag) else {
             return;
@@ -266,7 +266,7 @@ impl State {
         }
     }
 
-    /// Does what [`QpContext::run`] promises before it unlocks.
+    /// Ends [`QpContext::run`]: transmits, raises events and sets the timer.
     fn finish(&mut self, qp: &QpContext, io: &mut Io<'_, '_>) {
         if self.queues.deferred.established && self.attr.state == QpState::Rtr {
             self.queues.raise(QpEvent::Established);

@@ -9,7 +9,7 @@ use kernel::{prelude::*, str::Formatter};
 use metaroce_abstractions::rdma::Details;
 use metaroce_transport::{ConnectionStatus, FlowStatus, Nanos};
 
-/// The most bytes of a message that a queue pair takes without its flows, and that a flow adds.
+/// The most netlink bytes that a queue pair takes without its flows, and that a flow adds.
 const FIXED_SIZE: usize = 720;
 const FLOW_SIZE: usize = 352;
 

@@ -23,7 +23,7 @@ use metaroce_abstractions::{
 /// The bits of a PSN that the core carries.
 const PSN_BITS: u32 = 24;
 
-/// One call, with all that had to sleep done.
+/// The arguments of one call, after the steps that may sleep.
 struct Change {
     tag: u8,
     attr: QpAttr,
@@ -111,7 +111,7 @@ impl State {
 
     /// Sets the sequence numbers of a tag that are not in use yet, or puts it in error.
     fn modify_tag(&mut self, io: &mut Io<'_, '_>, change: &Change) -> Result {
-        // Attributes of the whole queue pair are ignored here, but a path must not be lost so.
+        // Queue pair attributes are ignored here, but a path must not be dropped silently.
         if change.mask == QpMask::NONE && change.addresses.iter().any(Option::is_some) {
             return Err(EINVAL);
         }
@@ -191,7 +191,7 @@ impl State {
         Ok(())
     }
 
-    /// Does what the present state asks for, on coming `from` another.
+    /// Runs the entry actions of the current state, on coming `from` another.
     fn enter(&mut self, qp: &QpContext, io: &mut Io<'_, '_>, from: QpState) {
         self.queues.sending = self.attr.state == QpState::Rts;
         self.attr.draining =

@@ -17,7 +17,7 @@ use metaroce_abstractions::{new_bh_lock, rdma::Gid, sync::BhLock};
 /// The queue pair that a multicast datagram is addressed to.
 pub(crate) const MULTICAST_QP: u32 = 0xff_ffff;
 
-/// The numbers of a group's queue pairs. Zero is a vacancy.
+/// The numbers of a group's queue pairs. Zero marks a free slot.
 type Members = [u32; MAX_MULTICAST_QPS as usize];
 
 const NOBODY: Members = [0; MAX_MULTICAST_QPS as usize];

@@ -23,7 +23,7 @@ pub(crate) struct QueuePairs {
     pub(crate) table: RcuTable<QpContext>,
     #[pin]
     pub(crate) groups: Groups,
-    /// For the replies that no queue pair sends.
+    /// For stateless replies.
     #[pin]
     pub(super) tx_queue: TxQueue,
 }

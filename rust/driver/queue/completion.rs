@@ -83,7 +83,7 @@ impl Mapped {
         Ok(wanted)
     }
 
-    /// Goes on in `ring`, which has the entries, and returns the old ring.
+    /// Switches to `ring`, which already has the entries, and returns the old ring.
     fn move_to(&mut self, ring: &Arc<Ring>) -> Arc<Ring> {
         for word in [Word::ArmNext, Word::ArmSolicited] {
             ring.store(word, self.ring.load(word));
@@ -133,8 +133,8 @@ impl Cq {
     const ERROR: u32 = 1;
     const COMPLETION: u32 = 2;
 
-    /// Raises the events that completions have earned since the last call. Whoever adds
-    /// completions calls this once it has released the queue's lock, since a kernel client's handler runs at once.
+    /// Raises the pending events. Whoever adds completions calls this after releasing the queue's
+    /// lock, since a kernel client's handler runs at once.
     #[inline]
     pub(crate) fn notify(&self) {
         if self.due.load(Relaxed) == 0 {
@@ -234,8 +234,8 @@ impl<D: rdma::Operations + AsRef<Quotas>> rdma::CompletionQueue<D> for Cq {
     }
 }
 
-/// Where one work queue reports. Dropping it withdraws what a kernel client has not polled, which
-/// points to the queue pair.
+/// A work queue's link to its CQ. Dropping it removes the completions that a kernel client has not
+/// polled, since they point to the queue pair.
 pub(crate) struct Sink {
     cq: Arc<Cq>,
     pub(super) qp_num: u32,

@@ -14,7 +14,7 @@ pub(super) struct Consumer {
     ring: Arc<Ring>,
     /// The next entry to fetch: at most a ring's length past `retired`.
     next: u32,
-    /// The number of entries whose room the client has got back.
+    /// The number of entries whose slots were returned to the client.
     retired: u32,
     flags: u32,
 }
@@ -65,7 +65,7 @@ impl Consumer {
         self.next = self.next.wrapping_add(1);
     }
 
-    /// Gives the client back the room of one fetched entry.
+    /// Returns the slot of one fetched entry to the client.
     #[inline]
     pub(super) fn retire(&mut self) {
         if self.outstanding() != 0 {
@@ -94,8 +94,8 @@ impl Consumer {
         }
     }
 
-    /// Asks for a doorbell at the next post. Returns false if there is an entry already, for which
-    /// none may come.
+    /// Asks for a doorbell at the next post. Returns false if an entry is already waiting, since
+    /// its doorbell may never come.
     #[inline]
     pub(super) fn arm_doorbell(&mut self) -> bool {
         self.set_flag(abi::RING_DOORBELL, true);
@@ -109,7 +109,7 @@ impl Consumer {
         self.next..self.next.wrapping_add(self.pending())
     }
 
-    /// Goes on in `ring`, which has those entries. Returns the old one, which is marked as broken.
+    /// Switches to `ring`, which has those entries. Returns the old one, marked as broken.
     pub(super) fn move_to(&mut self, ring: Arc<Ring>) -> Arc<Ring> {
         ring.store(Word::Flags, self.flags);
         self.ring

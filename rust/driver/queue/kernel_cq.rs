@@ -109,7 +109,7 @@ pub(super) fn for_kernel(cqe: &Cqe, qp: QpToken, vlan: Option<u16>) -> Completio
             abi::CQE_LOCAL_INV => WcOpcode::LocalInvalidate,
             REGISTER => WcOpcode::Register,
             abi::CQE_RECV => WcOpcode::Receive,
-            // The kernel has no word for a read with immediate data, which leaves no bytes either.
+            // The kernel has no opcode for a read with immediate, which also fills no buffer.
             _ => WcOpcode::ReceiveWriteWithImm,
         },
         flags: flag(abi::CQE_GRH, WcFlags::GRH)

@@ -2,10 +2,10 @@
 
 //! Work queues and completion queues.
 //!
-//! A work queue is a ring, which a program fills through its mapping and a kernel client through
-//! a poster. Either way the queue pair fetches each entry once, as a checked value that no longer
-//! depends on the ring. The indices that matter are kept here, so a program that scribbles on its
-//! rings only garbles its own requests.
+//! A work queue is a ring, which a program fills through its mapping and a kernel client through a
+//! [`Producer`]. Either way the queue pair fetches each entry once, as a checked value that no
+//! longer depends on the ring. The indices that matter are kept here, so a program that scribbles
+//! on its rings only garbles its own requests.
 //!
 //! The locks in this module mask interrupts, nest inside a queue pair's lock and are never held
 //! together. Queues may sleep when they are dropped.

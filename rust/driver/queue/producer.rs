@@ -149,7 +149,7 @@ impl Producer {
         append_receive(&self.ring, wr)
     }
 
-    /// Tells whether the queue pair must be kicked to notice what was posted.
+    /// Tells whether the consumer has asked for a doorbell.
     pub(crate) fn wants_doorbell(&self) -> bool {
         // Pairs with the barrier in `Consumer::arm_doorbell`.
         smp_mb();

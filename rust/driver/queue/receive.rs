@@ -112,7 +112,7 @@ impl Buffers {
 
 enum Source {
     Private(Buffers, Option<Arc<Producer>>),
-    /// With the round of waiters that this queue pair last joined.
+    /// With the generation of the SRQ's wait list that this queue pair last joined.
     Shared(Arc<Srq>, Option<u64>),
 }
 
@@ -136,7 +136,7 @@ impl ReceiveQueue {
         })
     }
 
-    /// Creates a queue that draws on `shared`.
+    /// Creates a queue that takes its receives from `shared`.
     pub(crate) fn shared(shared: Arc<Srq>, sink: Sink) -> Self {
         Self {
             source: Source::Shared(shared, None),
@@ -182,7 +182,7 @@ impl ReceiveQueue {
         }
     }
 
-    /// Takes the next receive, unless it has room for less than `least` bytes or there is no memory for its list.
+    /// Takes the next receive, unless it holds under `least` bytes or its list cannot be allocated.
     #[inline]
     pub(crate) fn fetch(&mut self, least: u32) -> Result<Option<Receive>, AllocError> {
         match &mut self.source {
@@ -256,8 +256,8 @@ impl ReceiveQueue {
         count
     }
 
-    /// Asks for a doorbell at the next post, or for a place among a shared queue's waiters.
-    /// Returns false if there is a receive already, for which none may come.
+    /// Asks for a doorbell at the next post, or joins a shared queue's wait list. Returns false if
+    /// a receive is already waiting, since its doorbell may never come.
     pub(crate) fn arm_doorbell(&mut self) -> bool {
         match &mut self.source {
             Source::Private(buffers, _) => buffers.consumer.arm_doorbell(),
@@ -265,7 +265,7 @@ impl ReceiveQueue {
         }
     }
 
-    /// Spares the client of a private queue its doorbells.
+    /// Tells the client of a private queue to skip its doorbells.
     #[inline]
     pub(crate) fn suppress_doorbell(&mut self) {
         if let Source::Private(buffers, _) = &mut self.source {

@@ -70,7 +70,7 @@ pub(crate) struct SendQueue {
 }
 
 impl SendQueue {
-    /// Creates a queue that is closed and asleep.
+    /// Creates a queue that is closed, with its doorbell armed.
     pub(crate) fn new(init: &QpInit, client: Client, sink: Sink) -> Result<Self> {
         let QpCap {
             max_send_wr,
@@ -155,7 +155,7 @@ impl SendQueue {
         let request = Request {
             operation,
             length,
-            // A retransmission reads memory again, so a key must outlive the requests before this one.
+            // A retransmission reads memory again, so a key must outlive all earlier requests.
             fence: wqe.flags & abi::WQE_FENCE != 0 || wqe.opcode == abi::OP_LOCAL_INV,
             completion_fence: wqe.flags & abi::WQE_COMPLETION_FENCE != 0,
             solicited: wqe.flags & abi::WQE_SOLICITED != 0,
@@ -267,25 +267,25 @@ impl SendQueue {
         count
     }
 
-    /// Asks for a doorbell at the next post. Returns false if there is a request already, for which
-    /// none may come.
+    /// Asks for a doorbell at the next post. Returns false if a request is already waiting, since
+    /// its doorbell may never come.
     #[inline]
     pub(crate) fn arm_doorbell(&mut self) -> bool {
         self.consumer.arm_doorbell()
     }
 
-    /// Spares the client its doorbells. The caller promises to look at the queue again.
+    /// Tells the client to skip its doorbells. The caller must poll the queue again.
     #[inline]
     pub(crate) fn suppress_doorbell(&mut self) {
         self.consumer.set_flag(abi::RING_DOORBELL, false);
     }
 
-    /// Sets whether the client may post. A program can ignore this, so fetch only when it suits.
+    /// Sets whether the client may post. A program can ignore this, so check before fetching.
     pub(crate) fn set_open(&mut self, open: bool) {
         self.consumer.set_flag(abi::RING_CLOSED, !open);
     }
 
-    /// Forgets every request without completing it, and leaves the queue closed and asleep.
+    /// Discards every request without completing it, closes the queue and arms its doorbell.
     pub(crate) fn reset(&mut self) {
         self.consumer
             .set_flag(abi::RING_CLOSED | abi::RING_DOORBELL, true);

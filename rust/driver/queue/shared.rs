@@ -26,7 +26,7 @@ struct State {
     buffers: Buffers,
     /// Raise an event when fewer receives than this remain. Zero disarms it.
     limit: u32,
-    /// The queue pairs that found no receive, and wish to hear of the next.
+    /// The queue pairs that found no receive, to be woken at the next post.
     waiters: KVec<u32>,
     /// The number of times that `waiters` was emptied.
     round: u64,
@@ -63,14 +63,14 @@ impl Srq {
         Ok(receive)
     }
 
-    /// Has a queue pair told of the next post, unless the queue is not empty, which returns false.
-    /// `joined` remembers the round, so that it is listed once.
+    /// Adds a queue pair to the wait list, or returns false if the queue is not empty. `joined`
+    /// remembers the list's `round`, so that it is added only once.
     pub(super) fn join_waiters(&self, qp_num: u32, joined: &mut Option<u64>) -> bool {
         let mut state = self.state.lock();
         if !state.buffers.consumer.arm_doorbell() {
             return false;
         }
-        // Without memory it is not told, and its peer finds the receive by probing.
+        // Without memory it is not woken, and its peer finds the receive by probing.
         if *joined != Some(state.round) && state.waiters.push(qp_num, alloc::atomic()).is_ok() {
             *joined = Some(state.round);
         }

@@ -14,7 +14,7 @@ use kernel::{prelude::*, sync::Arc};
 use metaroce_abstractions::rdma::{CreateQp, Operations, QpEvent, QpEvents};
 use metaroce_transport::{Arrival, Request, Status, TagConfig};
 
-/// The entries that one visit may fetch or flush, however fast a program refills its ring.
+/// The most entries fetched or flushed per hold of the QP lock, however fast a program posts.
 const FETCHES: u32 = 1024;
 
 /// The queues of one tag. Dropping them may sleep.
@@ -83,7 +83,7 @@ impl TagQueues {
         }
     }
 
-    /// The receives that wait. If there is none, the next will be announced.
+    /// The number of posted receives. If there is none, arms the doorbell.
     pub(crate) fn receives_posted(&mut self) -> u32 {
         match self.receive.pending() {
             0 if self.receive.arm_doorbell() => {
@@ -95,7 +95,7 @@ impl TagQueues {
         }
     }
 
-    /// Tells, once, that a receive has come which the transport was waiting for.
+    /// Returns true, once, when a receive that the transport was waiting for is posted.
     #[inline]
     pub(crate) fn awaited_receive_came(&mut self) -> bool {
         let came = self.awaits_receive && self.receives_posted() != 0;
@@ -115,24 +115,24 @@ impl TagQueues {
     }
 }
 
-/// What happened to the lanes during a visit, and must be dealt with at its end.
+/// Work that is deferred until just before the QP lock is released.
 #[derive(Default)]
 pub(crate) struct Deferred {
-    /// A lane failed, or lost a completion.
+    /// A tag failed, or lost a completion.
     pub(crate) failure: bool,
     /// An entry was left in its ring for want of memory.
     pub(crate) short_of_memory: bool,
-    /// Requests were left for another visit.
+    /// Requests were left in a ring, for the work item.
     pub(crate) more_work: bool,
     /// The first data has come from the peer.
     pub(crate) established: bool,
     /// The entries that were fetched or flushed.
     fetched: u32,
-    /// The lane whose completion queues have yet to raise their events.
+    /// The tag whose completion queues have yet to raise their events.
     completed: Option<u8>,
 }
 
-/// The lanes of a queue pair, by tag.
+/// The work queues of a queue pair, by tag.
 pub(crate) struct QueueSet {
     slots: KVec<Option<KBox<TagQueues>>>,
     /// Whether requests may be fetched.
@@ -140,7 +140,7 @@ pub(crate) struct QueueSet {
     pub(crate) deferred: Deferred,
 }
 
-/// Room for the lanes of every tag.
+/// Preallocated slots for the queues of every tag.
 pub(crate) struct Room(KVec<Option<KBox<TagQueues>>>);
 
 impl Room {
@@ -202,7 +202,7 @@ impl QueueSet {
         self.slots.get_mut(usize::from(tag))?.as_deref_mut()
     }
 
-    /// Every tag that has a lane, and perhaps others.
+    /// Every tag that has queues, and perhaps others.
     #[inline]
     pub(crate) fn tags(&self) -> impl Iterator<Item = u8> {
         (0..self.slots.len()).map(|tag| tag as u8)
@@ -241,7 +241,7 @@ impl QueueSet {
         request
     }
 
-    /// Takes a tag's next receive. If there is none, the next will be announced.
+    /// Takes a tag's next receive. If there is none, the next post rings the doorbell.
     #[inline]
     pub(crate) fn next_receive(&mut self, tag: u8) -> Option<Receive> {
         let queues = self.slots.get_mut(usize::from(tag))?.as_deref_mut()?;

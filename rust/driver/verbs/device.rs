@@ -94,10 +94,10 @@ impl Device {
         this.ports.add_plane(netdev)
     }
 
-    /// Has the device removed soon.
+    /// Queues the device's removal.
     pub(crate) fn remove(&self) {
-        // This fails only if its removal is under way, or its registration, after which `report`
-        // looks again.
+        // This fails only during removal, or during registration, after which `report` checks
+        // again.
         let _ = self.ib.unregister_queued();
     }
 

@@ -14,7 +14,7 @@ pub(crate) struct QueuePair {
     pub(super) device: Arc<Device>,
     pub(super) context: Arc<QpContext>,
     pub(super) tag: u8,
-    /// The number by which the core knows it. For tag zero, that is the pair's.
+    /// The number by which the core knows it. For tag zero, that is the QP context's.
     pub(super) number: u32,
     pub(super) init: QpInit,
     /// A kernel client's ends of the queues.

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What verbs decide about a connection.
+//! The attributes of a connection, as set through verbs.
 
 use crate::{Nanos, Settings};
 
@@ -18,7 +18,7 @@ pub struct Config {
     pub mtu: u32,
     /// Whether writes and reads take effect in order, as programs expect of `IBV_QPT_RC`.
     pub ordered_placement: bool,
-    /// The least wait to ask of a peer that finds no receive, in place of the setting `brnr_backoff`.
+    /// The minimum RNR backoff to ask of the peer. It overrides the setting `brnr_backoff`.
     pub rnr_timer: Option<Nanos>,
     /// Its settings.
     pub settings: Settings,
@@ -99,7 +99,7 @@ impl Default for Limits {
     }
 }
 
-/// A way to the peer: a local port, and the addresses that the host keeps for it.
+/// A path to the peer: a local port, and the addresses that the host keeps for it.
 #[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
 pub struct Path {
     /// The bit that stands for its far end in the peer's active port set, if that is known.

@@ -33,9 +33,9 @@ pub enum Operation {
     Flush(Reth),
     /// A registration, binding or invalidation, for [`Memory::execute`](crate::Memory::execute).
     ///
-    /// One that takes rights away needs the fence, because retransmissions read memory again.
+    /// One that revokes access needs the fence, because retransmissions read memory again.
     Local,
-    /// A request that the host could not accept. It fails in its turn.
+    /// A request that the host could not accept. It completes in order, with this error.
     Invalid(Status),
 }
 
@@ -114,7 +114,7 @@ pub enum Status {
     Timeout,
     /// Its queue failed first.
     Flushed,
-    /// Its queue failed after it was executed, but before its turn to complete (5.3.3).
+    /// Its queue failed after it was executed, but before it could complete in order (5.3.3).
     FlushedComplete,
 }
 
@@ -141,7 +141,7 @@ pub enum Trailer {
     Invalidate(u32),
 }
 
-/// An atomic operation on 64 bits .
+/// An atomic operation on 64 bits.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub struct Atomic {
     /// The address of its target.

@@ -74,7 +74,7 @@ pub(super) unsafe extern "C" fn query_port<T: Operations>(
     attr.pkey_tbl_len = 1;
     attr.max_vl_num = 1;
 
-    // These stand if the network device is on its way out, and has no speed to tell.
+    // Defaults, for a network device that is being unregistered and reports no speed.
     attr.active_speed = bindings::ib_port_speed_IB_SPEED_SDR as u16;
     attr.active_width = bindings::ib_port_width_IB_WIDTH_1X as u8;
     // SAFETY: The device is alive, and both results are writable.

@@ -86,12 +86,13 @@ pub(super) unsafe extern "C" fn modify_qp<T: Operations>(
     udata: *mut bindings::ib_udata,
 ) -> c_int {
     // SAFETY: By the core's contract.
-    let (pair, mut udata) = unsafe { (&QpObject::<T>::data(qp).driver, Udata::from_raw(udata)) };
+    let (driver_qp, mut udata) =
+        unsafe { (&QpObject::<T>::data(qp).driver, Udata::from_raw(udata)) };
     status(|| {
         let mask = QpMask::from_bits(mask as u32).ok_or(EOPNOTSUPP)?;
         // SAFETY: With an address vector, the core holds the source entry that it has put there.
         let attr = unsafe { QpAttr::from_raw(&*attr, mask) }?;
-        T::Qp::modify(pair, &attr, mask, udata.as_mut())
+        T::Qp::modify(driver_qp, &attr, mask, udata.as_mut())
     })
 }
 
@@ -132,7 +133,7 @@ pub(super) unsafe extern "C" fn post_send<T: Operations>(
     bad: *mut *const bindings::ib_send_wr,
 ) -> c_int {
     // SAFETY: By the core's contract.
-    let (pair, user, kind) = unsafe {
+    let (driver_qp, user, kind) = unsafe {
         (
             &QpObject::<T>::data(qp).driver,
             !(*qp).uobject.is_null(),
@@ -144,8 +145,8 @@ pub(super) unsafe extern "C" fn post_send<T: Operations>(
         bindings::ib_qp_type_IB_QPT_UD | bindings::ib_qp_type_IB_QPT_GSI
     );
     // SAFETY: `post_list` passes on the requests of a kernel client alone.
-    let post = |wr| pair.post_send(&unsafe { SendWr::from_raw(wr, datagram) }?);
-    let doorbell = user.then_some(|| T::Qp::send_doorbell(pair));
+    let post = |wr| driver_qp.post_send(&unsafe { SendWr::from_raw(wr, datagram) }?);
+    let doorbell = user.then_some(|| T::Qp::send_doorbell(driver_qp));
     // SAFETY: These are the callback's arguments.
     unsafe { post_list(first, bad, |wr| wr.next, doorbell, post) }
 }
@@ -156,10 +157,10 @@ pub(super) unsafe extern "C" fn post_recv<T: Operations>(
     bad: *mut *const bindings::ib_recv_wr,
 ) -> c_int {
     // SAFETY: By the core's contract.
-    let (pair, user) = unsafe { (&QpObject::<T>::data(qp).driver, !(*qp).uobject.is_null()) };
+    let (driver_qp, user) = unsafe { (&QpObject::<T>::data(qp).driver, !(*qp).uobject.is_null()) };
     // SAFETY: `post_list` passes on the requests of a kernel client alone.
-    let post = |wr: *const _| pair.post_recv(&unsafe { RecvWr::from_raw(&*wr) }?);
-    let doorbell = user.then_some(|| T::Qp::recv_doorbell(pair));
+    let post = |wr: *const _| driver_qp.post_recv(&unsafe { RecvWr::from_raw(&*wr) }?);
+    let doorbell = user.then_some(|| T::Qp::recv_doorbell(driver_qp));
     // SAFETY: These are the callback's arguments.
     unsafe { post_list(first, bad, |wr| wr.next, doorbell, post) }
 }
@@ -170,8 +171,8 @@ pub(super) unsafe extern "C" fn attach_mcast<T: Operations>(
     _lid: u16,
 ) -> c_int {
     // SAFETY: By the core's contract.
-    let (pair, group) = unsafe { (&QpObject::<T>::data(qp).driver, Gid::from_raw(&*group)) };
-    status(|| T::Qp::attach_multicast(pair, group))
+    let (driver_qp, group) = unsafe { (&QpObject::<T>::data(qp).driver, Gid::from_raw(&*group)) };
+    status(|| T::Qp::attach_multicast(driver_qp, group))
 }
 
 pub(super) unsafe extern "C" fn detach_mcast<T: Operations>(
@@ -192,9 +193,9 @@ pub(super) unsafe extern "C" fn fill_res_qp_entry<T: Operations>(
     qp: *mut bindings::ib_qp,
 ) -> c_int {
     // SAFETY: By the core's contract: it stops listing a queue pair before it destroys it.
-    let pair = unsafe { &QpObject::<T>::data(qp).driver };
+    let driver_qp = unsafe { &QpObject::<T>::data(qp).driver };
     // SAFETY: This is the callback's message.
-    status(|| unsafe { Details::append(message, |details| pair.describe(details)) })
+    status(|| unsafe { Details::append(message, |details| driver_qp.describe(details)) })
 }
 
 pub(super) unsafe extern "C" fn destroy_qp<T: Operations>(

@@ -9,7 +9,7 @@ use crate::{
 
 pub(super) const WORD: usize = size_of::<u64>();
 
-/// The fewest bytes for which a string instruction makes up for its start.
+/// The fewest bytes for which a string instruction repays its startup cost.
 const LONG_RUN: usize = 1024;
 
 /// Copies whole words in any order, storing each aligned one in one piece.
@@ -69,7 +69,7 @@ pub(super) unsafe fn copy_unordered(to: *mut u8, from: *const u8, length: usize)
     }
 }
 
-/// Copies with the order that [`Span::write`](super::Span::write) promises, which `memcpy` does not.
+/// Copies with the order that [`Span::write`](super::Span::write) promises, unlike `memcpy`.
 ///
 /// # Safety
 ///

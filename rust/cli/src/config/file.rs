@@ -59,7 +59,7 @@ struct Entry<'a> {
 }
 
 impl Entry<'_> {
-    /// Gives this entry's line to an error.
+    /// Adds this entry's line number to an error.
     fn blame<T>(&self, result: anyhow::Result<T>) -> Result<T> {
         result.map_err(|error| Error {
             line: self.line,

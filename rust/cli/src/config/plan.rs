@@ -66,7 +66,7 @@ impl fmt::Display for Step {
 }
 
 impl Step {
-    /// Does to `layout` what the module would do to the device, and returns the way back.
+    /// Applies the step to `layout` as the module would, and returns its inverse.
     fn simulate(&self, layout: &mut Layout) -> Self {
         fn profile<'a>(layout: &'a mut Layout, name: &str) -> &'a mut Profile {
             layout.profiles.entry(name.into()).or_default()
@@ -137,7 +137,7 @@ impl Planner<'_> {
         }
     }
 
-    /// A plane keeps its index, which pairs it with the peer's, so one in the wrong place goes.
+    /// A plane's index pairs it with the peer's, so one at the wrong index is removed.
     fn planes(&mut self, wanted: &Layout) -> Result<()> {
         let mut wrong = self.layout.planes.clone();
         wrong.retain(|index, netdev| wanted.planes.get(index) != Some(netdev));
@@ -216,7 +216,7 @@ pub fn plan(device: &str, current: Layout, wanted: &Layout) -> Result<Vec<Change
     };
     planner.planes(wanted)?;
 
-    // A profile is emptied before it is removed, so that each step has a simple way back.
+    // A profile is emptied before it is removed, so that each step is easy to undo.
     let mut unwanted: Vec<_> = planner.layout.profiles.keys().cloned().collect();
     unwanted.retain(|name| !wanted.profiles.contains_key(name));
     let emptied = unwanted

@@ -28,7 +28,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-/// Between any two probes. A device limits how fast it answers strangers.
+/// Between any two probes. A device rate-limits its stateless replies.
 const LEAST_GAP: Duration = Duration::from_millis(2);
 
 /// Find out which paths to a peer work

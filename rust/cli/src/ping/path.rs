@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What became of the probes of one path.
+//! The results of one path's probes.
 
 use crate::table::{duration, table, Line, Tone};
 use serde::Serialize;
@@ -25,7 +25,7 @@ pub struct Path {
     pub source_port: Option<u16>,
     pub sent: u32,
     pub received: u32,
-    /// Why the last probe that could not be sent was not.
+    /// The last error in sending a probe.
     pub error: Option<String>,
     rtt_min_us: Option<u64>,
     rtt_mean_us: Option<u64>,

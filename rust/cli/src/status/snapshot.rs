@@ -172,7 +172,7 @@ impl Qp {
                 .since(before.map(|old| old.totals).unwrap_or_default());
             flow.activity = Activity::new(flow.recent, seconds);
         }
-        // A lossy path carries little, and so has no queue: it is no measure for the others.
+        // A lossy path carries little and has no queue, so its RTT is no baseline.
         let sound = self
             .flows
             .iter()
@@ -308,7 +308,7 @@ impl Snapshot {
         self
     }
 
-    /// Puts first the queue pairs that have the sickest flows, and then the busiest.
+    /// Sorts the queue pairs by the health of their worst flow, and then by rate.
     pub fn rank(&mut self) {
         for device in &mut self.devices {
             device.qps.sort_by_key(|qp| {

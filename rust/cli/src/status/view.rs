@@ -14,7 +14,7 @@ const HEADINGS: [&str; 8] = [
 
 type Row = (Tone, [String; HEADINGS.len()]);
 
-/// Sickness is spelt in capitals, so that it stands out without colour too.
+/// Faults are in capitals, so that they stand out without colour too.
 fn verdict(health: Health) -> (Tone, &'static str) {
     match health {
         Health::Idle => (Tone::Faint, "idle"),
@@ -101,7 +101,7 @@ fn qp_title(qp: &Qp) -> Line {
     )
 }
 
-/// Each queue pair's title, followed by its sum and its flows. A sick flow is never left out.
+/// Each queue pair's title, followed by its sum and its flows. Unhealthy flows always show.
 fn qp_lines(device: &Device, all_flows: bool) -> Vec<Line> {
     let rows_of = |qp: &Qp| -> Vec<Row> {
         let retransmitted = qp.flows.iter().map(|flow| flow.totals.retransmitted).sum();

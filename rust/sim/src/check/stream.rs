@@ -99,7 +99,7 @@ pub struct Stream {
     /// The message whose bytes are in each receive.
     receives: BTreeMap<u32, usize>,
     fenced_receives: Vec<u32>,
-    /// Every message before these has been delivered, completed, and completed its receive.
+    /// How many leading messages were delivered, completed, and completed their receive.
     delivered: usize,
     completed: usize,
     received: usize,

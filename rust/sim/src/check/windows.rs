@@ -9,8 +9,8 @@ use crate::endpoint::Endpoint;
 /// Checks an endpoint between two calls. In the last, it sent new data on the flows in `used`.
 pub fn check_windows(endpoint: &Endpoint, used: &[u16]) {
     let (status, settings) = (endpoint.status(), &endpoint.config().settings);
-    // Packets that the peer has turned away count as in flight until they are sent again, and the
-    // one that it waits for may pass them.
+    // Refused packets count as in flight until they are resent, and the one that the peer waits for
+    // may overtake them.
     let refusals = [
         Counter::HrnrReceived,
         Counter::BrnrBitsReceived,

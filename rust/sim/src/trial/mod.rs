@@ -35,11 +35,11 @@ const LONG_RUN_EVERY: u64 = 100;
 /// On a healed fabric, something must be placed or completed at least this often.
 const PROGRESS_TIMEOUT: Nanos = 5 * SECOND;
 
-/// As many events without progress show a livelock.
+/// This many events without progress mean a livelock.
 const MOST_EVENTS: u64 = 20_000_000;
 
-/// The most that an idle connection may occupy, and what each tag, each flow that its settings allow
-/// and each used flow may add.
+/// The most that an idle connection may occupy, and what each tag, each flow that its settings
+/// allow and each used flow may add.
 const IDLE_BYTES: usize = 6 << 10;
 const IDLE_TAG_BYTES: usize = 768;
 const IDLE_WINDOW_BYTES: usize = 32;
@@ -87,7 +87,7 @@ struct Trial<'a> {
     agenda: EventQueue<Action>,
     programs: Vec<Program<'a>>,
     wires: [WireChecker; 2],
-    /// The last progress, or else the healing if that is later.
+    /// The time of the last progress, or of the end of the faults if that is later.
     progress: Nanos,
     events_since_progress: u64,
     outcome: Outcome,

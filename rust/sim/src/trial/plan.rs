@@ -56,7 +56,7 @@ const AGREED: [Key; 4] = [
     Key::Trimming,
 ];
 
-/// Something that goes wrong, or right again.
+/// A fault, or the end of one.
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Disruption {
     /// Every frame now meets these faults.

@@ -12,14 +12,14 @@ use crate::{util::US, Nanos};
 const SHORTEST_STREAK: u32 = 4;
 const LONGEST_STREAK: u32 = 4096;
 
-/// A doorbell that takes longer than this has moved enough data to pay for itself.
+/// A doorbell slower than this moved enough data to amortise its system call.
 const SLOWEST_DOORBELL: Nanos = 400 * US;
 
 /// The most that a request is delayed.
 const LONGEST_WAIT: Nanos = 50 * US;
 
-/// The requests that make a wait worth while.
-const WORTH_WHILE: u32 = 8;
+/// The fewest requests posted during a wait for it to count as a hit.
+const MIN_BATCH: u32 = 8;
 
 /// Decides when the doorbells of a queue pair are suppressed.
 #[derive(Debug, Default)]
@@ -27,9 +27,9 @@ pub struct DoorbellCoalescer {
     /// When the last doorbell began.
     began: Nanos,
     streak: u32,
-    /// The streak required, unless that is the shortest.
+    /// The streak that starts a wait. Zero means [`SHORTEST_STREAK`].
     required: u32,
-    /// The last wait was worth while, so the next doorbell starts another.
+    /// The last wait was a hit, so the next doorbell starts another.
     repeat: bool,
     wait: Option<(u8, Nanos)>,
 }
@@ -47,7 +47,7 @@ impl DoorbellCoalescer {
         };
         if (self.repeat || self.streak >= self.required.max(SHORTEST_STREAK)) && self.wait.is_none()
         {
-            // The program runs again only once this doorbell, too, has cost its time.
+            // The program resumes only when this doorbell returns, so add its likely cost.
             let cost = cost.min(SLOWEST_DOORBELL);
             let wait = cost.saturating_add(cost.saturating_mul(2).min(LONGEST_WAIT));
             self.wait = Some((tag, now.saturating_add(wait)));
@@ -62,7 +62,7 @@ impl DoorbellCoalescer {
 
     /// Ends the wait, during which `posted` requests were posted.
     pub fn end_wait(&mut self, posted: u32) {
-        self.repeat = posted >= WORTH_WHILE;
+        self.repeat = posted >= MIN_BATCH;
         let doubled = self.required.max(SHORTEST_STREAK).saturating_mul(2);
         self.required = if self.repeat {
             0

@@ -17,7 +17,7 @@ pub(crate) use requester::{Awaited, LOOKAHEAD};
 pub(crate) use responder::Refusal;
 pub(crate) use tags::{Tag, Tags};
 
-/// One of a connection's sources of packets.
+/// A tag's queue of requests or of responses.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub(crate) struct QueueId {
     /// The position of its tag among the connection's.
@@ -26,7 +26,7 @@ pub(crate) struct QueueId {
     pub(crate) responses: bool,
 }
 
-/// A packet, by where it comes from.
+/// Identifies a packet by its queue and its position there.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub(crate) struct PacketId {
     pub(crate) queue: QueueId,
@@ -46,9 +46,9 @@ impl PacketId {
 /// What the peer did with a packet.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub(crate) enum Outcome {
-    /// It has it, and others of the same item: this many in all.
+    /// It acknowledged it, and others of the same item: this many in all.
     Delivered(u32),
-    /// It must be sent anew under another FSN, after this wait if there is one (4.10).
+    /// It must be resent under a new FSN, after this backoff if there is one (4.10).
     Refused(Option<Backoff>),
 }
 

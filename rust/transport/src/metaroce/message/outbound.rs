@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A queue of requests or responses, as a supply of packets.
+//! A queue of requests or responses, read out packet by packet.
 
 use crate::{
     metaroce::wire::{DataKind, MAX_PACKETS},
@@ -8,7 +8,7 @@ use crate::{
     Host, Payload, Platform, Serial,
 };
 
-/// What a packet says and carries, apart from what its flow adds.
+/// A packet's message-level headers and payload, without its flow's fields.
 pub(crate) struct Outgoing<'a, P: Platform> {
     pub(crate) kind: DataKind,
     pub(crate) tag: u8,
@@ -24,7 +24,7 @@ pub(crate) struct Item<T> {
     pub(crate) value: T,
     pub(crate) packets: u32,
     pub(crate) delivered: u32,
-    /// Whether a refused packet of it has been sent anew.
+    /// Whether one of its packets was resent after a refusal.
     pub(crate) retried: bool,
 }
 
@@ -36,7 +36,7 @@ pub(crate) struct Outbound<P: Platform, T> {
     pub(crate) items: Ring<P, Item<T>>,
     /// The first packet that was never sent.
     cursor: Position,
-    /// The packets to send anew, ascending.
+    /// The refused packets to resend, ascending.
     refused: Ring<P, Position>,
     /// The packets from the cursor on.
     backlog: u32,
@@ -99,7 +99,7 @@ impl<P: Platform, T> Outbound<P, T> {
         self.backlog.saturating_add(self.refused.len())
     }
 
-    /// The oldest packet that waits to be sent anew.
+    /// The oldest refused packet that waits to be resent.
     #[inline]
     pub(crate) fn first_refused(&mut self) -> Option<Position> {
         while let Some(&(item, packet)) = self.refused.front() {
@@ -127,8 +127,8 @@ impl<P: Platform, T> Outbound<P, T> {
         last.min(packet | (MAX_PACKETS - 1)).saturating_sub(packet)
     }
 
-    /// Notes that `packets` from [`Outbound::peek`] on were sent: one, or some of the
-    /// [middle](Outbound::middle). Returns whether for the first time.
+    /// Notes that `packets` from [`Outbound::peek`] on were sent: one, or at most
+    /// [`Outbound::middle`]. Returns whether this was their first transmission.
     #[inline]
     pub(crate) fn advance(&mut self, packets: u32) -> bool {
         let first = self.refused.is_empty();
@@ -155,7 +155,7 @@ impl<P: Platform, T> Outbound<P, T> {
         })
     }
 
-    /// Queues a packet to be sent anew, if memory allows.
+    /// Queues a refused packet to be resent, if memory allows.
     pub(crate) fn refuse(&mut self, host: &mut impl Host<P>, position: Position) -> bool {
         if !self.refused.reserve_one(host) {
             return false;

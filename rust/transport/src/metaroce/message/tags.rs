@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A connection's tags: which one sends next, and how each one ends (3.2, 5.3).
+//! A connection's tags: round-robin scheduling between them, and their errors (3.2, 5.3).
 
 use crate::{
     metaroce::{
@@ -127,7 +127,7 @@ impl<P: Platform> Tags<P> {
         self.get(self.slot(id)?)
     }
 
-    /// A tag to change. It gets a review.
+    /// Returns a tag to change, and marks it for [`Tags::process_dirty`].
     #[inline]
     pub(crate) fn mark_dirty(&mut self, slot: u8) -> Option<&mut Tag<P>> {
         self.dirty.insert(slot.into());
@@ -143,7 +143,7 @@ impl<P: Platform> Tags<P> {
         self.requests.ready = self.all;
     }
 
-    /// Lets a tag's requester take its turn.
+    /// Marks a tag's requester as ready to send.
     #[inline]
     pub(crate) fn wake_requester(&mut self, id: u8) -> Option<&mut Requester<P>> {
         let slot = self.slot(id)?;
@@ -151,7 +151,7 @@ impl<P: Platform> Tags<P> {
         Some(&mut self.list.get_mut(usize::from(slot))?.requester)
     }
 
-    /// Whether a tag's peer waits for an RNR-Cancel. It is told only once.
+    /// Whether a tag's peer waits for an RNR-Cancel. Clears the flag.
     pub(crate) fn take_rnr(&mut self, id: u8) -> bool {
         let tag = self
             .slot(id)
@@ -167,13 +167,13 @@ impl<P: Platform> Tags<P> {
         self.list.iter_mut()
     }
 
-    /// Notes how a peer that has greeted ends its plain sends.
+    /// Records whether the peer uses Send Last, as its greeting says.
     pub(crate) fn set_send_last(&mut self, used: bool) {
         self.iter_mut()
             .for_each(|tag| tag.responder.set_send_last(used));
     }
 
-    /// Has all that waited to learn the peer's dialect look again.
+    /// Rechecks whatever waited to learn if the peer has the extensions.
     pub(crate) fn peer_changed<H>(&mut self, cx: &mut Cx<'_, H>) {
         self.dirty = self.all;
         if cx.peer.quiet_until().is_some() || self.iter().any(|tag| tag.responder.awaits_end()) {
@@ -181,7 +181,7 @@ impl<P: Platform> Tags<P> {
         }
     }
 
-    /// Tells, once, that a request that got an HRNR could now be taken.
+    /// Returns true, once, when a request that got an HRNR could be accepted.
     #[inline]
     pub(crate) fn has_become_ready(&mut self, config: &Config) -> bool {
         let Some((then, tag)) = self.not_ready.and_then(|it| Some((it, self.get(it.slot)?))) else {
@@ -206,7 +206,7 @@ impl<P: Platform> Tags<P> {
                 .is_some_and(|tag| host.has_requests(tag.id))
     }
 
-    /// Takes in an ack's CDMSN (4.2.4), and returns whether it covers an outstanding request.
+    /// Handles an ack's CDMSN (4.2.4), and returns whether it covers an outstanding request.
     #[inline]
     pub(crate) fn confirm(&mut self, id: u8, msn: Serial) -> bool {
         let Some(slot) = self.slot(id) else {
@@ -224,7 +224,7 @@ impl<P: Platform> Tags<P> {
         self.usage.held
     }
 
-    /// The packet whose turn it is, and the backlog of its queue. Requests go only if `requests`.
+    /// The next packet to send, and the backlog of its queue. Requests go only if `requests`.
     #[inline]
     pub(crate) fn next(
         &mut self,
@@ -279,10 +279,8 @@ impl<P: Platform> Tags<P> {
         ))
     }
 
-    /// Notes that a packet from [`Tags::next`] goes out, with those that make a [`Run`] of at most
-    /// `most` with it. Returns the run's length.
-    ///
-    /// [`Run`]: crate::Run
+    /// Notes that a [`Run`](crate::Run) of at most `most` packets is sent, starting with one from
+    /// [`Tags::next`]. Returns the run's length.
     #[inline]
     pub(crate) fn advance(
         &mut self,
@@ -298,7 +296,7 @@ impl<P: Platform> Tags<P> {
         }
     }
 
-    /// Passes the turn on from a queue that has sent a burst.
+    /// Moves the round robin past a queue that has sent a burst.
     #[inline]
     pub(crate) fn rotate(&mut self, queue: QueueId) {
         let next = u32::from(queue.slot).wrapping_add(1);
@@ -307,7 +305,7 @@ impl<P: Platform> Tags<P> {
         self.responses_first = !queue.responses;
     }
 
-    /// The next packet that was refused before and may be sent anew, whoever's turn it is.
+    /// The next refused packet that may be resent, regardless of the round robin.
     pub(crate) fn next_refused(&mut self, cx: &mut Cx<'_, impl Host<P>>) -> Option<PacketId> {
         let turn = self.requests.turn;
         let later = self.slots().filter(|slot| u32::from(*slot) >= turn);
@@ -326,7 +324,7 @@ impl<P: Platform> Tags<P> {
         })
     }
 
-    /// A packet, unless its request or response is over.
+    /// The packet with this id, unless its request or response is finished.
     #[inline]
     pub(crate) fn packet(&self, config: &Config, packet_id: PacketId) -> Option<Outgoing<'_, P>> {
         let (tag, position) = (
@@ -362,7 +360,7 @@ impl<P: Platform> Tags<P> {
         }
     }
 
-    /// Takes in the fate of a packet, unless there is no memory to remember it.
+    /// Records a packet's delivery or refusal. Returns false if out of memory.
     #[inline]
     pub(crate) fn settle(
         &mut self,
@@ -383,7 +381,7 @@ impl<P: Platform> Tags<P> {
         }
     }
 
-    /// Takes in a NAK for a request, and returns whether that is outstanding.
+    /// Handles a NAK for a request, and returns whether that is outstanding.
     pub(crate) fn reject(&mut self, id: u8, msn: Serial, nak: Nak) -> bool {
         let status = match nak {
             Nak::InvalidRequest => Status::RemoteInvalidRequest,
@@ -402,15 +400,15 @@ impl<P: Platform> Tags<P> {
         })
     }
 
-    /// Fails a request whose response or CDMSN will never come, because the peer's tag has failed. Returns
-    /// whether there is one.
+    /// Fails a request whose response or CDMSN will never come, because the peer's tag has failed.
+    /// Returns whether there is one.
     pub(crate) fn fail_awaited(&mut self, id: u8) -> bool {
         let tag = self.slot(id).and_then(|slot| self.mark_dirty(slot));
         tag.filter(|tag| tag.requester.awaited().is_some())
             .is_some_and(|tag| tag.requester.fail_oldest(Status::RemoteOperation))
     }
 
-    /// Takes in a new data packet.
+    /// Handles a new data packet.
     #[inline]
     pub(crate) fn receive(
         &mut self,
@@ -459,8 +457,8 @@ impl<P: Platform> Tags<P> {
         taken.then_some(()).ok_or(unmatched)
     }
 
-    /// Offers `place` the target of the packets that follow `expected`, and the most that may. It returns
-    /// how many did. None of them ends its message or makes it whole.
+    /// Calls `place` with the target and the most packets that may follow `expected`. It returns
+    /// how many it placed. None of them ends or completes its message.
     #[inline]
     pub(crate) fn place_predicted(
         &mut self,
@@ -480,21 +478,21 @@ impl<P: Platform> Tags<P> {
         }
     }
 
-    /// Whether some tag awaits its review.
+    /// Whether some tag awaits [`Tags::process_dirty`].
     #[inline]
     pub(crate) fn is_dirty(&self) -> bool {
         !self.dirty.is_empty()
     }
 
-    /// Whether no tag has a packet to send, or awaits its review.
+    /// Whether no tag has a packet to send or is dirty.
     #[inline]
     pub(crate) fn is_idle(&self) -> bool {
         self.requests.ready.is_empty() && self.responses.ready.is_empty() && !self.is_dirty()
     }
 
-    /// Completes what the touched tags have finished, and closes those whose failure is due.
+    /// Completes what the dirty tags have finished, and closes those whose failure is due.
     ///
-    /// NAKs that no packet has been answered with go to `send_nak`. Returns whether a tag closed.
+    /// NAKs that have not been sent yet go to `send_nak`. Returns whether a tag closed.
     #[inline]
     pub(crate) fn process_dirty<H: Host<P>>(
         &mut self,

@@ -29,8 +29,8 @@ struct PendingAck {
     required: bool,
 }
 
-/// Header prediction: what is expected after a full packet that arrived in order, at its first
-/// attempt. The checks that it passed hold for the rest of its run, which need only be placed.
+/// Header prediction: the state after a full, in-order packet that was not a retransmission. Its
+/// checks also hold for the packets that follow it, which need only be placed.
 pub(crate) struct Prediction {
     pub(crate) header: PredictedHeader,
     pub(crate) expected: Expected,
@@ -81,7 +81,7 @@ impl<P: Platform> Receiver<P> {
         }
     }
 
-    /// Takes in a data packet. Returns whether the next can be predicted, or why it was refused.
+    /// Handles a data packet. Returns whether the next can be predicted, or why it was refused.
     #[inline]
     pub(crate) fn receive(
         &mut self,
@@ -227,7 +227,7 @@ impl<P: Platform> Receiver<P> {
         reply(cx, pending.flow, ack);
     }
 
-    /// Sends an ack that no data asked for, with the CDMSN of `tag`.
+    /// Sends an unsolicited ack with the CDMSN of `tag`.
     #[cold]
     pub(crate) fn report_tag(
         &mut self,

@@ -226,8 +226,8 @@ pub struct Data {
     pub csn: Serial,
     /// Its message.
     pub msn: Serial,
-    /// The rate that the sender would like, in Gb/s. With a connection id, the upper half is that of
-    /// the POSN.
+    /// The rate that the sender would like, in Gb/s. With a connection id, the upper half is that
+    /// of the POSN.
     pub rate: u32,
     /// The time of this transmission.
     pub timestamp: u32,

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The greeting: an echo payload by which two of these ends recognise each other. Any other
+//! The greeting: an echo payload by which two ends negotiate the extensions. Any other
 //! implementation returns it unchanged.
 
 use super::Reader;
@@ -17,7 +17,7 @@ const HAS_SEND_PSN: u16 = 1 << 4;
 /// The fixed part of a greeting. Its sender's addresses may follow.
 #[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
 pub struct Greeting {
-    /// It answers a greeting, and so is not one that was merely returned.
+    /// It is a reply, and not the request's payload echoed back.
     pub reply: bool,
     /// Its sender sends and takes data only with the connection id.
     pub strict: bool,
@@ -60,7 +60,7 @@ impl Greeting {
             .u32(self.send_psn.unwrap_or(0));
     }
 
-    /// Decodes an echo's payload, if that is a greeting, and returns the bytes of the addresses too.
+    /// Decodes an echo's payload, if that is a greeting, and returns its address bytes too.
     pub fn parse(payload: &[u8]) -> Option<(Self, &[u8])> {
         let mut reader = Reader(payload);
         (reader.bytes().ok()? == MAGIC).then_some(())?;

@@ -67,7 +67,7 @@ impl Malformed {
 /// The base header (8.1), less its opcode.
 #[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
 pub struct BaseHeader {
-    /// The reserved byte. Ends that have greeted each other name their connection in it.
+    /// The reserved byte. With the extensions it carries the connection id.
     pub connection_id: u8,
     /// The flow: twelve bits.
     pub flow: u16,
@@ -78,7 +78,7 @@ pub struct BaseHeader {
 }
 
 impl BaseHeader {
-    /// The base header of a stateless answer.
+    /// The base header of a stateless reply.
     #[inline]
     #[must_use]
     pub fn reversed(&self) -> Self {
@@ -179,7 +179,7 @@ impl Packet {
         }
     }
 
-    /// Goes on with a packet that is not data. Its bodies are large, and would slow that path.
+    /// Parses a packet that is not data. Its bodies are large, and would slow the data path.
     #[inline(never)]
     fn parse_other(
         opcode: u8,
@@ -210,7 +210,7 @@ impl Packet {
         Ok(packet)
     }
 
-    /// A packet whose headers end where `reader` has come to in `head`.
+    /// Builds a packet whose headers end at `reader`'s position in `head`.
     #[inline]
     fn new(
         base: BaseHeader,

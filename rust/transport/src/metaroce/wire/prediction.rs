@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Recognises the next packet of a run by its bytes, at a fraction of the cost of parsing it.
+//! Header prediction: matches the next packet by its bytes, which is much cheaper than parsing.
 
 use super::{
     data::{ACK_REQUEST, FLAGS_OFFSET, FSN_OFFSET, POSN_OFFSET},
@@ -78,7 +78,7 @@ fn load(bytes: &[u8], length: usize) -> Option<[u64; WORDS]> {
 #[inline]
 fn increment(words: &mut [u64; WORDS], offset: usize) {
     if let Some(word) = words.get_mut(offset / 8) {
-        // At the top of the word, the field loses its carry.
+        // With the field rotated to the top of the word, its carry is discarded.
         let turn = (offset as u32 % 8).wrapping_mul(8);
         *word = (word.rotate_left(turn).wrapping_add(1 << 48)).rotate_right(turn);
     }

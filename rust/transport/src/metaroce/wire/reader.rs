@@ -9,7 +9,7 @@ use crate::Serial;
 pub(super) struct Reader<'a>(pub(super) &'a [u8]);
 
 impl Reader<'_> {
-    /// Takes `N` bytes off to be read apart, so that one check of the length covers all their fields.
+    /// Splits off `N` bytes, so that one length check covers all their fields.
     #[inline]
     pub(super) fn section<const N: usize>(&mut self) -> Result<Self, Malformed> {
         let (section, rest) = self.0.split_first_chunk::<N>().ok_or(Malformed::Short)?;

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A tag's send queue: from the host's requests to packets, and from their fates to completions.
+//! A tag's requester: turns work requests into packets, and their acks into completions.
 
 mod order;
 mod rnr;
@@ -30,7 +30,7 @@ pub(crate) const LOOKAHEAD: u32 = 64;
 /// The value of `rnr_retry` that sets no limit.
 const RETRY_FOR_EVER: u8 = 7;
 
-/// What the requesters of a connection share.
+/// The limits that the requesters of a connection share.
 #[derive(Debug, Default)]
 pub(crate) struct RequesterLimits {
     pub(crate) attr: Limits,
@@ -70,7 +70,7 @@ pub(crate) struct Requester<P: Platform> {
     pub(crate) probe: ProbeTimer,
 }
 
-/// Times the wait for a response or a CDMSN, during which no retransmission tests the peer.
+/// Probes the peer during a wait for a response or a CDMSN, when no RTO is running.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct ProbeTimer {
     /// The time of the latest progress.
@@ -147,7 +147,7 @@ impl<P: Platform> Requester<P> {
         }
     }
 
-    /// Takes in a CDMSN, and returns whether it covers an outstanding request.
+    /// Handles a CDMSN, and returns whether it covers an outstanding request.
     #[inline]
     pub(crate) fn confirm(&mut self, msn: Serial) -> bool {
         let Some(index) = self.find(msn) else {
@@ -202,7 +202,7 @@ impl<P: Platform> Requester<P> {
         (self.rnr.allows_sending() && self.is_live(position.0)).then_some(position)
     }
 
-    /// Notes that a run of at most `most` goes out, from [`Requester::peek`] on. Returns its length.
+    /// Notes that up to `most` packets from [`Requester::peek`] on are sent. Returns how many.
     #[inline]
     pub(crate) fn advance(
         &mut self,
@@ -232,7 +232,7 @@ impl<P: Platform> Requester<P> {
         packets
     }
 
-    /// A packet, unless its request is over.
+    /// The packet at a position, unless its request has completed or failed.
     #[inline]
     pub(crate) fn packet(
         &self,
@@ -254,7 +254,7 @@ impl<P: Platform> Requester<P> {
             .is_some_and(|newest| !msn.before(newest.plus(1)))
     }
 
-    /// Takes in the fate of a packet, unless there is no memory to remember it.
+    /// Records a packet's delivery or refusal. Returns false if out of memory.
     #[inline]
     pub(crate) fn settle(
         &mut self,
@@ -280,11 +280,11 @@ impl<P: Platform> Requester<P> {
         let Some(item) = self.queue.items.get(index) else {
             return true;
         };
-        // Another packet of the request got through, so the receive is there by now (4.10.2). That
-        // is believed once: a peer may take a write's packets and refuse only its immediate.
+        // Another packet of the request got through, so the receive is there by now (4.10.2).
+        // Assume so only once: a peer may take a write's packets and refuse only its immediate.
         let overtaken = item.delivered != 0 && !item.retried;
-        // A message that overtakes others may miss the receive that the program posts in return for one of
-        // them. RoCE would not have looked for that yet, so such a refusal uses up no retry.
+        // A message that overtakes others may need a receive that is posted only once they arrive.
+        // RoCE, being in order, would not see this RNR, so it uses up no retry.
         let counts = item.value.sent_in_turn;
         if !self.queue.refuse(cx.host, position) {
             return false;
@@ -301,12 +301,12 @@ impl<P: Platform> Requester<P> {
         true
     }
 
-    /// Takes in an RNR-Cancel, and returns whether it ends a hold.
+    /// Handles an RNR-Cancel, and returns whether it ends an RNR wait.
     pub(crate) fn cancel_rnr(&mut self) -> bool {
         self.rnr.release()
     }
 
-    /// Takes in a packet of a response. Returns whether it matches a request.
+    /// Handles a packet of a response. Returns whether it matches a request.
     #[inline]
     pub(crate) fn respond(
         &mut self,
@@ -384,7 +384,7 @@ impl<P: Platform> Requester<P> {
         Some(items.index(low))
     }
 
-    /// Marks a request as failed. It completes so in its turn.
+    /// Marks a request as failed. Its error completion still comes in order.
     pub(crate) fn fail(&mut self, index: u32, status: Status) {
         let pending = self
             .queue
@@ -402,7 +402,7 @@ impl<P: Platform> Requester<P> {
         self.failure.is_some()
     }
 
-    /// Completes the requests whose turn has come. Returns whether the next one has failed.
+    /// Completes finished requests in order. Returns whether the next one has failed.
     #[inline]
     pub(crate) fn complete(&mut self, cx: &mut Cx<'_, impl Host<P>>) -> bool {
         loop {
@@ -410,8 +410,8 @@ impl<P: Platform> Requester<P> {
             if !self.is_live(head) {
                 return true;
             }
-            // A responder that keeps RC's order acknowledges packets that it has yet to place, and may
-            // still fail to. Only its CDMSN shows that it has.
+            // A responder that keeps RC's order acknowledges packets that it has yet to place, and
+            // may still fail to. Only its CDMSN shows that it has.
             let needs_cdmsn = cx.peer.confirmed && !self.unordered;
             let is_complete = |item: &Item<Work<P>>| match item.packets != 0
                 && !item.value.request.is_answered()
@@ -431,7 +431,7 @@ impl<P: Platform> Requester<P> {
         }
     }
 
-    /// Gives back every request, and takes no more (5.3.3).
+    /// Flushes every request, and takes no more (5.3.3).
     pub(crate) fn flush(&mut self, host: &mut impl Host<P>, limits: &mut RequesterLimits) {
         let mut queue = core::mem::take(&mut self.queue);
         for index in queue.items.indices_from(0) {
@@ -552,7 +552,7 @@ impl<P: Platform> Requester<P> {
         shape.packets == 0
     }
 
-    /// Ends the hold if the peer has taken a packet of the request that it refused.
+    /// Ends the RNR wait if the peer has accepted a packet of the request that it refused.
     #[inline]
     fn accepted(&mut self, index: u32) {
         if !self.rnr.is_open() {
@@ -573,7 +573,7 @@ impl<P: Platform> Requester<P> {
         }
     }
 
-    /// Completes a finished request ahead of its turn, if the queue allows that (3.3.2).
+    /// Completes a finished request out of order, if the queue allows that (3.3.2).
     #[inline]
     fn complete_early(&mut self, cx: &mut Cx<'_, impl Host<P>>, index: u32) {
         if !self.unordered || !self.is_live(index) {
@@ -587,7 +587,7 @@ impl<P: Platform> Requester<P> {
     }
 }
 
-/// A response shows that its request arrived, whatever became of the ack (4.2.1).
+/// A response implies that its request arrived, even if the ack was lost (4.2.1).
 #[inline]
 fn is_finished<P: Platform>(item: &Item<Work<P>>) -> bool {
     if item.value.request.is_answered() {

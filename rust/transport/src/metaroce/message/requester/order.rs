@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What must wait while the peer is not known to have the extensions.
+//! Sender-side ordering, for a peer that is not known to have the extensions.
 //!
-//! Another implementation places packets as they arrive. On an RC queue pair this end then keeps the
-//! order by itself: it sends nothing that could overtake what must come first.
+//! Another implementation places packets as they arrive. On an RC queue pair this end then keeps
+//! the order by itself: it sends nothing that could overtake what must come first.
 
 use super::{is_finished, Requester};
 use crate::{
@@ -61,7 +61,7 @@ impl<P: Platform> Requester<P> {
                 }
                 _ => false,
             }),
-            // Its receive tells the program that the writes before it are there.
+            // Its receive completion implies that earlier writes have been placed.
             Operation::Send(_) => {
                 !is_last || !earlier.any(|it| matches!(it.operation, Operation::Write(_)))
             }

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The wait of a tag whose peer has no receive (4.10).
+//! The RNR timer: a tag's backoff while its peer has no receive posted (4.10).
 
 use crate::{
     metaroce::{context::Cx, wire::Backoff},
@@ -47,13 +47,13 @@ impl RnrTimer {
         probe
     }
 
-    /// Whether the request with this index is the one being tried.
+    /// Whether the request with this index is the current probe.
     #[inline]
     pub(super) fn is_probing(&self, index: u32) -> bool {
         self.state == State::Probing(index)
     }
 
-    /// Notes the refusal of a request's packet, and returns the number of waits that have counted.
+    /// Notes the refusal of a request's packet, and returns the RNR retries used so far.
     pub(super) fn refused<H>(
         &mut self,
         cx: &mut Cx<'_, H>,
@@ -65,14 +65,14 @@ impl RnrTimer {
             self.state = State::Waiting(cx.wake_after(backoff.nanos()));
             self.waits = self.waits.saturating_add(counts.into());
         } else if self.state != State::ProbeDue {
-            // The latest backoff counts, be it longer or shorter (8.5.6). A probe is given up too:
-            // the peer may be unable to take it without this packet.
+            // The latest backoff applies, even if shorter (8.5.6). Any probe is abandoned: the peer
+            // may be unable to accept it without this packet.
             self.state = State::Waiting(cx.wake_after(backoff.nanos()));
         }
         self.waits
     }
 
-    /// Ends the hold, and returns whether there was one.
+    /// Ends the RNR wait, and returns whether there was one.
     pub(super) fn release(&mut self) -> bool {
         !core::mem::take(self).is_open()
     }

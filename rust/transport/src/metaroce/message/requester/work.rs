@@ -2,7 +2,7 @@
 
 //! A request, as messages and packets.
 //!
-//! A plain write or read of more than [`MAX_PACKETS`] packets becomes several messages, its segments.
+//! A plain write or read of over [`MAX_PACKETS`] packets is split into segments, a message each.
 //! One that consumes a receive must stay one message, which takes the extension for long POSNs.
 
 use crate::{
@@ -18,7 +18,7 @@ use crate::{
 /// A request that has its sequence numbers.
 pub(super) struct Work<P: Platform> {
     pub(super) request: Request,
-    /// `None` once it has completed ahead of its turn.
+    /// `None` once it has completed out of order.
     pub(super) local: Option<P::Work>,
     pub(super) msn: Serial,
     pub(super) last_msn: Serial,
@@ -29,7 +29,7 @@ pub(super) struct Work<P: Platform> {
     pub(super) unanswered: u32,
 }
 
-/// What a request takes.
+/// The packets, MSNs and receive that a request needs.
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Shape {
     pub(super) packets: u32,
@@ -39,7 +39,7 @@ pub(super) struct Shape {
 }
 
 impl Request {
-    /// Turns what the wire cannot carry into what it can, or into an error.
+    /// Rewrites a request that the wire cannot carry as an equivalent one, or as an error.
     #[inline]
     pub(super) fn adapted(self) -> Self {
         let operation = match self.operation {
@@ -59,7 +59,7 @@ impl Request {
         Self { operation, ..self }
     }
 
-    /// How it fails if the peer has only the specification, if it does.
+    /// Its error status, if it needs an extension and the peer has none.
     pub(super) fn status_without_extensions(&self, config: &Config) -> Option<Status> {
         match self.operation {
             Operation::Flush(_) => Some(Status::LocalOperation),
@@ -218,7 +218,7 @@ impl<P: Platform> Work<P> {
         Ok(())
     }
 
-    /// Has `place` place the packets of its response that follow `expected`.
+    /// Calls `place` for the predicted response packets that follow `expected`.
     #[inline]
     pub(super) fn place_predicted(
         &mut self,

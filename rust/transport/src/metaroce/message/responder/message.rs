@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! An incoming request: its admission, its packets, and its execution in turn (3.4, 5.5).
+//! An incoming request: its checks, its packets, and its in-order execution (3.4, 5.5).
 
 use super::{
     responses::{Response, ResponseData},
@@ -23,7 +23,7 @@ pub(super) enum Kind<P: Platform> {
     Write(Write<P>),
     Read(Reth, Option<u32>),
     Atomic(Atomic),
-    /// It was executed ahead of its turn.
+    /// It was executed out of order.
     Done,
 }
 
@@ -67,7 +67,7 @@ impl<P: Platform> Message<P> {
 }
 
 impl<P: Platform> Responder<P> {
-    /// Takes in a packet of the message with this index.
+    /// Handles a packet of the message with this index.
     #[inline]
     pub(super) fn take_packet(
         &mut self,
@@ -126,7 +126,7 @@ impl<P: Platform> Responder<P> {
                 let wqe = self.receives.get(message.receive?)?;
                 send.place_predicted(config, wqe, (expected.posn, message.arrived), place)
             }
-            // No other write may have bytes to be spared.
+            // Only if no other write has placed bytes early, as those must not be overwritten.
             Kind::Write(write) if self.mtu_agreed && self.early == write.is_early().into() => {
                 write.place_predicted(config, (expected.posn, message.arrived), place)
             }
@@ -136,16 +136,16 @@ impl<P: Platform> Responder<P> {
         Some(())
     }
 
-    /// Whether a whole message need not wait for those before it.
+    /// Whether a fully received message may execute before earlier ones.
     #[inline]
     pub(super) fn may_overtake<H>(&self, cx: &Cx<'_, H>, index: u32, message: &Message<P>) -> bool {
         let unordered = message
             .receive
             .is_some_and(|index| self.receives.is_unordered(index));
         match &message.kind {
-            // An empty read asks whether all before it has arrived.
+            // An empty read confirms that all earlier messages arrived.
             Kind::Read(remote, None) => !cx.config.ordered_placement && remote.length != 0,
-            // A write after one of the greatest length may be the rest of the same request.
+            // A write after a maximum-length one may be a segment of the same request.
             Kind::Write(write) => {
                 let previous = self.messages.get(index.wrapping_sub(1)).map(|it| &it.kind);
                 let continues =
@@ -159,7 +159,7 @@ impl<P: Platform> Responder<P> {
         }
     }
 
-    /// Does what a whole message asks for beyond the placing of its packets.
+    /// Executes a fully received message, whose packets have been placed.
     #[inline]
     pub(super) fn execute(
         &mut self,
@@ -204,7 +204,7 @@ impl<P: Platform> Responder<P> {
         Ok(())
     }
 
-    /// Checks a message's first packet to arrive, and sets aside all that the message needs.
+    /// Checks the first packet of a message to arrive, and reserves the message's resources.
     #[inline]
     fn admit(
         &mut self,
@@ -225,7 +225,7 @@ impl<P: Platform> Responder<P> {
             DataKind::Send(_) => (Kind::Send(Send::default()), true),
             DataKind::Write(remote, end) => {
                 let location = match self.check(cx, &remote, Access::Write) {
-                    // InfiniBand reports this error in the receive, if the bad packet has the immediate.
+                    // InfiniBand reports this in the receive, if the bad packet has the immediate.
                     Err(Refusal::Failed(Nak::Access, _))
                         if end != WriteEnd::Plain && remote.length <= cx.config.mtu =>
                     {
@@ -313,7 +313,7 @@ fn is_permitted<P: Platform>(cx: &Cx<'_, impl Host<P>>, kind: &DataKind) -> bool
     let permits = |access| cx.host.permits(access);
     match kind {
         DataKind::Write(..) => permits(Access::Write),
-        // An empty read may stand for an empty write (8.3). A plain peer does not say which it is.
+        // An empty read may stand for an empty write (8.3). Only the extensions tell which.
         DataKind::Read(Reth { length: 0, .. }, None) if !cx.peer.is_extended() => {
             permits(Access::Read) || permits(Access::Write)
         }

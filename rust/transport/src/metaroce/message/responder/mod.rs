@@ -29,12 +29,12 @@ const CAPACITY: u32 = 2048;
 /// An MSN is the low half of its index. The head is the oldest message that is not delivered.
 type Messages<P> = Ring<P, Message<P>>;
 
-/// What the responders of a connection use together.
+/// The resources in use by all responders of a connection.
 #[derive(Debug, Default)]
 pub(crate) struct ResponderUsage {
-    /// Against the setting `hold_packets`.
+    /// Counted against the setting `hold_packets`.
     pub(crate) held: u32,
-    /// Against the setting `responder_reads`.
+    /// Counted against the setting `responder_reads`.
     pub(crate) responses: u32,
 }
 
@@ -71,7 +71,7 @@ impl Incoming<'_> {
     }
 }
 
-/// A packet of a message, for a NAK to name if the message fails later.
+/// Identifies a packet, for the NAK if its message fails later.
 #[derive(Clone, Copy, Debug)]
 struct Origin {
     flow: u16,
@@ -87,7 +87,7 @@ pub(crate) enum Refusal {
     NoReceive,
     /// It is answered with an HRNR.
     NotReady,
-    /// It is left to be sent again.
+    /// It is dropped, and the peer will retransmit it.
     Dropped(Counter),
     /// Its message fails, and its receive with this status.
     Failed(Nak, Option<Status>),
@@ -107,8 +107,8 @@ impl Refusal {
 
 /// The earliest message that has failed.
 ///
-/// The tag goes on with the messages before it, for the peer must be able to complete those and
-/// blame the right one. It enters the error state when they are done, or at the deadline.
+/// Earlier messages are still executed, so that the peer completes them and reports the error on
+/// the right one. The tag enters the error state when they are done, or at the deadline.
 #[derive(Clone, Copy, Debug)]
 struct Failure {
     origin: Origin,
@@ -116,7 +116,7 @@ struct Failure {
     receive: Option<(u32, Status)>,
     deadline: Nanos,
     reported: bool,
-    /// It stands for the failure of a later message, and the CDMSN must not pass it.
+    /// The NAK names this message in place of a later one. The CDMSN must not pass it.
     substitute: bool,
     /// To verbs this is an access violation, although its NAK says invalid request.
     misaligned: bool,
@@ -133,9 +133,9 @@ pub(crate) struct Responder<P: Platform> {
     /// The index of the latest message of which a packet was answered with a BRNR.
     last_refused: Option<u32>,
     send_last: SendLast,
-    /// Since when the oldest message, a send with an uncertain end, may have been whole.
+    /// When the oldest message, a send without Send Last, first looked complete.
     end_timer: Option<Nanos>,
-    /// The writes that record packets placed ahead of their turn.
+    /// The number of writes that track packets placed out of order.
     early: u32,
     mtu_agreed: bool,
     ambiguous: Option<Ambiguous<P>>,
@@ -186,12 +186,12 @@ impl<P: Platform> Responder<P> {
         };
     }
 
-    /// Whether a send waits to learn how the peer ends its sends.
+    /// Whether a send waits to learn if the peer uses Send Last.
     pub(crate) fn awaits_end(&self) -> bool {
         self.end_timer.is_some()
     }
 
-    /// Takes in a new packet of a request.
+    /// Handles a new packet of a request.
     #[inline]
     pub(crate) fn receive(
         &mut self,
@@ -239,8 +239,8 @@ impl<P: Platform> Responder<P> {
                 .as_mut()
                 .filter(|it| Some(it.origin.msn) != failed_before && !cx.peer.confirmed)
             {
-                // A message whose packets were all acknowledged has failed. A plain peer would complete it
-                // as soon as this packet is acknowledged too, unless the NAK got there first.
+                // A fully acknowledged message has failed. A peer without the extensions would
+                // complete it once this packet is acknowledged too, unless the NAK came first.
                 (failure.origin, failure.substitute) = (packet.origin(), true);
                 self.responses.flush(usage);
             }
@@ -255,7 +255,7 @@ impl<P: Platform> Responder<P> {
         }
     }
 
-    /// Whether it has no response to send, and no failure to see through.
+    /// Whether it has no response to send and no pending failure.
     #[inline]
     pub(crate) fn is_quiet(&self) -> bool {
         self.backlog() == 0 && self.failure.is_none()
@@ -272,7 +272,7 @@ impl<P: Platform> Responder<P> {
         self.responses.queue.peek()
     }
 
-    /// Notes that a run of at most `most` goes out, from [`Responder::peek`] on. Returns its length.
+    /// Notes that up to `most` packets from [`Responder::peek`] on are sent. Returns how many.
     #[inline]
     pub(crate) fn sent(&mut self, most: u32) -> u32 {
         let packets = self.responses.queue.middle().min(most).max(1);
@@ -285,7 +285,7 @@ impl<P: Platform> Responder<P> {
         self.responses.packet(config, self.tag, position)
     }
 
-    /// Takes in the fate of a response's packet, unless there is no memory to remember it.
+    /// Records a response packet's delivery or refusal. Returns false if out of memory.
     #[inline]
     pub(crate) fn settle(
         &mut self,
@@ -330,7 +330,7 @@ impl<P: Platform> Responder<P> {
         }
     }
 
-    /// The NAK, and its flow, for a failure that no packet has been answered with.
+    /// The NAK, and its flow, for a failure that has not been reported yet.
     #[inline]
     pub(crate) fn take_nak(&mut self) -> Option<(u16, Ack)> {
         self.failure
@@ -355,7 +355,7 @@ impl<P: Platform> Responder<P> {
         Some((failure.origin.flow, nak))
     }
 
-    /// Whether a failure's turn has come.
+    /// Whether a pending failure must now take effect.
     #[inline]
     pub(crate) fn has_failed<H>(&self, cx: &mut Cx<'_, H>) -> bool {
         self.failure.is_some_and(|failure| {
@@ -365,8 +365,8 @@ impl<P: Platform> Responder<P> {
         })
     }
 
-    /// Gives back every receive and refuses all further requests. Returns the event for a failure
-    /// that no receive reports.
+    /// Flushes every receive and refuses all further requests. Returns the event for a failure that
+    /// no receive reports.
     pub(crate) fn flush(
         &mut self,
         host: &mut impl Host<P>,
@@ -388,7 +388,7 @@ impl<P: Platform> Responder<P> {
         })
     }
 
-    /// Whether the peer waits for an RNR-Cancel. It is told only once.
+    /// Whether the peer waits for an RNR-Cancel. Clears the flag.
     pub(crate) fn take_rnr(&mut self) -> bool {
         self.receives.take_rnr()
     }
@@ -409,7 +409,7 @@ impl<P: Platform> Responder<P> {
             .take_if(|since| cx.is_due(since.saturating_add(wait)))
             .is_some()
         {
-            // A later message may have shown the style meanwhile.
+            // A later message may have shown meanwhile that the peer uses Send Last.
             if self.send_last == SendLast::Unknown {
                 self.send_last = SendLast::Omitted;
             }
@@ -434,10 +434,10 @@ impl<P: Platform> Responder<P> {
             .is_none_or(|failure| msn.before(failure.origin.msn))
     }
 
-    /// The answer to a packet that cannot be taken yet.
+    /// Chooses the refusal for a packet that cannot be accepted yet.
     ///
-    /// One that is only dropped keeps its FSN, and may fill the window or the span of a flow. If
-    /// it waits for a refused message, that could then never be sent anew, so it is refused too.
+    /// A dropped packet keeps its FSN, and may fill a flow's window or FSN range. If it waits for a
+    /// message that got a BRNR, it would block that one's resend, so it gets a BRNR too.
     #[cold]
     fn postpone(&mut self, index: u32, refusal: Refusal) -> Refusal {
         let offset = self.messages.offset(index);
@@ -456,7 +456,7 @@ impl<P: Platform> Responder<P> {
         Refusal::NoReceive
     }
 
-    /// The answer to a packet that a failure shuts out.
+    /// The NAK for a packet at or after the failed message.
     fn nak_after_failure(&mut self, msn: Serial) -> Refusal {
         let own = self
             .failure
@@ -469,7 +469,7 @@ impl<P: Platform> Responder<P> {
         Refusal::Failed(nak, None)
     }
 
-    /// Delivers the messages whose turn has come.
+    /// Delivers fully received messages in MSN order.
     #[inline]
     fn advance(&mut self, cx: &mut Cx<'_, impl Host<P>>, usage: &mut ResponderUsage) {
         while let Some(message) = self.messages.front() {
@@ -535,7 +535,7 @@ fn is_mtu(length: u32) -> bool {
 }
 
 /// How long to wait for more of a send that has filled its buffer. The specification ends it there,
-/// so the wait for a plain peer only covers the rest of a burst.
+/// so for a peer without the extensions this only covers the rest of a burst.
 fn end_wait<H>(cx: &Cx<'_, H>) -> Nanos {
     match cx.peer.seems_plain() {
         true => nanos(cx.config.settings.rto_min_us, US),

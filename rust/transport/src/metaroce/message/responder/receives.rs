@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The receives that messages have drawn, by CSN (2.4, 3.3, 3.4.1).
+//! The receives that have been fetched for messages, by CSN (2.4, 3.3, 3.4.1).
 
 use super::{Refusal, CAPACITY};
 use crate::{util::Ring, Arrival, Counter, Host, Platform, Receive, Serial, Status, TagConfig};
@@ -35,8 +35,8 @@ impl<P: Platform> Receives<P> {
 
     /// Matches a message with its receive, and returns the index of that.
     ///
-    /// Receives are drawn for the CSNs before it too. Later messages could otherwise empty a shared
-    /// queue, and wait for ever for an earlier one that finds nothing.
+    /// Receives are fetched for the CSNs before it too. Later messages could otherwise empty a
+    /// shared queue, and wait for ever for an earlier one that finds nothing.
     #[inline]
     pub(super) fn claim(&mut self, host: &mut impl Host<P>, csn: Serial) -> Result<u32, Refusal> {
         let offset = csn.since(self.csn(self.wqes.head()));
@@ -91,7 +91,7 @@ impl<P: Platform> Receives<P> {
                 .is_some_and(|wqe| !wqe.receive.completion_fence)
     }
 
-    /// Completes a receive, now or in its turn.
+    /// Completes a receive, now or after the earlier ones.
     #[inline]
     pub(super) fn finish(&mut self, host: &mut impl Host<P>, index: u32, arrival: Arrival) {
         if index == self.wqes.head() || self.is_unordered(index) {
@@ -113,7 +113,7 @@ impl<P: Platform> Receives<P> {
         }
     }
 
-    /// Whether the peer waits for an RNR-Cancel. It is told only once.
+    /// Whether the peer waits for an RNR-Cancel. Clears the flag.
     pub(super) fn take_rnr(&mut self) -> bool {
         core::mem::take(&mut self.rnr_sent)
     }
@@ -130,7 +130,7 @@ impl<P: Platform> Receives<P> {
         }
     }
 
-    /// Gives back every receive, the one that has `failed` with its status (5.3.3).
+    /// Flushes every receive. The one that has `failed` gets its own status (5.3.3).
     pub(super) fn flush(&mut self, host: &mut impl Host<P>, failed: Option<(u32, Status)>) {
         for index in self.wqes.indices_from(0) {
             if let Some(wqe) = self.wqes.pop() {

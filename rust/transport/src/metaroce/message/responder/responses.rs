@@ -38,7 +38,7 @@ pub(super) struct Response {
 
 pub(super) struct Responses<P: Platform> {
     pub(super) queue: Outbound<P, Response>,
-    /// The responses that have room reserved, and wait for their request's turn.
+    /// The responses that have room reserved, and whose request has yet to execute.
     reserved: u32,
     /// The queued responses that have a receive to complete.
     pub(super) with_receive: u32,
@@ -55,8 +55,8 @@ impl<P: Platform> Responses<P> {
 
     /// Checks the limits and reserves memory for one more response.
     ///
-    /// The request that is `next` in order passes if its tag sends no other response. Those that
-    /// have used up the limit may all be waiting for it, or for its like on another tag.
+    /// The `next` request in order may exceed the limit if its tag has no response queued. This
+    /// avoids a deadlock: those that fill the limit may all wait for such a request.
     #[inline]
     pub(super) fn make_room(
         &mut self,
@@ -76,14 +76,14 @@ impl<P: Platform> Responses<P> {
             .ok_or(Refusal::Dropped(Counter::DropNoMemory))
     }
 
-    /// Keeps the room that was just made.
+    /// Claims the room that [`Self::make_room`] made.
     #[inline]
     pub(super) fn reserve(&mut self, usage: &mut ResponderUsage) {
         self.reserved = self.reserved.saturating_add(1);
         usage.responses = usage.responses.saturating_add(1);
     }
 
-    /// Queues a response that was promised.
+    /// Queues a response for which room was reserved.
     #[inline]
     pub(super) fn push(&mut self, config: &Config, response: Response) {
         self.reserved = self.reserved.saturating_sub(1);
@@ -107,7 +107,7 @@ impl<P: Platform> Responses<P> {
         Some(response)
     }
 
-    /// A packet, unless its response is over.
+    /// The packet at a position, unless its response is finished.
     #[inline]
     pub(super) fn packet(
         &self,
@@ -140,7 +140,7 @@ impl<P: Platform> Responses<P> {
         })
     }
 
-    /// Drops every response, promised or queued.
+    /// Drops every response, reserved or queued.
     pub(super) fn flush(&mut self, usage: &mut ResponderUsage) {
         for index in self.queue.items.indices_from(0) {
             self.remove(index, usage);

@@ -3,9 +3,9 @@
 //! An incoming send: placing its packets, and finding its end.
 //!
 //! Send Last is optional. Without it, a send ends with a short packet or where its buffer is full.
-//! But a full buffer may also mean that the send is too long, and a packet that is full at a smaller
-//! MTU that the two ends disagree. Such an end is believed only of a peer that is known to omit
-//! Send Last: by its greeting, or because nothing more of such a message arrived for a while.
+//! But a full buffer may also mean that the send is too long, and a short packet that the peer's
+//! MTU is smaller. Such an end is accepted only from a peer that is known to omit Send Last: by its
+//! greeting, or because nothing more of such a message arrived for a while.
 
 use super::{receives::ReceiveWqe, Refusal};
 use crate::{
@@ -13,7 +13,7 @@ use crate::{
     Arrival, ArrivalKind, Config, Counter, Host, Platform, Source, Status, Target, Trailer,
 };
 
-/// How the peer ends a plain send.
+/// Whether the peer ends its sends with Send Last.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub(super) enum SendLast {
     Unknown,
@@ -100,7 +100,7 @@ impl Send {
         Ok(())
     }
 
-    /// Has `place` place packets from the POSN `first` on, after `arrived` others. Returns their number.
+    /// Calls `place` for packets from POSN `first` on, after `arrived` others. Returns how many.
     #[inline]
     pub(super) fn place_predicted<P: Platform>(
         &mut self,
@@ -121,7 +121,7 @@ impl Send {
         packets
     }
 
-    /// Whether `arrived` packets are all of it.
+    /// Whether the send is complete with `arrived` packets.
     #[inline]
     pub(super) fn is_whole(&self, arrived: u32, send_last: SendLast) -> bool {
         self.end.is_some_and(|end| {

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Incoming writes: placing their packets, and on an RC queue pair making them take effect in order.
+//! Incoming writes: placing their packets, and keeping their order on an RC queue pair.
 //!
 //! A write's last packet is held until all before it is placed, so that a program may poll the last
 //! byte. Every other packet is placed as it arrives. A write that is not the oldest message records
@@ -23,13 +23,13 @@ pub(super) struct Write<P: Platform> {
     pub(super) packets: u32,
     pub(super) immediate: Option<u32>,
     last: Option<P::Held>,
-    /// One bit for each packet that was placed ahead of its turn. Empty if none was.
+    /// One bit for each packet that was placed out of order. Empty if none was.
     placed: P::Array<u64>,
     /// What `last` and `placed` count against the setting `hold_packets`.
     charge: u32,
 }
 
-/// A packet whose place depends on whether the peer has our MTU, kept until another one shows that.
+/// A packet whose offset is ambiguous until another one shows that the peer has our MTU.
 pub(super) struct Ambiguous<P: Platform> {
     index: u32,
     posn: u32,
@@ -55,13 +55,13 @@ impl<P: Platform> Write<P> {
         self.last.is_some()
     }
 
-    /// Whether it records the packets that it places ahead of its turn.
+    /// Whether it tracks the packets that it places before earlier messages finish.
     #[inline]
     pub(super) fn is_early(&self) -> bool {
         !self.placed.is_empty()
     }
 
-    /// Has `place` place packets from the POSN `first` on, after `arrived` others. Returns their number.
+    /// Calls `place` for packets from POSN `first` on, after `arrived` others. Returns how many.
     #[inline]
     pub(super) fn place_predicted(
         &mut self,
@@ -168,7 +168,7 @@ impl<P: Platform> Write<P> {
 }
 
 impl<P: Platform> Responder<P> {
-    /// Takes in a packet of the write with this index.
+    /// Handles a packet of the write with this index.
     #[inline]
     pub(super) fn write(
         &mut self,
@@ -226,7 +226,7 @@ impl<P: Platform> Responder<P> {
         })
     }
 
-    /// Places what the oldest message, a write, has held.
+    /// Places the held last packet of the oldest message, a write.
     #[inline]
     pub(super) fn finish_write(
         &mut self,

@@ -104,11 +104,11 @@ impl ReceiveFlow {
         self.received.is_empty() && self.refused.is_empty()
     }
 
-    /// How far a packet's UNA lies ahead. One that no live sender could have sent counts as zero.
+    /// How far a packet's UNA lies ahead. An implausible UNA counts as zero.
     #[inline]
     fn abandoned(&self, data: &Data) -> u32 {
         let jump = data.una.since(self.next);
-        // A sender that gave up more than a window comes to send its oldest packet on its own.
+        // A sender that abandoned more than a window ends up sending with FSN equal to UNA.
         let longest = if data.una == data.fsn {
             LONGEST_JUMP
         } else {

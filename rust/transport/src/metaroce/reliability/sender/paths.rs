@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The ways to the peer, and which of them work (7.5).
+//! The paths to the peer, and which of them work (7.5).
 
 use crate::{
     metaroce::context::Cx,
@@ -11,7 +11,7 @@ use crate::{
 /// The time between probes of a dead path, if the round trip is no longer.
 const PROBE_INTERVAL: Nanos = 25 * MS;
 
-/// The answers in a row that bring a dead path back. A path that loses much rarely gives them.
+/// The consecutive probe replies that revive a dead path. A lossy path rarely gives them.
 const ANSWERS_TO_RECOVER: u8 = 4;
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -20,7 +20,7 @@ struct State {
     path: Option<Path>,
     /// Whether it has stopped delivering.
     dead: bool,
-    /// While the peer reports its far end down, for ever; afterwards, the end of the debouncing.
+    /// For ever while the peer reports its far end down; then the end of the debounce time.
     blocked_until: Option<Nanos>,
     /// The time of its latest ack.
     heard: Nanos,
@@ -49,7 +49,7 @@ impl Set {
         (0..MAX_PATHS as u8).filter(move |path| self.contains(*path))
     }
 
-    /// The member at `position`, counting round and round.
+    /// The member at `position`, modulo the size of the set.
     fn at(self, position: u32) -> Option<u8> {
         self.members()
             .nth(position.checked_rem(self.len())? as usize)
@@ -113,7 +113,7 @@ impl Paths {
         self.update();
     }
 
-    /// The path that a flow belongs on, if that is usable.
+    /// A flow's default path, if that is usable.
     pub(super) fn home(&self, flow: u16) -> Option<u8> {
         let home = self.known.at(self.base.wrapping_add(flow.into()));
         home.filter(|home| self.usable.contains(*home))
@@ -134,7 +134,7 @@ impl Paths {
         ports != self.ports && ports != 0 && self.follow_ports(cx, ports)
     }
 
-    /// Takes a path for dead, unless it has delivered `since` or there is no other.
+    /// Marks a path as dead, unless it has had an ack `since` or is the only usable one.
     pub(super) fn mark_dead(&mut self, path: u8, since: Nanos) -> bool {
         let others = self.usable.len() > 1;
         match self.states.get_mut(usize::from(path)) {
@@ -164,7 +164,7 @@ impl Paths {
         }
     }
 
-    /// Takes in an echo reply. If it answers a probe, returns whether it revives the path.
+    /// Handles an echo reply. If it answers a probe, returns whether it revives the path.
     pub(super) fn answered(&mut self, path: u16, timestamp: u32) -> Option<bool> {
         let state = self.states.get_mut(usize::from(path))?;
         state.probe.take_if(|probe| *probe == timestamp)?;
