@@ -30,7 +30,12 @@ impl Platform for Kernel {
 }
 
 /// A value that several queue pairs reach, under their own locks.
-pub(super) struct Locked<T>(Arc<BhLock<T>>);
+pub(super) struct Locked<T>(Arc<BhLock<Movable<T>>>);
+
+/// A lock lends out only what is not pinned.
+struct Movable<T>(T);
+
+impl<T> Unpin for Movable<T> {}
 
 impl<T> Clone for Locked<T> {
     fn clone(&self) -> Self {
@@ -41,7 +46,7 @@ impl<T> Clone for Locked<T> {
 impl<T> Lock<T> for Locked<T> {
     #[inline]
     fn with<R>(&self, act: impl FnOnce(&mut T) -> R) -> R {
-        act(&mut self.0.lock())
+        act(&mut self.0.lock().0)
     }
 }
 
@@ -76,7 +81,7 @@ impl Allocator<Kernel> for Host<'_, '_, '_, Qp<'_>> {
         let shared = self
             .qp
             .account
-            .charge(|flags| Arc::pin_init(new_bh_lock!(value, "Locked"), flags));
+            .charge(|flags| Arc::pin_init(new_bh_lock!(Movable(value), "Locked"), flags));
         shared.ok().map(Locked)
     }
 }

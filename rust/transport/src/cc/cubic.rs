@@ -8,11 +8,13 @@ use crate::{util::MS, Nanos};
 /// One packet, in the unit of an aggregate window.
 pub(super) const PACKET: u64 = 1 << 20;
 
-/// However small a window is, it takes this many packets to grow by a factor of e. Losses then stay
-/// rare even where a round trip holds less than a packet.
-const GROWTH_PACKETS: u64 = 192;
+/// A small window takes this many packets, for each of its own and within these bounds, to grow by a
+/// factor of e. Losses then stay rare where a round trip holds few packets, and yet the smallest
+/// window catches up.
+const GROWTH_PACKETS: u64 = 64;
+const GROWTH_BOUNDS: (u64, u64) = (24, 192);
 
-/// The same behind a policer. Its bucket hides an excess for long, and then drops all of it.
+/// Their number behind a policer. Its bucket hides an excess for long, and then drops all of it.
 const POLICED_GROWTH_PACKETS: u64 = 384;
 
 /// With C = 0.4 packets/s³, the cubic function gains one packet in this many ms³.
@@ -76,11 +78,12 @@ impl Cubic {
             .min(window / 2)
             .max(PACKET / 2);
         let increment = per_packet(per_round);
-        let most = if is_policed {
-            window / POLICED_GROWTH_PACKETS
-        } else {
-            window / GROWTH_PACKETS
+        let packets = match is_policed {
+            true => POLICED_GROWTH_PACKETS,
+            false => (window.saturating_mul(GROWTH_PACKETS) / PACKET)
+                .clamp(GROWTH_BOUNDS.0, GROWTH_BOUNDS.1),
         };
+        let most = window.checked_div(packets).unwrap_or(0);
         if window < 16 * PACKET {
             increment.min(most).max(1)
         } else {

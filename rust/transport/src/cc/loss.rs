@@ -187,8 +187,7 @@ impl LossClassifier {
         };
         let length = spacing
             .saturating_mul(PROBE_SPACINGS)
-            .min(LONGEST_PROBE)
-            .max(SHORTEST_PROBE);
+            .clamp(SHORTEST_PROBE, LONGEST_PROBE);
         self.probe = Some(Probe {
             sample: Sample::default(),
             length,

@@ -30,7 +30,7 @@ const LOCAL_QUEUE_PACKETS: u32 = 3;
 pub(crate) const LOCAL_QUEUE_POLL: Nanos = LOCAL_QUEUE_TIME / 3;
 
 /// What the connections to one destination share.
-pub struct Arbiter<P: Platform> {
+pub(crate) struct Arbiter<P: Platform> {
     window: AggregateWindow,
     connections: u32,
     in_flight: u32,

@@ -43,6 +43,8 @@ impl<P: Platform> Addresses<P> {
 pub(super) struct GreetingTimer {
     attempts: u32,
     next: Nanos,
+    /// The first is yet to be sent.
+    opening: bool,
     /// The peer has answered one, and so has this end's addresses.
     answered: bool,
     /// One is owed to a peer that has shown that it lacks it.
@@ -52,7 +54,7 @@ pub(super) struct GreetingTimer {
 }
 
 impl<P: Platform> Connection<P> {
-    /// Greets the peer, which may have sent its `greeting` or got an HRNR before this existed.
+    /// Plans to greet the peer, which may have sent its `greeting` or got an HRNR before this existed.
     pub(crate) fn open(
         &mut self,
         host: &mut impl Host<P>,
@@ -64,9 +66,8 @@ impl<P: Platform> Connection<P> {
         if let Some(greeting) = greeting {
             layers.take_greeting(cx, &greeting);
         }
-        layers.greet(cx);
-        layers.hrnr_sent = hrnr_sent;
-        layers.cancel_hrnr(cx);
+        // The caller's stack is deep, so the packets wait for `transmit`.
+        (layers.greetings.opening, layers.hrnr_sent) = (true, hrnr_sent);
     }
 }
 
@@ -75,6 +76,7 @@ impl<P: Platform> Layers<P> {
     #[inline]
     pub(super) fn has_greeted<H>(&self, cx: &Cx<'_, H>) -> bool {
         match cx.peer.dialect {
+            _ if self.greetings.opening => false,
             Dialect::Extended => cx.peer.confirmed && !self.owes_addresses(),
             Dialect::Plain => !cx.peer.verifying,
             Dialect::Unknown => false,
@@ -89,6 +91,9 @@ impl<P: Platform> Layers<P> {
     /// Greets, at growing intervals, while some traffic has use for the answer.
     #[cold]
     pub(super) fn greet_if_due(&mut self, cx: &mut Cx<'_, impl Host<P>>) {
+        if core::mem::take(&mut self.greetings.opening) {
+            self.greet(cx);
+        }
         if cx.peer.quiet_until().is_some_and(|until| cx.is_due(until)) {
             cx.peer.end_quiet_time();
             self.tags.peer_changed(cx);

@@ -54,7 +54,7 @@ struct Layers<P: Platform> {
 
 impl<P: Platform> Connection<P> {
     /// Puts a connection that can receive in `slot`, if there is memory.
-    // Its frame holds kilobytes, which must be gone before the host transmits the greeting.
+    // Its frame holds kilobytes, which must be gone before the host transmits.
     #[inline(never)]
     pub(crate) fn create<'a>(
         slot: &'a mut Option<Self>,
@@ -88,10 +88,11 @@ impl<P: Platform> Connection<P> {
                 established: false,
                 hrnr_sent: false,
             },
+            // Nothing may fail after this.
+            grant: Grant::open(host, addresses.first().map(|[_, remote]| *remote)?, &config)?,
             config,
             wake,
             peer,
-            grant,
         }))
     }
 
