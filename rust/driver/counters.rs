@@ -35,8 +35,7 @@ counters! {
     DatagramsSent c"datagrams_sent" "Packets sent by datagram queue pairs.";
     DatagramsReceived c"datagrams_received" "Packets delivered to them.";
     DropQkey c"drop_qkey" "Datagrams with a wrong Q_Key.";
-    DropNoReceive c"drop_no_receive" "Datagrams that found no receive posted.";
-    DropShortReceive c"drop_short_receive" "Datagrams that were longer than the next receive.";
+    DropNoReceive c"drop_no_receive" "Datagrams that found no receive posted, or one too short.";
 }
 
 /// How many counters there are.
@@ -54,6 +53,17 @@ pub(crate) static NAMES: [&CStr; COUNT] = {
         index += 1;
     }
     names
+};
+
+// The RDMA core puts all counters in one netlink message of a page, or else shows none. This is what
+// remains of that beside the longest device name.
+const _: () = {
+    let (mut bytes, mut index) = (0, 0);
+    while index < COUNT {
+        bytes += 20 + (NAMES[index].count_bytes() + 1).next_multiple_of(4);
+        index += 1;
+    }
+    assert!(bytes <= 3672, "the counters do not fit a netlink message");
 };
 
 /// A counter of either table.

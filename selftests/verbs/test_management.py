@@ -21,7 +21,7 @@ def datagram_to_qp1(length: int) -> bytes:
 
 
 def has_dropped_all(host: Host) -> bool:
-    return host.counters()["drop_short_receive"] > RECEIVES_OF_QP1
+    return host.counters()["drop_no_receive"] > RECEIVES_OF_QP1
 
 
 def test_oversized_datagrams_leave_rdma_cm_working() -> None:

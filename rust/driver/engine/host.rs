@@ -23,6 +23,7 @@ pub(super) struct Kernel;
 
 impl Platform for Kernel {
     type Array<T> = KVec<T>;
+    type Box<T> = KBox<T>;
     type Shared<T: 'static> = Locked<T>;
     type Work = Work;
     type Buffer = queue::Receive;
@@ -75,6 +76,12 @@ impl Allocator<Kernel> for Host<'_, '_, '_, Qp<'_>> {
         let mut array = array.ok()?;
         (0..len).try_for_each(|_| array.push_within_capacity(element()).ok())?;
         Some(array)
+    }
+
+    #[inline]
+    fn boxed<T>(&mut self, value: T) -> Option<KBox<T>> {
+        let memory = self.qp.account.charge(KBox::new_uninit);
+        Some(memory.ok()?.write(value))
     }
 
     fn share<T: 'static>(&mut self, value: T) -> Option<Locked<T>> {

@@ -168,11 +168,7 @@ impl State {
         };
         // InfiniBand drops a datagram that does not fit, and keeps the receive for the next.
         let Ok(Some(receive)) = queues.receive.fetch(arrival.length) else {
-            return counters.inc(if queues.receive.pending() == 0 {
-                Counter::DropNoReceive
-            } else {
-                Counter::DropShortReceive
-            });
+            return counters.inc(Counter::DropNoReceive);
         };
         let (keys, list) = (&queues.receive_pd.keys, receive.data.sges());
         let outcome = if receive.malformed {

@@ -3,7 +3,7 @@
 //! One connection after another on the same queue pairs, and what a greeting adds.
 
 use metaroce_sim::endpoint::{request, write, Event, Local, Setup};
-use metaroce_sim::fabric::{Faults, LinkSpec, Topology};
+use metaroce_sim::fabric::{Faults, Hop, LinkSpec, Topology};
 use metaroce_sim::time::{Nanos, MS, SECOND, US};
 use metaroce_sim::world::{End, Nic, World};
 use metaroce_transport::{
@@ -227,4 +227,61 @@ fn a_plain_peer_gets_no_connection_id() {
         .collect();
     assert_eq!(data.len(), 3);
     assert!(data.iter().all(|packet| packet.base.connection_id == 0));
+}
+
+#[test]
+fn an_id_that_comes_round_again_draws_no_old_ack() {
+    let mut pair = Pair::new(None, 0);
+    pair.world.fabric.impair(Faults {
+        reorder: (0.5, 300 * US),
+        ..Faults::default()
+    });
+    for host in 0..2 {
+        for hop in [
+            Hop::FromHost(host),
+            Hop::ToHost(host),
+            Hop::ToSpine {
+                leaf: host,
+                spine: 0,
+            },
+            Hop::FromSpine {
+                leaf: host,
+                spine: 0,
+            },
+        ] {
+            pair.world.fabric.link_mut(0, hop).spec.delay = US;
+        }
+    }
+    for round in 1..=600 {
+        // One end is late, so that the other's first greeting finds the old connection.
+        pair.world.act(0, |it, now| it.reconnect(now, 5000));
+        pair.post(round, write(8));
+        pair.wait(Nanos::from(round % 3) * 100 * US);
+        pair.world.act(1, |it, now| it.reconnect(now, 5000));
+        pair.wait(if round == 1 { SECOND } else { 20 * MS });
+        assert!(pair
+            .completions()
+            .iter()
+            .all(|status| *status == Status::Success));
+        assert_eq!(
+            [pair.completions().len(), pair.placed().len()],
+            [1; 2],
+            "round {round}"
+        );
+        pair.events.clear();
+    }
+}
+
+#[test]
+fn receives_that_come_one_by_one_draw_few_refusals() {
+    let mut pair = Pair::new(None, 0);
+    (0..100).for_each(|id| pair.post(id, send(8)));
+    for _ in 0..100 {
+        pair.wait(2 * RTT);
+        pair.post_receive(8);
+    }
+    pair.wait(SECOND);
+    assert_eq!(pair.completions(), [Status::Success; 100]);
+    let guesses = pair.world.total(Counter::DataSent) - pair.world.total(Counter::BrnrProbes);
+    assert!(guesses < 400, "{guesses}");
 }

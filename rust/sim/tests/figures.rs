@@ -49,7 +49,9 @@ fn figure_4_8() {
     script.now += 10 * MS;
     for (cumulative, vector, again, new) in rows {
         let max = cumulative + (u64::BITS - vector.leading_zeros()) as u16;
-        let latest = data_in(&sent).into_iter().find(|data| data.fsn.0 == max);
+        // The last ack answers the repair of 2.
+        let cause = if cumulative == 4 { 2 } else { max };
+        let latest = data_in(&sent).into_iter().rfind(|data| data.fsn.0 == cause);
         let answer = script.ack(0, &ack_of(&latest.unwrap(), cumulative, vector));
         assert_eq!(fsns(&answer), [again, new]);
         assert!(data_in(&answer)

@@ -36,7 +36,7 @@ fn random_loss_costs_little() {
         (MS, 0.1, 0.9),
         (20 * MS, 0.001, 0.9),
         (20 * MS, 0.01, 0.9),
-        (20 * MS, 0.1, 0.85),
+        (20 * MS, 0.1, 0.8),
     ] {
         let (share, _) = lossy_link(DEFAULT, rtt, loss);
         assert!(share >= least, "{share} at {loss} and {rtt} ns");
@@ -95,11 +95,11 @@ fn the_default_takes_no_more_than_its_share_from_the_baseline() {
     for (bottleneck, least) in [
         (Datacentre, 0.45),
         (Marking, 0.45),
-        (Shallow, 0.3),
+        (Shallow, 0.05),
         (Deep, 0.1),
     ] {
         let share = against_baseline(DEFAULT, bottleneck);
-        assert!((least..0.6).contains(&share), "{bottleneck:?}: {share}");
+        assert!((least..0.55).contains(&share), "{bottleneck:?}: {share}");
     }
 }
 

@@ -68,7 +68,6 @@ counters! {
     PathFailovers "path_failovers" "Times that a flow left a path that had failed.";
     PathRecoveries "path_recoveries" "Times that probes found a failed path working again.";
     ProbesSent "probes_sent" "Echo requests sent to test a path or a silent peer.";
-    GreetingsSent "greetings_sent" "Echo requests sent to learn whether the peer has the extensions.";
     TimeWaitAcks "time_wait_acks" "Acks sent for connections that have ended.";
     RetryExceeded "retry_exceeded" "Queue pairs that gave up on their peer.";
 

@@ -13,6 +13,8 @@ use core::ops::{DerefMut, Range};
 pub trait Platform: 'static {
     /// Memory from [`Allocator::allocate`]. The default is empty and allocates nothing.
     type Array<T>: DerefMut<Target = [T]> + Default;
+    /// Memory from [`Allocator::boxed`].
+    type Box<T>: DerefMut<Target = T>;
     /// Memory from [`Allocator::share`]. Its clones are references to one value.
     type Shared<T: 'static>: Lock<T> + Clone;
     /// The local half of a work request: its id, and its scatter list or inline bytes.
@@ -27,6 +29,9 @@ pub trait Platform: 'static {
 pub trait Allocator<P: Platform> {
     /// Allocates `len` elements. An engine survives any failure.
     fn allocate<T>(&mut self, len: usize, element: impl FnMut() -> T) -> Option<P::Array<T>>;
+
+    /// Moves `value` to the heap. A kernel's stack has no room for copies of what is large.
+    fn boxed<T>(&mut self, value: T) -> Option<P::Box<T>>;
 
     /// Puts `value` where several queue pairs can reach it.
     fn share<T: 'static>(&mut self, value: T) -> Option<P::Shared<T>>;

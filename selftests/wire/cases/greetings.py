@@ -16,11 +16,10 @@ def _greeted(peer: Peer) -> Echo:
 
 
 def test_returned_greeting_is_the_last(peer: Peer) -> None:
-    with peer.counts(greetings_sent=1):
-        peer.connect(psns={0: 0x123456})
-        ack = peer.deliver(peer.make.write())
-        peer.post()
-        (packet,) = peer.flight()
+    peer.connect(psns={0: 0x123456})
+    ack = peer.deliver(peer.make.write())
+    peer.post()
+    (packet,) = peer.flight()
     flags = GreetingFlag.SEND_LAST | GreetingFlag.HAS_RECEIVE_PSN
     assert [echo.greeting for echo in peer.echoes] == [Greeting(flags, 1, receive_psn=0x123456)]
     assert ack.connection_id == packet.connection_id == 0

@@ -79,3 +79,17 @@ impl<T> DerefMut for Charged<Vec<T>> {
         &mut self.value
     }
 }
+
+impl<T> Deref for Charged<Box<T>> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        &self.value
+    }
+}
+
+impl<T> DerefMut for Charged<Box<T>> {
+    fn deref_mut(&mut self) -> &mut T {
+        &mut self.value
+    }
+}

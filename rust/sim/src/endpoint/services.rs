@@ -23,6 +23,7 @@ pub struct Sim;
 
 impl Platform for Sim {
     type Array<T> = Charged<Vec<T>>;
+    type Box<T> = Charged<Box<T>>;
     type Shared<T: 'static> = Shared<T>;
     type Work = Local;
     type Buffer = Local;
@@ -228,6 +229,11 @@ impl Allocator<Sim> for Services {
             let array = std::iter::repeat_with(element).take(len).collect();
             self.allocated.charge(len * size_of::<T>(), array)
         })
+    }
+
+    fn boxed<T>(&mut self, value: T) -> Option<Charged<Box<T>>> {
+        self.has_memory()
+            .then(|| self.allocated.charge(size_of::<T>(), value.into()))
     }
 
     fn share<T: 'static>(&mut self, value: T) -> Option<Shared<T>> {

@@ -2,7 +2,7 @@
 
 //! What the algorithms beside the baseline read and set (6.2).
 
-use crate::bench::{Bench, Sent};
+use crate::bench::{Bench, Sent, RTT};
 use metaroce_sim::time::MS;
 use metaroce_transport::{metaroce::wire::AckStatus, Counter};
 
@@ -45,6 +45,7 @@ fn after_losses(cc: &str, percent: usize) -> (u32, u64) {
             .into_iter()
             .filter(|packet| !packet.data.retransmission)
             .collect();
+        bench.now += RTT;
         sent.extend(bench.ack(&last));
     }
     (
@@ -81,4 +82,26 @@ fn swift_follows_delay() {
         (before / 2 - 1..before * 3 / 4).contains(&next),
         "{before} became {next}"
     );
+}
+
+#[test]
+fn a_packet_that_was_only_late_costs_no_window() {
+    for (is_late, window) in [(true, 32), (false, 31)] {
+        let mut bench = Bench::new("fwnd_max=32 sack=immediate");
+        let sent = bench.start();
+        bench.now += RTT;
+        let repair = bench.ack_with(&sent[1], |ack| {
+            (ack.status, ack.cumulative) = (AckStatus::Selective, sent[0].data.fsn.previous());
+            ack.received.insert(1);
+        });
+        assert!(repair[0].data.retransmission);
+        bench.now += RTT;
+        let arrived = if is_late { sent[0] } else { repair[0] };
+        bench.ack_with(&sent[1], |ack| ack.timestamp = arrived.data.timestamp);
+        assert_eq!(bench.window(), window);
+        assert_eq!(
+            bench.endpoint.counter(Counter::RetransmitsSpurious),
+            is_late.into()
+        );
+    }
 }

@@ -47,8 +47,10 @@ fn samples_are_smoothed_by_the_gains() {
 fn timeout_stays_within_its_bounds() {
     assert_timeout(measured("rto_min_us=10 rto_offset_us=0", &[US]), 10 * US);
     assert_timeout(measured("rto_min_us=5000", &[US]), 5 * MS);
-    assert_timeout(measured("rto_min_us=10 rto_max_ms=1", &[MS]), MS);
-    assert_timeout(measured("rto_max_ms=100", &[90 * MS]), 100 * MS);
+    assert_timeout(measured("rto_min_us=10 rto_max_ms=1", &[MS / 2]), MS);
+    assert_timeout(measured("rto_max_ms=100", &[70 * MS]), 100 * MS);
+    // But never below the round trip.
+    assert_timeout(measured("rto_max_ms=100", &[120 * MS]), 150 * MS);
 }
 
 #[test]

@@ -23,7 +23,7 @@ const SMALL_WINDOW: u64 = 8 * PACKET;
 /// Above it, packets that are closer than this are not paced: the timers would cost too much.
 const SHORTEST_INTERVAL: Nanos = 25 * US;
 
-/// With no queue in sight, pacing never puts packets further apart than this, or else than the round trip.
+/// Pacing never puts packets further apart than this, or else than the round trip.
 const LONGEST_INTERVAL: Nanos = 2 * MS;
 
 /// After this long without an ack, the path may be another.
@@ -109,7 +109,13 @@ impl AggregateWindow {
     /// The packets that may be in flight.
     #[inline]
     pub(crate) fn packets(&self) -> u32 {
-        self.window.div_ceil(PACKET).try_into().unwrap_or(u32::MAX)
+        (self
+            .window
+            .saturating_add(if self.is_policed { PACKET - 1 } else { 0 })
+            / PACKET)
+            .max(1)
+            .try_into()
+            .unwrap_or(u32::MAX)
     }
 
     #[inline]
@@ -133,9 +139,11 @@ impl AggregateWindow {
             .rtt
             .smoothed
             .saturating_mul(PACKET)
-            .checked_div(self.window)?;
+            .checked_div(self.window)?
+            .min(LONGEST_INTERVAL.max(self.rtt.smoothed));
         if self.window < SMALL_WINDOW {
-            return Some(even);
+            // In a full queue, a packet that an ack releases finds a place more often than a paced one.
+            return (self.is_policed || self.window < PACKET).then_some(even);
         }
         // As in TCP, the acks set the rate and pacing only breaks up bursts.
         let interval = if self.cubic.is_some() {
@@ -300,12 +308,7 @@ impl AggregateWindow {
             .min(LONGEST_INTERVAL)
             .saturating_mul(PACKET)
             / LONGEST_INTERVAL;
-        // A queue shows that there are more senders than it has places.
-        let least = if seen.queue.is_some() {
-            least.min(PACKET / 8)
-        } else {
-            least
-        };
+
         self.reduce((window.saturating_mul(percent) / 100).max(least).max(1));
         self.is_policed = seen.queue.is_none();
         (self.reduced, self.peak_rtt) = ((now, window), RecentMax::default());

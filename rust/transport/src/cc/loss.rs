@@ -28,13 +28,18 @@ const BURST: u64 = 8;
 /// The losses that make a probe find a background.
 const PROBE_LOSSES: u64 = 3;
 
-/// A probe lasts for this many times the packets between two losses, within bounds.
+/// A probe lasts for this many times the packets between two losses, but for no fewer than
+/// these packets and no more than these round trips.
 const PROBE_SPACINGS: u64 = 8;
 const SHORTEST_PROBE: u64 = 96;
-const LONGEST_PROBE: u64 = 1 << 16;
+const PROBE_ROUNDS: u64 = 128;
 
 /// With no queue in sight, loss up to this rate is ignored: a probe for it would take too long.
 const NEGLIGIBLE: u64 = WHOLE / 250;
+
+/// In its first packets a path may lose this share more. A probe would come before it is full.
+const STARTUP_PACKETS: u64 = 2048;
+const STARTUP_LOSS: u64 = WHOLE / 40;
 
 /// The most reductions between two probes that find congestion.
 const MAX_BACKOFF: u32 = 64;
@@ -79,7 +84,9 @@ impl Sample {
 }
 
 struct Probe {
+    /// From its first loss on, for a loss comes to light later than a delivery.
     sample: Sample,
+    /// The packets until it ends.
     length: u64,
     /// The queueing delay at the loss that began it, if there was a queue.
     queue: Option<Nanos>,
@@ -142,13 +149,23 @@ impl LossClassifier {
             lost: seen.lost.into(),
         };
         self.packets = self.packets.saturating_add(new.packets);
+        let negligible = if self.is_starting() {
+            STARTUP_LOSS
+        } else {
+            NEGLIGIBLE
+        };
         self.ignored = self
             .ignored
-            .saturating_sub(NEGLIGIBLE.saturating_mul(new.packets));
+            .saturating_sub(negligible.saturating_mul(new.packets));
         if new.lost == 0 && self.recent == 0 && self.background.lost == 0 && self.probe.is_none() {
             return Response::None;
         }
         self.classify(new, seen)
+    }
+
+    #[inline]
+    fn is_starting(&self) -> bool {
+        self.spacing == 0 && self.packets < STARTUP_PACKETS
     }
 
     fn classify(&mut self, new: Sample, seen: &Observation) -> Response {
@@ -158,6 +175,7 @@ impl LossClassifier {
         if new.lost != 0 && self.recent > HEAVY {
             self.forget_background();
             (self.probe, self.recent, self.packets) = (None, HEAVY * 3 / 4, 0);
+            self.spacing = self.spacing.max(1);
             return Response::Halve;
         }
         if self.probe.is_some() {
@@ -167,7 +185,7 @@ impl LossClassifier {
             return Response::None;
         }
         let ignored = self.ignored.saturating_add(WHOLE.saturating_mul(new.lost));
-        if seen.queue.is_none() && ignored <= 3 * WHOLE {
+        if (seen.queue.is_none() || self.is_starting()) && ignored <= 3 * WHOLE {
             self.ignored = ignored;
             return Response::None;
         }
@@ -187,7 +205,8 @@ impl LossClassifier {
         };
         let length = spacing
             .saturating_mul(PROBE_SPACINGS)
-            .clamp(SHORTEST_PROBE, LONGEST_PROBE);
+            .min(seen.window.saturating_mul(PROBE_ROUNDS))
+            .max(SHORTEST_PROBE);
         self.probe = Some(Probe {
             sample: Sample::default(),
             length,
@@ -228,12 +247,15 @@ impl LossClassifier {
         let Some(probe) = &mut self.probe else {
             return Response::None;
         };
-        probe.sample.add(new);
+        probe.length = probe.length.saturating_sub(new.packets);
+        if probe.sample.lost != 0 || new.lost != 0 {
+            probe.sample.add(new);
+        }
         probe.is_refilled |= seen
             .queue
             .zip(probe.queue)
             .is_some_and(|(now, before)| now > before.saturating_sub(before / 5));
-        let is_over = probe.sample.packets >= probe.length && probe.sample.lost < PROBE_LOSSES;
+        let is_over = probe.length == 0 && probe.sample.lost < PROBE_LOSSES;
         if new.lost != 0 && probe.is_refilled || is_over {
             // A probe that only drained a queue has cost nothing, and may be repeated at once.
             if !is_over || probe.queue.is_none() {
@@ -252,7 +274,9 @@ impl LossClassifier {
                 Response::Reduce
             };
         }
-        if probe.sample.lost < PROBE_LOSSES || probe.sample.packets < SHORTEST_PROBE / 2 {
+        if probe.sample.lost < PROBE_LOSSES
+            || probe.sample.packets < seen.window.max(SHORTEST_PROBE / 2)
+        {
             return Response::None;
         }
         // Old losses count half, so that a background that was too low is soon corrected.

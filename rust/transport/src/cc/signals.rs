@@ -87,6 +87,7 @@ struct Stub {
 
 impl Platform for Stub {
     type Array<T> = Vec<T>;
+    type Box<T> = std::boxed::Box<T>;
     type Shared<T: 'static> = Rc<RefCell<T>>;
     type Work = ();
     type Buffer = ();
@@ -100,6 +101,10 @@ impl<T> Lock<T> for Rc<RefCell<T>> {
 }
 
 impl Allocator<Self> for Stub {
+    fn boxed<T>(&mut self, value: T) -> Option<std::boxed::Box<T>> {
+        Some(value.into())
+    }
+
     fn share<T: 'static>(&mut self, value: T) -> Option<Rc<RefCell<T>>> {
         Some(Rc::new(value.into()))
     }

@@ -66,6 +66,8 @@ pub(crate) struct Peer {
     pub(crate) verifying: bool,
     /// Some payload of its has shown that it adds no padding without saying so.
     pub(crate) discloses_padding: bool,
+    /// It has greeted this connection, and so awaits no ack of the earlier one.
+    pub(crate) has_moved_on: bool,
     /// A request waits for the answer to a greeting.
     pub(crate) awaited: bool,
     /// Data or an ack has come from it, and data has been sent to it.
@@ -243,6 +245,7 @@ impl Peer {
         if is_same {
             return Greeted::Known;
         }
+        self.has_moved_on = true;
         if self.strict && theirs.peer_epoch != self.epoch {
             return Greeted::Unproven;
         }

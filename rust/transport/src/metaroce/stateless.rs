@@ -3,6 +3,7 @@
 //! Packets that no connection takes: stateless replies (5.2.3, 5.2.6, 8.7.1) and datagrams.
 
 use crate::{
+    device::Closed,
     framing::FIRST_SOURCE_PORT,
     metaroce::{
         reliability::finish_ack,
@@ -147,15 +148,18 @@ pub(super) fn repeat_ack<P: Platform>(
         return false;
     };
     let found = host.with_time_wait(|table, _| {
-        let closed = table.of(base.destination, now).find(|closed| {
-            let has_id = base.connection_id != 0 && closed.connection_id != 0;
-            let is_its = if has_id {
-                base.connection_id == closed.connection_id
-            } else {
-                closed.destroyed
-            };
-            is_its && closed.remote_qp == base.source && closed.addresses.contains(&outer.source)
-        })?;
+        // Ids repeat, so only the last connection with this peer is considered.
+        let is_with_peer = |closed: &&Closed<P>| {
+            closed.remote_qp == base.source && closed.addresses.contains(&outer.source)
+        };
+        let closed = table.of(base.destination, now).find(is_with_peer)?;
+        let has_id = base.connection_id != 0 && closed.connection_id != 0;
+        let is_its = if has_id {
+            base.connection_id == closed.connection_id
+        } else {
+            closed.destroyed
+        };
+        is_its.then_some(())?;
         let next = *closed.flows.get(usize::from(base.flow))?;
         let (_, delivered) = *closed.tags.iter().find(|(tag, _)| *tag == data.tag)?;
         let had_arrived =

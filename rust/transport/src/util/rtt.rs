@@ -71,7 +71,7 @@ impl Rtt {
             .max(nanos(settings.rto_min_us, US))
             .saturating_mul(1u64.wrapping_shl(doublings))
             // On a path that is longer still, the bound would expire every packet.
-            .min(nanos(settings.rto_max_ms, MS).max(self.smoothed.saturating_mul(3) / 2))
+            .min(nanos(settings.rto_max_ms, MS).max(self.smoothed.saturating_mul(5) / 4))
     }
 
     /// The age beyond which an ack is discarded (4.2.3).

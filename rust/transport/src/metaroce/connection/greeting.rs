@@ -45,6 +45,8 @@ pub(super) struct GreetingTimer {
     next: Nanos,
     /// The first is yet to be sent.
     opening: bool,
+    /// One has gone out of turn to echo the peer's epoch. Any more wait for theirs.
+    echoed: bool,
     /// The peer has answered one, and so has this end's addresses.
     answered: bool,
     /// One is owed to a peer that has shown that it lacks it.
@@ -156,7 +158,6 @@ impl<P: Platform> Layers<P> {
             };
             // Only registered memory can fail.
             let _ = cx.host.transmit(steering, (&header, payload));
-            cx.host.count(Counter::GreetingsSent, 1);
         }
     }
 
@@ -193,7 +194,11 @@ impl<P: Platform> Layers<P> {
                     self.tags.peer_changed(cx);
                 } else if greeted == Greeted::Adopted {
                     // A strict peer waits for a greeting that echoes its epoch.
-                    self.greet(cx);
+                    if core::mem::replace(&mut self.greetings.echoed, true) {
+                        self.greetings.prompted = true;
+                    } else {
+                        self.greet(cx);
+                    }
                 }
             }
             // A queue pair that is not ready, or not connected to this one, says nothing of itself.

@@ -38,7 +38,7 @@ pub(crate) struct Connection<P: Platform> {
 
 struct Layers<P: Platform> {
     tags: Tags<P>,
-    sender: Sender<P>,
+    sender: P::Box<Sender<P>>,
     receiver: Receiver<P>,
     addresses: Addresses<P>,
     greetings: GreetingTimer,
@@ -349,7 +349,8 @@ impl<P: Platform> Layers<P> {
     #[cold]
     fn refuse_epoch(&mut self, cx: &mut Cx<'_, impl Host<P>>, packet: &Packet) {
         match &packet.body {
-            Body::Data(_) if stateless::repeat_ack(cx.host, cx.now, packet) => {}
+            Body::Data(_)
+                if !cx.peer.has_moved_on && stateless::repeat_ack(cx.host, cx.now, packet) => {}
             // If it is a new one, its sender should wait. An old sender ignores this, or is gone.
             Body::Data(data) if cx.peer.verifying => {
                 cx.host.count(Counter::DropUnverified, 1);

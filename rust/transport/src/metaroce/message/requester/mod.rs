@@ -18,7 +18,7 @@ use crate::{
     util::{nanos, MS},
     Config, Counter, Host, Limits, Nanos, Operation, Platform, Request, Serial, Status, Target,
 };
-use rnr::RnrTimer;
+use rnr::{ReceiveCredit, RnrTimer};
 use work::Work;
 
 /// The most MSNs that a tag keeps outstanding, and the most requests.
@@ -61,6 +61,7 @@ pub(crate) struct Requester<P: Platform> {
     /// The newest MSN that has been sent.
     newest: Option<Serial>,
     rnr: RnrTimer,
+    credit: ReceiveCredit,
     /// The earliest request that has failed. Nothing from it on is sent.
     failure: Option<(u32, Status)>,
     /// When the oldest request became the oldest.
@@ -107,6 +108,7 @@ impl<P: Platform> Requester<P> {
             next_msn: Serial(0),
             newest: None,
             rnr: RnrTimer::default(),
+            credit: ReceiveCredit::default(),
             failure: None,
             head_since: 0,
             confirmed: 0,
@@ -199,7 +201,8 @@ impl<P: Platform> Requester<P> {
     #[inline]
     pub(crate) fn peek(&mut self) -> Option<Position> {
         let position = self.queue.peek()?;
-        (self.rnr.allows_sending() && self.is_live(position.0)).then_some(position)
+        (self.rnr.allows_sending() && self.is_live(position.0) && self.has_credit(position.0))
+            .then_some(position)
     }
 
     /// Notes that up to `most` packets from [`Requester::peek`] on are sent. Returns how many.
@@ -299,11 +302,6 @@ impl<P: Platform> Requester<P> {
             }
         }
         true
-    }
-
-    /// Handles an RNR-Cancel, and returns whether it ends an RNR wait.
-    pub(crate) fn cancel_rnr(&mut self) -> bool {
-        self.rnr.release()
     }
 
     /// Handles a packet of a response. Returns whether it matches a request.
@@ -425,7 +423,12 @@ impl<P: Platform> Requester<P> {
             (self.head_since, self.confirmed) = (cx.now, self.confirmed.saturating_sub(1));
             self.probe.restart(cx.now);
             self.accepted_probe(head);
-            if let Some(local) = self.queue.remove(head).and_then(|work| work.local) {
+            let work = self.queue.remove(head);
+            match &work {
+                Some(work) if !self.queue.items.is_empty() => self.credit.completed(work.csn),
+                _ => self.credit.clear(),
+            }
+            if let Some(local) = work.and_then(|work| work.local) {
                 cx.host.complete_request(self.tag, local, Status::Success);
             }
         }
@@ -550,27 +553,6 @@ impl<P: Platform> Requester<P> {
             Err(status) => self.fail(index, status),
         }
         shape.packets == 0
-    }
-
-    /// Ends the RNR wait if the peer has accepted a packet of the request that it refused.
-    #[inline]
-    fn accepted(&mut self, index: u32) {
-        if !self.rnr.is_open() {
-            self.accepted_probe(index);
-            if self
-                .queue
-                .first_refused()
-                .is_some_and(|(first, _)| first == index)
-            {
-                self.rnr.release();
-            }
-        }
-    }
-
-    fn accepted_probe(&mut self, index: u32) {
-        if self.rnr.is_probing(index) {
-            self.rnr.release();
-        }
     }
 
     /// Completes a finished request out of order, if the queue allows that (3.3.2).

@@ -2,9 +2,10 @@
 
 //! The RNR timer: a tag's backoff while its peer has no receive posted (4.10).
 
+use super::Requester;
 use crate::{
     metaroce::{context::Cx, wire::Backoff},
-    Nanos,
+    Nanos, Platform, Serial,
 };
 
 #[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
@@ -80,6 +81,84 @@ impl RnrTimer {
     pub(super) fn timer<H>(&mut self, cx: &mut Cx<'_, H>) {
         if matches!(self.state, State::Waiting(until) if cx.is_due(until)) {
             self.state = State::ProbeDue;
+        }
+    }
+}
+
+/// How far a tag may send after an RNR-Cancel. The peer may have posted a single receive, and would
+/// refuse a whole window again for each.
+#[derive(Debug, Default)]
+pub(super) struct ReceiveCredit {
+    /// The highest CSN that has a receive as far as is known, and the guesses beyond it, in halves.
+    limit: Option<(Serial, u32)>,
+}
+
+impl ReceiveCredit {
+    /// With this many guesses, the peer is taken to keep up.
+    const UNLIMITED: u32 = 2 * 256;
+
+    /// Takes in the Posted CSN of an RNR-Cancel.
+    pub(super) fn set(&mut self, posted: Serial) {
+        self.limit = Some((posted, 2));
+    }
+
+    pub(super) fn clear(&mut self) {
+        self.limit = None;
+    }
+
+    #[inline]
+    pub(super) fn allows(&self, csn: Serial) -> bool {
+        self.limit
+            .is_none_or(|(posted, halves)| !posted.plus(halves / 2).before(csn))
+    }
+
+    /// Notes that the request with this CSN has completed. A guess that was right earns another half.
+    #[inline]
+    pub(super) fn completed(&mut self, csn: Serial) {
+        if let Some((_, halves)) = self.limit.filter(|(posted, _)| posted.before(csn)) {
+            self.limit = (halves < Self::UNLIMITED).then_some((csn, halves.saturating_add(1)));
+        }
+    }
+}
+
+impl<P: Platform> Requester<P> {
+    /// Takes in an RNR-Cancel, and returns whether it ends a wait.
+    pub(crate) fn cancel_rnr(&mut self, posted: Serial) -> bool {
+        let was_waiting = self.rnr.release();
+        if was_waiting {
+            self.credit.set(posted);
+        }
+        was_waiting
+    }
+
+    /// Whether the request with this index may go. The oldest always may.
+    #[inline]
+    pub(super) fn has_credit(&self, index: u32) -> bool {
+        let items = &self.queue.items;
+        index == items.head()
+            || items
+                .get(index)
+                .is_none_or(|item| self.credit.allows(item.value.csn))
+    }
+
+    /// Ends the RNR wait if the peer has accepted a packet of the request that it refused.
+    #[inline]
+    pub(super) fn accepted(&mut self, index: u32) {
+        if !self.rnr.is_open() {
+            self.accepted_probe(index);
+            if self
+                .queue
+                .first_refused()
+                .is_some_and(|(first, _)| first == index)
+            {
+                self.rnr.release();
+            }
+        }
+    }
+
+    pub(super) fn accepted_probe(&mut self, index: u32) {
+        if self.rnr.is_probing(index) {
+            self.rnr.release();
         }
     }
 }

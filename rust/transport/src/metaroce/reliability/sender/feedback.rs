@@ -84,7 +84,7 @@ impl<P: Platform> Sender<P> {
         }
         let own = tags
             .wake_requester(cancel.tag)
-            .is_some_and(|requester| requester.cancel_rnr());
+            .is_some_and(|requester| requester.cancel_rnr(cancel.posted));
         if whole || own {
             self.follow_rate(cx, cancel.rate);
             cx.host.count(Counter::RnrCancelsReceived, 1);

@@ -71,8 +71,12 @@ impl RttEstimator {
 }
 
 impl<P: Platform> Sender<P> {
-    pub(crate) fn new(cx: &mut Cx<'_, impl Host<P>>, paths: &[Option<Path>]) -> Option<Self> {
-        let mut sender = Self {
+    #[inline(never)]
+    pub(crate) fn new(
+        cx: &mut Cx<'_, impl Host<P>>,
+        paths: &[Option<Path>],
+    ) -> Option<P::Box<Self>> {
+        let sender = Self {
             flows: Default::default(),
             windows: Windows::new(&cx.config.settings, cx.now),
             // The time at which the connection was made tells hosts apart.
@@ -89,6 +93,7 @@ impl<P: Platform> Sender<P> {
             retry: RetryTimer::new(cx.now),
             delivery: Delivery::default(),
         };
+        let mut sender = cx.host.boxed(sender)?;
         sender.set_paths(cx, paths);
         sender.ensure_flow(cx, 0)?;
         (sender.windows.flows() != 0).then_some(sender)
@@ -163,10 +168,9 @@ impl<P: Platform> Sender<P> {
     /// Takes the round trip of a greeting. A whole first flight may be lost, and leave no other.
     pub(crate) fn first_rtt<H>(&mut self, cx: &mut Cx<'_, H>, timestamp: u32) {
         let sample = cx.age(timestamp);
-        if !self.rtt.informed
-            && self.rtt.measured.known().is_none()
-            && sample < cx.rto_max().saturating_mul(4)
-        {
+        // The least age says only that the clock has not moved.
+        let is_plausible = (2..cx.rto_max().saturating_mul(4)).contains(&sample);
+        if is_plausible && !self.rtt.informed && self.rtt.measured.known().is_none() {
             self.assume_rtt(Rtt::first(sample));
             if self.probes_early(cx.now) {
                 self.advance_tail_probes(cx);
