@@ -252,13 +252,16 @@ fn an_id_that_comes_round_again_draws_no_old_ack() {
             pair.world.fabric.link_mut(0, hop).spec.delay = US;
         }
     }
+    pair.post(0, write(8));
+    pair.wait(20 * MS);
+    pair.events.clear();
     for round in 1..=600 {
         // One end is late, so that the other's first greeting finds the old connection.
         pair.world.act(0, |it, now| it.reconnect(now, 5000));
         pair.post(round, write(8));
         pair.wait(Nanos::from(round % 3) * 100 * US);
         pair.world.act(1, |it, now| it.reconnect(now, 5000));
-        pair.wait(if round == 1 { SECOND } else { 20 * MS });
+        pair.wait(20 * MS);
         assert!(pair
             .completions()
             .iter()

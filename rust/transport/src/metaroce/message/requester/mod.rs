@@ -295,7 +295,12 @@ impl<P: Platform> Requester<P> {
         match backoff.filter(|_| !overtaken) {
             None => self.accepted_probe(index),
             Some(backoff) => {
-                let waits = self.rnr.refused(cx, index, backoff, counts);
+                let waits = self.rnr.refused(
+                    cx,
+                    index,
+                    backoff,
+                    (counts, limits.rnr_retry >= RETRY_FOR_EVER),
+                );
                 if limits.rnr_retry < RETRY_FOR_EVER && waits > limits.rnr_retry.into() {
                     self.fail(index, Status::RnrRetryExceeded);
                 }

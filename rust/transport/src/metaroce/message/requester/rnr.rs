@@ -8,6 +8,9 @@ use crate::{
     Nanos, Platform, Serial,
 };
 
+/// The times that the wait between probes may double.
+const MAX_DOUBLINGS: u32 = 7;
+
 #[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
 enum State {
     #[default]
@@ -60,15 +63,27 @@ impl RnrTimer {
         cx: &mut Cx<'_, H>,
         index: u32,
         backoff: Backoff,
-        counts: bool,
+        (counts, is_endless): (bool, bool),
     ) -> u32 {
+        // A peer that greets is sure to send an RNR-Cancel, so probes only make up for a lost one. Where
+        // retries are counted, their spacing is the peer's to choose.
+        let doublings = if is_endless && cx.peer.is_extended() {
+            self.waits.min(MAX_DOUBLINGS)
+        } else {
+            0
+        };
+        let wait = backoff
+            .nanos()
+            .saturating_mul(1u64.wrapping_shl(doublings))
+            .min(cx.rto_max())
+            .max(backoff.nanos());
         if self.is_open() || self.is_probing(index) {
-            self.state = State::Waiting(cx.wake_after(backoff.nanos()));
+            self.state = State::Waiting(cx.wake_after(wait));
             self.waits = self.waits.saturating_add(counts.into());
         } else if self.state != State::ProbeDue {
             // The latest backoff applies, even if shorter (8.5.6). Any probe is abandoned: the peer
             // may be unable to accept it without this packet.
-            self.state = State::Waiting(cx.wake_after(backoff.nanos()));
+            self.state = State::Waiting(cx.wake_after(wait));
         }
         self.waits
     }
