@@ -146,11 +146,11 @@ fn a_policer_is_obeyed() {
 
 #[test]
 fn many_senders_share_a_shallow_queue() {
-    for (hosts, qps) in [(8, 1), (1, 4000)] {
-        let usage = sharing::converging(DEFAULT, hosts, qps, 20);
+    for (hosts, qps, queue) in [(8, 1, 20), (8, 1, 32), (1, 4000, 20)] {
+        let usage = sharing::converging(DEFAULT, hosts, qps, queue);
         assert!(
             usage.ours >= 0.9 && usage.dropped <= 0.05,
-            "{hosts} x {qps}: {usage:?}"
+            "{hosts} x {qps}, queue of {queue}: {usage:?}"
         );
     }
 }

@@ -99,7 +99,11 @@ pub fn converging(settings: &Settings, hosts: usize, qps: usize, queue: u32) -> 
     topology.switch.buffer = (queue * FRAME).into();
     let mut streams = streams(topology, 64 << 10).with_jitter(330 * US);
     streams.depth = 4;
-    streams.add_many((0..hosts * qps).map(|qp| 1 + qp % hosts), settings);
+    // Each host but the first begins behind a full queue, and never sees the idle round trip.
+    for host in 1..=hosts {
+        streams.add_many(std::iter::repeat_n(host, qps), settings);
+        streams.run(75 * MS);
+    }
     usage(&mut streams, 100, 10 * SECOND)
 }
 
@@ -181,6 +185,7 @@ pub(super) fn table(settings: &Settings) -> Table {
     for (hosts, qps, queue) in [
         (8, 1, 8),
         (8, 1, 20),
+        (8, 1, 32),
         (32, 1, 20),
         (1, 4000, 20),
         (1, 4000, 1000),

@@ -35,14 +35,30 @@ pub(crate) struct Delivery {
     pub(crate) packets: u32,
     /// The latest round trip, or zero if no ack has come.
     pub(crate) rtt: Nanos,
-    /// The transmissions that those packets lost before one got through, and how long ago the
-    /// newest of them was first sent. A peer that never answers thus reports no loss.
+    /// The transmissions that were lost, and how long ago the newest of them was sent.
     pub(crate) lost: u32,
     pub(crate) lost_age: Option<Nanos>,
     /// The congestion marks that its own window was too small to yield to.
     pub(crate) marks: u32,
     /// The packets that it has sent again.
     pub(crate) resent: u32,
+}
+
+impl Delivery {
+    pub(crate) fn add_losses(&mut self, lost: u32, age: Nanos) {
+        self.lost = self.lost.saturating_add(lost);
+        self.lost_age = Some(self.lost_age.map_or(age, |newest| newest.min(age)));
+    }
+
+    /// Takes it all, once an ack has come. A peer that never answers thus reports no loss.
+    #[inline]
+    pub(crate) fn take(&mut self) -> Self {
+        if self.rtt == 0 {
+            Self::default()
+        } else {
+            core::mem::take(self)
+        }
+    }
 }
 
 /// The highest value of the last two to four round trips.
@@ -268,6 +284,13 @@ impl AggregateWindow {
         }
         let queue = self.peak_rtt.get().saturating_sub(self.min_rtt);
         let window = self.in_use();
+        // A small window makes no bursts, so even a little delay is a queue of others. It may be a long
+        // one, for the least round trip may have been measured behind it.
+        let noise = if window < 2 * SMALL_WINDOW {
+            self.min_rtt / 64
+        } else {
+            self.min_rtt / 8
+        };
         let seen = Observation {
             now,
             delivered: if is_new(delivery.rtt) {
@@ -280,7 +303,8 @@ impl AggregateWindow {
             } else {
                 0
             },
-            queue: (queue > self.min_rtt / 8).then_some(queue),
+            queue: (queue > noise).then_some(queue),
+            is_queue_long: queue > self.min_rtt.max(self.target_delay),
             window: window / PACKET,
         };
         let percent = match self.losses.observe(&seen) {
@@ -290,6 +314,7 @@ impl AggregateWindow {
                 return true;
             }
             Response::Reduce => 70,
+            Response::Probe if self.losses.is_frequent() => 60,
             // It is enough to drain the queue, which leaves the link busy.
             Response::Probe => seen
                 .queue
@@ -301,6 +326,11 @@ impl AggregateWindow {
                 .unwrap_or(0)
                 .max(60),
             Response::Halve => 50,
+            Response::Revert => before
+                .saturating_mul(70)
+                .checked_div(window)
+                .unwrap_or(0)
+                .min(70),
         };
         let least = self
             .rtt

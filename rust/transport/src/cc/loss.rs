@@ -28,6 +28,12 @@ const BURST: u64 = 8;
 /// The losses that make a probe find a background.
 const PROBE_LOSSES: u64 = 3;
 
+/// It goes on for a better estimate until it has this many, or else this many packets.
+const GOOD_SAMPLE: Sample = Sample {
+    packets: 256,
+    lost: 8,
+};
+
 /// A probe lasts for this many times the packets between two losses, but for no fewer than
 /// these packets and no more than these round trips.
 const PROBE_SPACINGS: u64 = 8;
@@ -44,9 +50,10 @@ const STARTUP_LOSS: u64 = WHOLE / 40;
 /// The most reductions between two probes that find congestion.
 const MAX_BACKOFF: u32 = 64;
 
-/// A background is measured again after this time, and no sooner than after this many losses.
-const LIFETIME: Nanos = 10_000 * MS;
-const LIFETIME_LOSSES: u64 = 256;
+/// A background is measured again after so many losses, and so long: soon at first, and later for each
+/// probe in a row that has found one. Others may have refilled the queue during a probe. But they then
+/// yield to this window, and the next probe frees more than they can take.
+const LIFETIMES: [(u64, Nanos); 3] = [(16, 0), (64, 0), (256, 10_000 * MS)];
 
 /// What the window must do.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
@@ -59,6 +66,8 @@ pub(super) enum Response {
     Probe,
     /// Go back to where it was before the probe.
     Restore,
+    /// Take back what it has gained since.
+    Revert,
 }
 
 /// Packets that were delivered or lost, and those of them that were lost.
@@ -102,6 +111,8 @@ pub(super) struct LossClassifier {
     background: Sample,
     measured: Nanos,
     since: Sample,
+    /// The probes in a row that have found one.
+    findings: usize,
     /// A token bucket of the losses that the background explains.
     credit: u64,
     /// A leaky bucket of those that were negligible.
@@ -124,6 +135,8 @@ pub(super) struct Observation {
     pub(super) lost: u32,
     /// The recent peak of the queueing delay, if it is high enough to be sure of.
     pub(super) queue: Option<Nanos>,
+    /// Whether it exceeds both the idle round trip and the target.
+    pub(super) is_queue_long: bool,
     /// The packets in a round trip.
     pub(super) window: u64,
 }
@@ -135,6 +148,11 @@ impl LossClassifier {
         self.probe
             .as_ref()
             .map(|probe| probe.queue.unwrap_or(0) / 4)
+    }
+
+    /// Whether losses are so frequent that a probe will be short.
+    pub(super) fn is_frequent(&self) -> bool {
+        self.recent > WHOLE / 16
     }
 
     /// The rate of random loss, in thousandths.
@@ -173,6 +191,9 @@ impl LossClassifier {
             self.recent = blend(self.recent, new.rate(), 5).saturating_sub(1);
         }
         if new.lost != 0 && self.recent > HEAVY {
+            if self.background.lost != 0 {
+                self.back_off();
+            }
             self.forget_background();
             (self.probe, self.recent, self.packets) = (None, HEAVY * 3 / 4, 0);
             self.spacing = self.spacing.max(1);
@@ -181,8 +202,23 @@ impl LossClassifier {
         if self.probe.is_some() {
             return self.continue_probe(new, seen);
         }
-        if self.is_explained(new, seen) {
+        let is_explained = self.is_explained(new, seen);
+        if is_explained && new.lost == 0 {
             return Response::None;
+        }
+        if is_explained && !self.is_stale(seen.now) {
+            // Whatever lost this packet, a window that fills so long a queue has some to spare.
+            return if seen.is_queue_long {
+                Response::Reduce
+            } else {
+                Response::None
+            };
+        }
+        if !is_explained && (1..LIFETIMES.len()).contains(&self.findings) {
+            // The loss rose with the window, so it was not random after all.
+            self.found_congestion();
+            self.packets = 0;
+            return Response::Revert;
         }
         let ignored = self.ignored.saturating_add(WHOLE.saturating_mul(new.lost));
         if (seen.queue.is_none() || self.is_starting()) && ignored <= 3 * WHOLE {
@@ -222,6 +258,7 @@ impl LossClassifier {
             return new.lost == 0;
         }
         self.since.add(new);
+
         let expected = self.since.packets.saturating_mul(self.background.rate()) / WHOLE;
         if expected >= 4 * BURST && self.since.lost < expected / 4 {
             // The path has healed.
@@ -236,11 +273,17 @@ impl LossClassifier {
             .credit
             .saturating_add(tolerated.saturating_mul(new.packets))
             .min(depth);
-        let is_stale = self.since.lost >= LIFETIME_LOSSES
-            && seen.now.saturating_sub(self.measured) >= LIFETIME;
+
         let left = self.credit.checked_sub(WHOLE.saturating_mul(new.lost));
         self.credit = left.unwrap_or(0);
-        new.lost == 0 || left.is_some() && !is_stale
+        new.lost == 0 || left.is_some()
+    }
+
+    fn is_stale(&self, now: Nanos) -> bool {
+        let lifetime = LIFETIMES.iter().take(self.findings).last();
+        lifetime.is_some_and(|&(losses, time)| {
+            self.since.lost >= losses && now.saturating_sub(self.measured) >= time
+        })
     }
 
     fn continue_probe(&mut self, new: Sample, seen: &Observation) -> Response {
@@ -259,12 +302,7 @@ impl LossClassifier {
         if new.lost != 0 && probe.is_refilled || is_over {
             // A probe that only drained a queue has cost nothing, and may be repeated at once.
             if !is_over || probe.queue.is_none() {
-                self.backoff = self
-                    .backoff
-                    .saturating_mul(4)
-                    .saturating_add(1)
-                    .min(MAX_BACKOFF);
-                self.countdown = self.backoff;
+                self.back_off();
             }
             self.forget_background();
             self.probe = None;
@@ -274,23 +312,49 @@ impl LossClassifier {
                 Response::Reduce
             };
         }
-        if probe.sample.lost < PROBE_LOSSES
-            || probe.sample.packets < seen.window.max(SHORTEST_PROBE / 2)
+        let Sample { packets, lost } = probe.sample;
+        if lost < PROBE_LOSSES
+            || packets < seen.window
+            || lost < GOOD_SAMPLE.lost && packets < GOOD_SAMPLE.packets
         {
             return Response::None;
         }
+        let mut sample = probe.sample;
+        self.probe = None;
+        if sample.rate() > HEAVY {
+            self.found_congestion();
+            return Response::Halve;
+        }
         // Old losses count half, so that a background that was too low is soon corrected.
-        self.background = Sample {
+        sample.add(Sample {
             packets: self.background.packets / 2,
             lost: self.background.lost / 2,
-        };
-        self.background.add(probe.sample);
-        (self.probe, self.backoff, self.packets) = (None, 0, 0);
+        });
+        (self.background, self.packets) = (sample, 0);
+        self.findings = self.findings.saturating_add(1);
+        if self.findings >= LIFETIMES.len() {
+            self.backoff = 0;
+        }
         (self.measured, self.since, self.credit) = (seen.now, Sample::default(), u64::MAX);
         Response::Restore
     }
 
     fn forget_background(&mut self) {
-        (self.background, self.credit) = Default::default();
+        (self.background, self.credit, self.findings) = Default::default();
+    }
+
+    fn found_congestion(&mut self) {
+        self.forget_background();
+        self.back_off();
+    }
+
+    /// Puts off the next probe.
+    fn back_off(&mut self) {
+        self.backoff = self
+            .backoff
+            .saturating_mul(4)
+            .saturating_add(1)
+            .min(MAX_BACKOFF);
+        self.countdown = self.backoff;
     }
 }

@@ -46,7 +46,7 @@ impl<P: Platform> Connection<P> {
         }
         // The first round may only find that there is data, and ask the arbiter.
         for _ in 0..2 {
-            let delivery = core::mem::take(&mut layers.sender.delivery);
+            let delivery = layers.sender.delivery.take();
             let credit = grant.credit(cx.host, now, &delivery, layers.sender.in_network());
             if let Some(rtt) = credit.rtt {
                 layers.sender.assume_rtt(rtt);

@@ -45,7 +45,7 @@ struct Binding {
 /// the transmission that arrived, as in Eifel (RFC 3522).
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Repairs {
-    /// Those that made up for a loss, and when the newest such packet was first sent.
+    /// The packets that had been lost, and when the newest of them was first sent.
     pub(crate) needed: u32,
     pub(crate) first_sent: Option<u32>,
     /// Those of packets that had only been late.
@@ -62,7 +62,7 @@ impl Repairs {
         if is_before(echoed, binding.sent) {
             self.spurious = self.spurious.saturating_add(binding.losses.into());
         } else {
-            self.needed = self.needed.saturating_add(binding.losses.into());
+            self.needed = self.needed.saturating_add(1);
             if self
                 .first_sent
                 .is_none_or(|newest| is_before(newest, binding.first_sent))
@@ -367,16 +367,16 @@ impl<P: Platform> Scoreboard<P> {
         found.map(|(offset, packet_id, cause)| (self.una().plus(offset), packet_id, cause))
     }
 
-    /// Records that a missing packet was sent again.
-    pub(crate) fn resent(&mut self, fsn: Serial, sent: u32, cause: Cause) {
+    /// Records that a missing packet was sent again. If what it lost was itself a retransmission, returns
+    /// the timestamp of that.
+    pub(crate) fn resent(&mut self, fsn: Serial, sent: u32, cause: Cause) -> Option<u32> {
         let offset = fsn.since(self.una());
         self.change(offset, State::Resent);
-        if let Some(binding) = self.bindings.get_mut(self.bindings.index(offset)) {
-            binding.sent = sent;
-            binding.losses = binding
-                .losses
-                .saturating_add((!matches!(cause, Cause::Trim | Cause::Hrnr)).into());
-        }
+        let binding = self.bindings.get_mut(self.bindings.index(offset))?;
+        let previous = core::mem::replace(&mut binding.sent, sent);
+        (!matches!(cause, Cause::Trim | Cause::Hrnr)).then_some(())?;
+        binding.losses = binding.losses.saturating_add(1);
+        (binding.losses > 1 && cause != Cause::TailProbe).then_some(previous)
     }
 
     /// Gives up every packet that is `dropped`. The next UNA tells the peer (4.9).

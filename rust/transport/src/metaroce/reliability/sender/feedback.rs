@@ -257,11 +257,7 @@ impl<P: Platform> Sender<P> {
             cx.age(ack.timestamp),
         );
         if let Some(first_sent) = repairs.first_sent {
-            delivery.lost = delivery.lost.saturating_add(repairs.needed);
-            delivery.lost_age = Some(
-                cx.age(first_sent)
-                    .min(delivery.lost_age.unwrap_or(Nanos::MAX)),
-            );
+            delivery.add_losses(repairs.needed, cx.age(first_sent));
         }
         if ack.marks != 0 && self.windows.total() <= cx.config.settings.qwnd_min {
             delivery.marks = delivery.marks.saturating_add(ack.marks.into());
