@@ -121,7 +121,7 @@ fn report(ack: &Ack) -> (u16, u16, u64, u64) {
 #[test]
 fn figure_4_12() {
     let (_, _, sent, last) = refusals();
-    let tracker = [
+    let scoreboard = [
         (0, 0),
         (1, 0),
         (2, 0),
@@ -132,7 +132,7 @@ fn figure_4_12() {
         (2, 2),
     ];
     let expected = (0..)
-        .zip(tracker)
+        .zip(scoreboard)
         .map(|(fsn, (tag, msn))| (fsn, tag, msn, 0));
     assert!(data_in(&sent).iter().map(binding).eq(expected));
 

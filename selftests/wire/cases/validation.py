@@ -103,9 +103,9 @@ def test_undisclosed_padding(peer: Peer) -> None:
 
 def test_unknown_qp(peer: Peer) -> None:
     peer.connect()
-    stranger = peer.qp.number ^ 0x800000
-    nak = peer.ask(peer.make.write(dst_qp=stranger, fsn=7, msn=9))
-    assert (nak.kind, nak.src_qp) == (Status.HRNR, stranger)
+    unknown = peer.qp.number ^ 0x800000
+    nak = peer.ask(peer.make.write(dst_qp=unknown, fsn=7, msn=9))
+    assert (nak.kind, nak.src_qp) == (Status.HRNR, unknown)
 
 
 def test_qp_in_error(peer: Peer) -> None:

@@ -105,13 +105,23 @@ def test_marks_shrink_the_window_by_beta(peer: Peer) -> None:
     assert len(_next_round(peer, sent, marks=12)) == 9
 
 
-def test_losses_shrink_the_window_by_lambda(peer: Peer) -> None:
+def _flight_after_a_gap(peer: Peer, is_late: bool) -> int:
+    """Reports 12 of 20 packets missing. The ack that fills the gap shows which copies came."""
     sent = _start(peer, 20, initial_window=20, **{"lambda": "0.5"})
     peer.transmit(peer.responder.ack(sent[-1], lost=sent[:12]))
-    peer.acknowledge(*peer.data(12), sent[-1])
+    resent = peer.data(12)
+    peer.acknowledge(*resent, sent[-1], **({} if is_late else {"timestamp": resent[-1].timestamp}))
     peer.completed(1)
     peer.post(length=40 * MTU)
-    assert len(peer.flight()) in (14, 15)
+    return len(peer.flight())
+
+
+def test_losses_shrink_the_window_by_lambda(peer: Peer) -> None:
+    assert _flight_after_a_gap(peer, is_late=False) in (14, 15)
+
+
+def test_spurious_retransmissions_leave_the_window(peer: Peer) -> None:
+    assert _flight_after_a_gap(peer, is_late=True) == 20
 
 
 def test_window_stops_at_qwnd_min(peer: Peer) -> None:

@@ -66,7 +66,7 @@ impl Parameters {
     }
 }
 
-/// What an algorithm learns of a round: the time in which a window of packets met their fate.
+/// What an algorithm learns of a round: the time in which a window of packets was delivered or lost.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Round {
     /// The time of its end.

@@ -8,8 +8,9 @@
 //!              `-- stateless replies, datagrams          all of them use: wire
 //! ```
 //!
-//! A new opcode goes in `wire::DataKind`. `message::requester` then makes it from a work request, and
-//! `message::responder` carries it out.
+//! A new opcode goes in `wire::DataKind`. `message::requester` then makes it from an
+//! [`Operation`](crate::Operation), and `message::responder` carries it out. If it is a new verb too,
+//! the driver's `queue::request` makes that operation from the provider's work request.
 
 mod connection;
 mod context;

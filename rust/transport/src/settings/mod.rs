@@ -112,7 +112,7 @@ settings! {
     RtoMinUs rto_min_us: Profile, Integer(10, 1_000_000), 2000,
         "The shortest retransmission timeout.";
     RtoMaxMs rto_max_ms: Profile, Integer(1, 2000), 200,
-        "The longest retransmission timeout.";
+        "The longest retransmission timeout, unless the round trip is longer.";
     RtoOffsetUs rto_offset_us: Profile, Integer(0, 1_000_000), 1000,
         "Rho, which is added to the retransmission timeout.";
     RtoBurst rto_burst: Profile, Integer(0, 256), 1,

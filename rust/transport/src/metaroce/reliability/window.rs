@@ -196,7 +196,7 @@ impl<P: Platform> Windows<P> {
         );
     }
 
-    /// Whether a window of packets has met its fate since the algorithm was consulted.
+    /// Whether a window of packets was delivered or lost since the algorithm was consulted.
     #[inline]
     pub(crate) fn is_round_over(&self) -> bool {
         self.round.delivered.saturating_add(self.round.lost) >= self.total

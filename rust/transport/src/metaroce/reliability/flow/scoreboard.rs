@@ -73,8 +73,8 @@ impl Repairs {
     }
 }
 
-/// The FSNs from `snd.una` to `snd.nxt`. An FSN is the low half of its index; a settled one, whose
-/// fate is known, is a gap.
+/// The FSNs from `snd.una` to `snd.nxt`. An FSN is the low half of its index; one that is no
+/// longer outstanding is a gap.
 pub(crate) struct Scoreboard<P: Platform> {
     bindings: Ring<P, Binding>,
     /// The gaps, counted from `snd.una`.
@@ -321,7 +321,7 @@ impl<P: Platform> Scoreboard<P> {
         matches
     }
 
-    /// What an FSN carried, if its fate is still open.
+    /// What an FSN carried, if it is still outstanding.
     pub(crate) fn packet_id(&self, fsn: Serial) -> Option<PacketId> {
         self.at(fsn.since(self.una()))
             .map(|binding| binding.packet_id)
@@ -396,7 +396,7 @@ impl<P: Platform> Scoreboard<P> {
         self.bindings.shrink();
     }
 
-    /// The packets whose fate is open.
+    /// The packets that are outstanding.
     #[inline]
     pub(crate) fn outstanding(&self) -> u32 {
         self.in_flight.saturating_add(self.missing)

@@ -246,7 +246,7 @@ impl<P: Platform> SendFlow<P> {
         }
     }
 
-    /// Takes in an ack, already applied to the tracker, of a packet sent `sample` ago. Returns
+    /// Takes in an ack, already applied to the scoreboard, of a packet sent `sample` ago. Returns
     /// whether that was before a timeout, which was then only early.
     #[inline]
     pub(crate) fn acked<H>(&mut self, cx: &mut Cx<'_, H>, sample: Nanos) -> bool {
