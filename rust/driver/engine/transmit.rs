@@ -123,7 +123,8 @@ impl Qp<'_> {
 }
 
 impl Transmission<Kernel> for Host<'_, '_, '_, Qp<'_>> {
-    fn backlog(&self) -> u32 {
+    fn backlog(&mut self) -> u32 {
+        self.io.tx.count_backlog();
         self.qp
             .paths
             .and_then(|paths| paths.backlog(&self.io.shared.ports))

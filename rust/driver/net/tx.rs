@@ -64,6 +64,8 @@ pub(crate) struct TxBatch<'a> {
     closed: OutgoingQueue,
     /// If it is this outbox's turn to transmit, the bursts that come first.
     to_transmit: Option<OutgoingQueue>,
+    /// Whether its bursts are charged to a send buffer.
+    is_counted: bool,
     rcu: rcu::Guard,
     /// Else the acks for the first bursts would be handled, and answered, before the last are out.
     _softirqs: SoftirqsOff,
@@ -82,7 +84,14 @@ impl<'a> TxBatch<'a> {
             open: None,
             closed: OutgoingQueue::default(),
             to_transmit: None,
+            is_counted: false,
         }
+    }
+
+    /// Has its bursts count in [`Ports::backlog`] until they leave this host. That has a cost.
+    #[inline]
+    pub(crate) fn count_backlog(&mut self) {
+        self.is_counted = true;
     }
 
     /// Starts adding packets on `flow`. They join the last burst if that is on the same.
@@ -141,13 +150,11 @@ impl<'a> TxBatch<'a> {
         let flow = *burst.flow();
         if let Some(mut outgoing) = burst.close(&self.ports.counters) {
             outgoing.pin_queue(flow.port.into());
-            if let Some(buffer) = self
-                .ports
-                .network(&self.rcu)
-                .as_deref()
-                .and_then(|it| it.send_buffer(&flow))
-            {
-                buffer.charge(&mut outgoing);
+            if self.is_counted {
+                let network = self.ports.network(&self.rcu);
+                if let Some(buffer) = network.as_deref().and_then(|it| it.send_buffer(&flow)) {
+                    buffer.charge(&mut outgoing);
+                }
             }
             self.closed.push(outgoing);
         }

@@ -127,7 +127,8 @@ pub trait Transmission<P: Platform> {
     fn transmit<'a>(&mut self, steering: Steering, run: impl Run<'a, P>) -> Result<(), u32>;
 
     /// About how many bytes for the peer wait in this host's own queues, on the path that has least.
-    fn backlog(&self) -> u32;
+    /// The host need count only what is sent after such a call, until the engine returns.
+    fn backlog(&mut self) -> u32;
 }
 
 /// A batch of received packets, which share their outer headers. The first is the current packet.

@@ -157,7 +157,7 @@ impl Memory<Self> for Stub {
 }
 
 impl Transmission<Self> for Stub {
-    fn backlog(&self) -> u32 {
+    fn backlog(&mut self) -> u32 {
         0
     }
 

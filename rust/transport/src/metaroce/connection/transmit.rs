@@ -44,6 +44,11 @@ impl<P: Platform> Connection<P> {
         if layers.is_idle() && grant.is_idle() {
             return Stop::Idle;
         }
+        if grant.is_exempt(now, &layers.sender.delivery) {
+            let stop = layers.transmit(cx, &mut budget);
+            grant.sent(layers.sender.in_network());
+            return stop;
+        }
         // The first round may only find that there is data, and ask the arbiter.
         for _ in 0..2 {
             let delivery = layers.sender.delivery.take();
@@ -56,7 +61,8 @@ impl<P: Platform> Connection<P> {
                 return Stop::Idle;
             }
             let local_room = credit.local_limit.map_or(u32::MAX, |limit| {
-                let room = limit.saturating_sub(cx.config.whole_packets(cx.host.backlog().into()));
+                let backlog = cx.host.backlog();
+                let room = limit.saturating_sub(cx.config.whole_packets(backlog.into()));
                 // The backlog may be another destination's.
                 room.max((layers.sender.in_network() == 0).into())
             });
