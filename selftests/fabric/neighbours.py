@@ -84,14 +84,14 @@ def dark_host(transport: str) -> Figures:
 
 
 def slow_host(transport: str) -> Figures:
-    """200 flows go to b, and one to another host. Each host is behind its own 100 Mb/s."""
-    with star(1, driver_of(transport)) as (net, (other,)), ExitStack() as crowd:
+    """200 queue pairs write to b, and one to another host. Each host is behind its own 100 Mb/s."""
+    with star(1, transport) as (net, (other,)):
         net.set_faults(link(100), toward=net.b)
         Queue(net.routers[0], f"to_{FIRST_SUBNET}").shape(link(100).netem())
-        # iperf3 takes at most 128 connections.
-        for _ in range(2):
-            crowd.enter_context(bulk(transport, net.a, net.b, flows=100, depth=2))
-        with bulk(transport, net.a, other) as meter:
+        with (
+            bulk(transport, net.a, net.b, flows=200, depth=2),
+            bulk(transport, net.a, other) as meter,
+        ):
             time.sleep(WARM_UP_SECONDS)
             (rate,), figures = toward_b(net).watch(2, meter)
             return {"mbit": mbit(rate)} | figures | sender(transport, net.a)

@@ -58,7 +58,7 @@ FEW_DROPS = "dropped <= 5"
 ROWS = (
     Row("sends", "data packets for a message", neighbours.sends, "rxe", ("packets <= 1.5",)),
     Row("dark", "worst write, ms", neighbours.dark_host, "rxe", ("worst_ms < 50",)),
-    Row("slow", "to the other host, Mb/s", neighbours.slow_host, "cubic", ("mbit >= 85",)),
+    Row("slow", "to the other host, Mb/s", neighbours.slow_host, "rxe", ("mbit >= 85",)),
     Row("small", "writes, 480 QPs over 48", neighbours.small_writes, "rxe", ("ratio >= 7",)),
     *(
         Row(
