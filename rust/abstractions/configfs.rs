@@ -3,7 +3,7 @@
 //! configfs directories whose files are listed at run time.
 //!
 //! The `kernel` crate's configfs module exists only where configfs is built in, and its directories
-//! are all made by user space. Here the kernel can add and remove directories too.
+//! are all made by user space. Here the kernel can add, rename and remove directories too.
 //!
 //! C header: [`include/linux/configfs.h`](srctree/include/linux/configfs.h)
 
@@ -19,6 +19,7 @@ use core::{
 
 use kernel::{
     error::{
+        from_err_ptr,
         from_result,
         to_result, //
     },
@@ -258,7 +259,7 @@ pub struct Directory {
 // SAFETY: configfs lets any thread unregister a directory, and the contents are `Send`.
 unsafe impl Send for Directory {}
 
-// SAFETY: `add`, the only shared operation, leaves the locking to configfs.
+// SAFETY: The shared operations, `add` and `rename`, work under the locks of configfs and the VFS.
 unsafe impl Sync for Directory {}
 
 impl Directory {
@@ -281,16 +282,39 @@ impl Directory {
 
     /// Makes a directory in `parent`.
     pub fn add(parent: &Arc<Self>, name: &CStr, contents: KBox<dyn Contents>) -> Result<Self> {
-        // SAFETY: The parent is registered, by the type's invariant.
-        if unsafe { bindings::config_group_has_item(parent.group(), name.as_char_ptr()) } {
-            return Err(EEXIST);
-        }
+        // configfs would make a second entry of that name.
+        parent.with_free_name(name, |_| ())?;
         let node = Node::create(name, contents, parent.node().item_type.ct_owner)?;
         // SAFETY: The parent is registered, and the new group is ready and not yet shared.
         let status =
             unsafe { bindings::configfs_register_group(parent.group(), node.as_ptr().cast()) };
         // SAFETY: The reference is ours, and `status` is that of its registration in `parent`.
         unsafe { Self::registered(node, Some(parent.clone()), status) }
+    }
+
+    /// Renames a directory that has a parent. What is in it stays, and so do open files.
+    ///
+    /// configfs has no call for this. It looks up and lists directories by their dentries alone, so
+    /// moving the dentry is enough, as it is in debugfs. The item keeps its first name.
+    pub fn rename(&self, name: &CStr) -> Result {
+        let parent = self.parent.as_ref().ok_or(EPERM)?;
+        parent.with_free_name(name, |target| {
+            // SAFETY: Both dentries are held, and are children of the parent, whose inode is
+            // locked. That is all that a move within one directory needs.
+            unsafe { bindings::d_move(self.dentry(), target) }
+        })
+    }
+
+    /// Runs `action` on the negative dentry `name`, with this directory's inode locked. Fails with
+    /// `EEXIST` if the name is taken.
+    fn with_free_name(&self, name: &CStr, action: impl FnOnce(*mut bindings::dentry)) -> Result {
+        // SAFETY: configfs holds the dentry of a registered group, and `name` is a C string.
+        let child = unsafe { bindings::simple_start_creating(self.dentry(), name.as_char_ptr()) };
+        let child = from_err_ptr(child)?;
+        action(child);
+        // SAFETY: This ends what was started above. A move leaves its target's parent as it was.
+        unsafe { bindings::simple_done_creating(child) };
+        Ok(())
     }
 
     /// # Safety
@@ -317,6 +341,11 @@ impl Directory {
 
     fn group(&self) -> *mut bindings::config_group {
         self.node.as_ptr().cast()
+    }
+
+    fn dentry(&self) -> *mut bindings::dentry {
+        // SAFETY: By the type's invariant the group is registered, so this field is set and stays.
+        unsafe { (*self.group()).cg_item.ci_dentry }
     }
 
     /// Removes the directories that user space made here, which configfs would otherwise leak. One

@@ -11,16 +11,6 @@ void rust_helper_configfs_subsystem_init(struct configfs_subsystem *subsys)
 	mutex_init(&subsys->su_mutex);
 }
 
-bool rust_helper_config_group_has_item(struct config_group *group, const char *name)
-{
-	struct config_item *item;
-
-	scoped_guard(mutex, &group->cg_subsys->su_mutex)
-		item = config_group_find_item(group, name);
-	config_item_put(item);
-	return item;
-}
-
 void rust_helper_config_group_lock(struct config_group *group)
 {
 	inode_lock_nested(d_inode(group->cg_item.ci_dentry), I_MUTEX_PARENT);

@@ -13,6 +13,7 @@ use crate::net::MAX_PLANES;
 use core::fmt::Write;
 use kernel::{
     prelude::*,
+    str::CString,
     sync::Arc, //
 };
 use metaroce_abstractions::configfs::{
@@ -45,14 +46,30 @@ impl Root {
         let profiles = KBox::new(Profiles(device), GFP_KERNEL)?;
         Ok(DeviceDirectory {
             _profiles: Directory::add(&directory, c"profiles", profiles)?,
+            directory,
+            name: name.try_into()?,
         })
     }
 }
 
 /// A device's directory. Dropping it waits for writers, which may take the RTNL lock.
 pub(crate) struct DeviceDirectory {
-    /// Keeps its parent alive.
     _profiles: Directory,
+    directory: Arc<Directory>,
+    name: CString,
+}
+
+impl DeviceDirectory {
+    /// Gives the directory the device's present name.
+    pub(crate) fn set_name(&mut self, name: CString) {
+        if *self.name == *name {
+            return;
+        }
+        match self.directory.rename(&name) {
+            Ok(()) => self.name = name,
+            Err(error) => pr_warn!("{:?} keeps its name in configfs: {:?}\n", self.name, error),
+        }
+    }
 }
 
 #[derive(Clone, Copy)]
