@@ -20,7 +20,7 @@ use metaroce_abstractions::{
 /// A registered device, with its directory of settings.
 struct Listed {
     device: Arc<Device>,
-    _directory: config::DeviceDirectory,
+    directory: config::DeviceDirectory,
 }
 
 /// The module's devices.
@@ -69,17 +69,18 @@ impl Links {
         })
     }
 
-    fn list(&self, name: &CStr, device: &Arc<Device>) -> Result {
+    fn list(&self, device: &Arc<Device>) -> Result {
         let mut list = self.devices.list.lock();
         // A device can be removed as soon as it is registered, and would then stay listed for good.
-        device.ib.name()?;
-        let _directory = self
+        // It can be renamed too.
+        let name = device.ib.name()?;
+        let directory = self
             .settings
-            .add_device(name, device.qps.shared.settings.clone())?;
+            .add_device(&name, device.qps.shared.settings.clone())?;
         Ok(list.push(
             Listed {
                 device: device.clone(),
-                _directory,
+                directory,
             },
             GFP_KERNEL,
         )?)
@@ -97,6 +98,14 @@ impl rdma::Driver for Links {
             return device.ports.add_plane(netdev);
         }
         let device = Device::create(self.module, name, netdev, self.devices.clone())?;
-        self.list(name, &device).inspect_err(|_| device.remove())
+        self.list(&device).inspect_err(|_| device.remove())
+    }
+
+    fn renamed(&self) {
+        for Listed { device, directory } in self.devices.list.lock().iter_mut() {
+            if let Ok(name) = device.ib.name() {
+                directory.set_name(name);
+            }
+        }
     }
 }

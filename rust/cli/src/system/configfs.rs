@@ -2,7 +2,7 @@
 
 //! The module's directory in configfs.
 
-use anyhow::{ensure, Context, Result};
+use anyhow::{Context, Result};
 use rustix::mount::{fsconfig_create, fsmount, fsopen, FsMountFlags, FsOpenFlags, MountAttrFlags};
 use serde::Serialize;
 use std::{
@@ -106,10 +106,6 @@ impl Configfs {
     }
 
     pub fn planes(&self, device: &str) -> Result<Vec<Plane>> {
-        ensure!(
-            self.root.join(device).exists(),
-            "there is no {USUAL_PLACE}/{device}; if the device was renamed, rename it back"
-        );
         let text = self.read(&format!("{device}/planes"))?;
         let plane = |line| Plane::parse(line).with_context(|| format!("{line:?} is no plane"));
         text.lines().map(plane).collect()
