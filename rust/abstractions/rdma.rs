@@ -23,8 +23,10 @@ mod mmap;
 mod object;
 mod ops;
 mod pages;
+mod pma;
 mod qp_attr;
 mod restrack;
+mod sysfs;
 mod udata;
 mod verbs;
 mod work;
@@ -37,6 +39,7 @@ pub use self::{
     link::*,
     mmap::*,
     pages::*,
+    pma::*,
     qp_attr::*,
     restrack::*,
     udata::*,

@@ -1,9 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! A device's counters, as `rdma statistic` shows them: the driver's own, then the transport's.
+//! InfiniBand's port counters are made from them.
 
 use kernel::prelude::*;
-use metaroce_abstractions::percpu;
+use metaroce_abstractions::{
+    percpu,
+    rdma::{PortCounters, Traffic},
+};
 use metaroce_transport as transport;
 
 macro_rules! counters {
@@ -66,9 +70,24 @@ const _: () = {
     assert!(bytes <= 3672, "the counters do not fit a netlink message");
 };
 
-/// A counter of either table.
+/// Something that has no name in `rdma statistic`, and that the port counters show.
+#[derive(Clone, Copy)]
+pub(crate) enum PortCounter {
+    /// Multicast packets count here and not in [`Counter::TxPackets`], which gains them when it is
+    /// read. No total is then a difference, which could fall from one reading to the next.
+    TxMulticast,
+    /// The same for [`Counter::RxPackets`].
+    RxMulticast,
+    LinkDowned,
+}
+
+impl PortCounter {
+    const COUNT: usize = Self::LinkDowned as usize + 1;
+}
+
+/// A counter of any table.
 pub(crate) trait Index {
-    /// Its place in [`NAMES`].
+    /// Its place in [`NAMES`], or after them.
     fn index(self) -> usize;
 }
 
@@ -86,13 +105,20 @@ impl Index for transport::Counter {
     }
 }
 
+impl Index for PortCounter {
+    #[inline]
+    fn index(self) -> usize {
+        COUNT + self as usize
+    }
+}
+
 /// The values, kept per CPU. Any context may use them.
 pub(crate) struct Counters(percpu::Counters);
 
 impl Counters {
     /// Creates the counters, all zero.
     pub(crate) fn new() -> Result<Self> {
-        percpu::Counters::new(COUNT).map(Self)
+        percpu::Counters::new(COUNT + PortCounter::COUNT).map(Self)
     }
 
     /// Adds `amount` to a counter.
@@ -107,8 +133,68 @@ impl Counters {
         self.add(counter, 1);
     }
 
+    /// Counts packets given to the network stack.
+    #[inline]
+    pub(crate) fn sent(&self, packets: u64, multicast: bool) {
+        match multicast {
+            false => self.add(Counter::TxPackets, packets),
+            true => self.add(PortCounter::TxMulticast, packets),
+        }
+    }
+
+    /// Counts packets received.
+    #[inline]
+    pub(crate) fn received(&self, packets: u64, multicast: bool) {
+        match multicast {
+            false => self.add(Counter::RxPackets, packets),
+            true => self.add(PortCounter::RxMulticast, packets),
+        }
+    }
+
+    /// What has been added to a counter.
+    pub(crate) fn get(&self, counter: impl Index) -> u64 {
+        self.0.sum(counter.index())
+    }
+
     /// The total of the counter at `index` in [`NAMES`].
     pub(crate) fn read(&self, index: usize) -> u64 {
-        self.0.sum(index)
+        let multicast = match index {
+            _ if index == Counter::TxPackets.index() => self.get(PortCounter::TxMulticast),
+            _ if index == Counter::RxPackets.index() => self.get(PortCounter::RxMulticast),
+            _ => 0,
+        };
+        self.0.sum(index).wrapping_add(multicast)
+    }
+
+    /// The counters that every InfiniBand port has.
+    pub(crate) fn of_port(&self) -> PortCounters {
+        let discards = [
+            self.get(Counter::TxNoMemory),
+            self.get(Counter::TxNoRoute),
+            self.get(Counter::TxTooBig),
+            self.get(Counter::TxRefused),
+        ];
+        let errors = [
+            self.get(Counter::DropUnreadable),
+            self.get(transport::Counter::DropCrc),
+            self.get(transport::Counter::DropShort),
+            self.get(transport::Counter::DropVersion),
+            self.get(transport::Counter::DropTransport),
+        ];
+        PortCounters {
+            xmit: Traffic {
+                bytes: self.get(Counter::TxBytes),
+                unicast: self.get(Counter::TxPackets),
+                multicast: self.get(PortCounter::TxMulticast),
+            },
+            rcv: Traffic {
+                bytes: self.get(Counter::RxBytes),
+                unicast: self.get(Counter::RxPackets),
+                multicast: self.get(PortCounter::RxMulticast),
+            },
+            xmit_discards: discards.into_iter().fold(0, u64::saturating_add),
+            rcv_errors: errors.into_iter().fold(0, u64::saturating_add),
+            link_downed: self.get(PortCounter::LinkDowned),
+        }
     }
 }

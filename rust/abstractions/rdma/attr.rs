@@ -236,6 +236,12 @@ c_flags! {
 pub struct DeviceAttr {
     pub vendor_id: u32,
     pub vendor_part_id: u32,
+    /// Major, minor and subminor.
+    pub fw_ver: [u16; 3],
+    /// The kind of adapter, as sysfs shows it. It is the first node description too.
+    pub hca_type: &'static CStr,
+    /// Its model, as sysfs shows it.
+    pub board_id: &'static CStr,
     pub capabilities: Capabilities,
     pub max_qp: u32,
     pub max_wr: u32,
@@ -266,6 +272,8 @@ impl DeviceAttr {
 
         raw.vendor_id = self.vendor_id;
         raw.vendor_part_id = self.vendor_part_id;
+        let [major, minor, subminor] = self.fw_ver.map(u64::from);
+        raw.fw_ver = (major << 32) | (minor << 16) | subminor;
         raw.device_cap_flags = self.capabilities.bits();
         raw.kernel_cap_flags = bindings::ib_kernel_cap_flags_IBK_ALLOW_USER_UNREG.into();
         raw.max_mr_size = u64::MAX;
@@ -306,4 +314,6 @@ pub struct PortAttr {
     pub active: bool,
     /// The largest MTU whose packets fit the link.
     pub mtu: Mtu,
+    /// Datagrams that were dropped for their Q_Key.
+    pub qkey_violations: u64,
 }

@@ -11,6 +11,7 @@
 use super::{
     object::Object,
     ops,
+    sysfs::Identity,
     Gid,
     Operations,
     PORT, //
@@ -38,6 +39,8 @@ use kernel::{
 pub(super) struct DeviceData<T> {
     pub(super) driver: Arc<T>,
     pub(super) counters: KVec<bindings::rdma_stat_desc>,
+    /// The core removes its files before `dealloc_driver`.
+    _identity: Pin<KBox<Identity>>,
 }
 
 pub(super) type DeviceObject<T> = Object<bindings::ib_device, DeviceData<T>>;
@@ -72,6 +75,9 @@ impl<T: Operations> NewDevice<T> {
         let device = unsafe { &mut *raw.as_ptr() };
         device.node_type = bindings::RDMA_NODE_IB_CA as u8;
         device.node_guid = u64::from_ne_bytes(guid);
+        for (place, &byte) in device.node_desc.iter_mut().zip(T::ATTR.hca_type.to_bytes()) {
+            *place = byte;
+        }
         device.phys_port_cnt = PORT;
         device.num_comp_vectors = c_int::try_from(kernel::cpu::nr_cpu_ids())?;
         device.uverbs_cmd_mask |= ops::DOORBELLS;
@@ -90,12 +96,24 @@ impl<T: Operations> NewDevice<T> {
     /// `module` must be the one that holds the driver's [`Registration`](super::Registration).
     pub fn register(self, module: &'static ThisModule, name: &CStr, driver: Arc<T>) -> Result {
         let counters = ops::counter_descriptions::<T>().inspect_err(|_| driver.removed())?;
+        let _identity = Identity::new(&T::ATTR).inspect_err(|_| driver.removed())?;
+        let table = bindings::ib_device_ops {
+            device_group: _identity.group(),
+            ..ops::table::<T>(module)
+        };
         let raw = self.handle.as_raw();
         // SAFETY: By the invariant the device has no data yet. Only the pointer to its operations
         // can lead anyone else to the data, and the table is copied.
         unsafe {
-            DeviceObject::init(raw, DeviceData { driver, counters });
-            bindings::ib_set_device_ops(raw, &ops::table::<T>(module));
+            DeviceObject::init(
+                raw,
+                DeviceData {
+                    driver,
+                    counters,
+                    _identity,
+                },
+            );
+            bindings::ib_set_device_ops(raw, &table);
             bindings::ib_mark_name_assigned_by_user(raw);
         }
         // SAFETY: The device is complete. With no DMA device, DMA addresses are kernel addresses.

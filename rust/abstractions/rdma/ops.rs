@@ -5,7 +5,8 @@
 //! The callbacks share one safety contract, *the core's contract*: only the core calls them,
 //! through the table of a device of `T`, and
 //!
-//! - every pointer is valid during the call, except that `udata` is null for a kernel client;
+//! - every pointer is valid during the call, except that `udata` is null for a kernel client, and
+//!   that a management datagram of the core's own has no completion or GRH;
 //! - the device has its data until `dealloc_driver`, which comes after all its objects are gone;
 //! - an object being created is a zeroed [`Object`] of the size in the table, whose `device`, `pd`,
 //!   queue and handler fields are set; any other object was created by this table and has its data;
@@ -147,6 +148,8 @@ pub(super) fn table<T: Operations>(module: &'static ThisModule) -> bindings::ib_
 
         dealloc_driver: Some(device::dealloc_driver::<T>),
         query_device: Some(device::query_device::<T>),
+        modify_device: Some(device::modify_device),
+        get_dev_fw_str: Some(device::get_dev_fw_str::<T>),
         query_port: Some(device::query_port::<T>),
         query_pkey: Some(device::query_pkey),
         get_link_layer: Some(device::get_link_layer),
@@ -154,6 +157,7 @@ pub(super) fn table<T: Operations>(module: &'static ThisModule) -> bindings::ib_
         report_port_event: Some(device::report_port_event),
         alloc_hw_port_stats: Some(device::alloc_hw_port_stats::<T>),
         get_hw_stats: Some(device::get_hw_stats::<T>),
+        process_mad: Some(device::process_mad::<T>),
         alloc_ucontext: Some(device::alloc_ucontext::<T>),
         dealloc_ucontext: Some(device::dealloc_ucontext),
         disassociate_ucontext: Some(device::disassociate_ucontext),

@@ -15,6 +15,7 @@ use super::{
     Gid,
     Pages,
     PortAttr,
+    PortCounters,
     QpAttr,
     QpCap,
     QpEvents,
@@ -64,6 +65,9 @@ pub trait Operations: Send + Sync + Sized + 'static {
 
     /// Returns the counter that has the place `index` in [`Self::COUNTERS`].
     fn counter(&self, index: usize) -> u64;
+
+    /// Returns the counters that every InfiniBand port has.
+    fn port_counters(&self) -> PortCounters;
 
     /// Answers a program that opens the device.
     fn open(&self, udata: &mut Udata<'_>) -> Result;

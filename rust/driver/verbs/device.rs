@@ -4,7 +4,7 @@
 
 use super::{link::Devices, qp::QueuePair};
 use crate::{
-    counters,
+    counters::{self, Counter, PortCounter},
     limits::{self, Quotas},
     memory::{self, Ah, Pd},
     net,
@@ -29,6 +29,7 @@ use metaroce_abstractions::{
         DeviceAttr,
         Mtu,
         PortAttr,
+        PortCounters,
         Udata, //
     },
     uapi,
@@ -112,6 +113,9 @@ impl Device {
         let active = this.is_active();
         if this.reported_active.load(Relaxed) != active && this.ib.port_changed(active).is_ok() {
             this.reported_active.store(active, Relaxed);
+            if !active {
+                this.qps.shared.counters.inc(PortCounter::LinkDowned);
+            }
         }
     }
 
@@ -157,6 +161,10 @@ impl rdma::Operations for Device {
     const ATTR: DeviceAttr = DeviceAttr {
         vendor_id: VENDOR_ID,
         vendor_part_id: 1,
+        // The version of MetaRoCE, then that of the interface to the provider.
+        fw_ver: [1, 0, uapi::METAROCE_ABI_VERSION as u16],
+        hca_type: c"metaroce",
+        board_id: c"software",
         capabilities: Capabilities::CURRENT_QP_STATE
             .union(Capabilities::PORT_ACTIVE_EVENT)
             .union(Capabilities::SYSTEM_IMAGE_GUID)
@@ -203,11 +211,16 @@ impl rdma::Operations for Device {
         PortAttr {
             active: self.is_active(),
             mtu,
+            qkey_violations: self.qps.shared.counters.get(Counter::DropQkey),
         }
     }
 
     fn counter(&self, index: usize) -> u64 {
         self.qps.shared.counters.read(index)
+    }
+
+    fn port_counters(&self) -> PortCounters {
+        self.qps.shared.counters.of_port()
     }
 
     fn open(&self, udata: &mut Udata<'_>) -> Result {

@@ -9,9 +9,11 @@ use super::{
 };
 use crate::{
     bindings,
+    error::EOPNOTSUPP,
     rdma::{
         device::DeviceObject,
         mmap::Mappings,
+        pma,
         Mtu,
         Operations,
         Udata,
@@ -19,6 +21,7 @@ use crate::{
     },
 };
 use core::{
+    fmt::Write,
     mem,
     ptr::{
         self,
@@ -27,6 +30,7 @@ use core::{
 };
 use kernel::{
     prelude::*,
+    str::Formatter,
     sync::aref::ARef,
     task::Task, //
 };
@@ -51,6 +55,32 @@ pub(super) unsafe extern "C" fn query_device<T: Operations>(
     status(|| Udata::unused(udata))
 }
 
+pub(super) unsafe extern "C" fn modify_device(
+    device: *mut bindings::ib_device,
+    mask: c_int,
+    change: *mut bindings::ib_device_modify,
+) -> c_int {
+    if mask as u32 != bindings::ib_device_modify_flags_IB_DEVICE_MODIFY_NODE_DESC {
+        return EOPNOTSUPP.to_errno();
+    }
+    // SAFETY: By the core's contract. The core reads the description under no lock, and without
+    // relying on a terminator, hence the volatile write.
+    unsafe { (&raw mut (*device).node_desc).write_volatile((*change).node_desc) };
+    0
+}
+
+pub(super) unsafe extern "C" fn get_dev_fw_str<T: Operations>(
+    _device: *mut bindings::ib_device,
+    text: *mut c_char,
+) {
+    let mut bytes = [0; bindings::IB_FW_VERSION_NAME_MAX as usize];
+    let [major, minor, subminor] = T::ATTR.fw_ver;
+    // Three short numbers always fit, and leave a terminator.
+    let _ = write!(Formatter::new(&mut bytes), "{major}.{minor}.{subminor}");
+    // SAFETY: The core's buffer has that size.
+    unsafe { text.copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) };
+}
+
 pub(super) unsafe extern "C" fn query_port<T: Operations>(
     device: *mut bindings::ib_device,
     _port: u32,
@@ -73,6 +103,7 @@ pub(super) unsafe extern "C" fn query_port<T: Operations>(
     attr.max_msg_sz = T::ATTR.max_message;
     attr.pkey_tbl_len = 1;
     attr.max_vl_num = 1;
+    attr.qkey_viol_cntr = port.qkey_violations.try_into().unwrap_or(u32::MAX);
 
     // Defaults, for a network device that is being unregistered and reports no speed.
     attr.active_speed = bindings::ib_port_speed_IB_SPEED_SDR as u16;
@@ -151,6 +182,34 @@ pub(super) unsafe extern "C" fn get_hw_stats<T: Operations>(
         unsafe { values.add(index).write(driver.counter(index)) };
     }
     T::COUNTERS.len() as c_int
+}
+
+/// Answers only the core's own requests. One from the network has a completion, and goes on to the
+/// core's agents: the counters are not for everyone who can reach the port.
+pub(super) unsafe extern "C" fn process_mad<T: Operations>(
+    device: *mut bindings::ib_device,
+    _flags: c_int,
+    _port: u32,
+    completion: *const bindings::ib_wc,
+    _grh: *const bindings::ib_grh,
+    request: *const bindings::ib_mad,
+    reply: *mut bindings::ib_mad,
+    _reply_size: *mut usize,
+    _reply_pkey_index: *mut u16,
+) -> c_int {
+    const PASSED_ON: c_int = bindings::ib_mad_result_IB_MAD_RESULT_SUCCESS as c_int;
+    const ANSWERED: c_int = PASSED_ON | bindings::ib_mad_result_IB_MAD_RESULT_REPLY as c_int;
+
+    if !completion.is_null() {
+        return PASSED_ON;
+    }
+    // SAFETY: By the core's contract. The reply is a zeroed buffer of its own.
+    let (driver, request, reply) = unsafe { (driver::<T>(device), &*request, &mut *reply) };
+    if pma::answer(&request.mad_hdr, reply, || driver.port_counters()) {
+        ANSWERED
+    } else {
+        PASSED_ON
+    }
 }
 
 pub(super) unsafe extern "C" fn alloc_ucontext<T: Operations>(
