@@ -75,7 +75,8 @@ impl<'a> Batch<'a> {
         let (size, segment) = (buffer.size(), buffer.segment_size().max(1));
         let counters = &ports.counters;
         counters.inc(Counter::RxBatches);
-        counters.add(Counter::RxPackets, size.div_ceil(segment).max(1) as u64);
+        let packets = size.div_ceil(segment).max(1) as u64;
+        counters.received(packets, origin.outer().multicast);
         counters.add(Counter::RxBytes, size as u64);
         if size <= start {
             counters.inc(transport::Counter::DropShort);
