@@ -19,6 +19,7 @@ mod uapi;
 use anyhow::Result;
 use clap::{Parser, Subcommand};
 use std::{
+    fmt,
     io::{self, Write},
     process::ExitCode,
     time::Duration,
@@ -30,7 +31,7 @@ use std::{
 /// exit status is 0 on success, 1 on failure or if a check finds a fault, and 2 for a wrong
 /// command line.
 #[derive(Parser)]
-#[command(version, disable_help_subcommand = true)]
+#[command(version)]
 struct Arguments {
     /// Print JSON
     #[arg(short, long, global = true)]
@@ -53,6 +54,23 @@ enum Command {
     #[command(hide = true)]
     Manual(manual::Manual),
 }
+
+/// A mistake in the command line that clap cannot see.
+#[derive(Debug)]
+struct Usage(anyhow::Error);
+
+impl Usage {
+    /// The status with which clap exits.
+    const STATUS: u8 = 2;
+}
+
+impl fmt::Display for Usage {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "{:#}", self.0)
+    }
+}
+
+impl std::error::Error for Usage {}
 
 /// Parses a time given on the command line.
 fn seconds(text: &str) -> Result<Duration, &'static str> {
@@ -98,9 +116,12 @@ fn main() -> ExitCode {
                 Some(io::ErrorKind::PermissionDenied) => {
                     eprintln!("metaroce: {error:#}; try it as root");
                 }
-                _ => eprintln!("metaroce: {error:#}"),
+                _ => (format!("{error:#}").lines()).for_each(|line| eprintln!("metaroce: {line}")),
             }
-            ExitCode::FAILURE
+            match error.is::<Usage>() {
+                true => Usage::STATUS.into(),
+                false => ExitCode::FAILURE,
+            }
         }
     }
 }

@@ -22,7 +22,6 @@ fn public() -> Command {
         .version(env!("CARGO_PKG_VERSION"))
         .about(all.get_about().cloned().unwrap_or_default())
         .long_about(all.get_long_about().cloned().unwrap_or_default())
-        .disable_help_subcommand(true)
         .subcommand_required(true)
         .args(all.get_arguments())
         .subcommands(
@@ -34,7 +33,8 @@ fn public() -> Command {
 impl Manual {
     pub fn run(self) -> Result<bool> {
         fs::create_dir_all(&self.directory)?;
-        let mut command = public();
+        // `help` needs no page of its own.
+        let mut command = public().disable_help_subcommand(true);
         command.build();
         for page in command.get_subcommands().chain([&command]) {
             // An empty date would shift the other fields of the title.
@@ -43,7 +43,7 @@ impl Manual {
             page.source(source).generate_to(&self.directory)?;
         }
         for shell in [Shell::Bash, Shell::Fish, Shell::Zsh] {
-            clap_complete::generate_to(shell, &mut command, "metaroce", &self.directory)?;
+            clap_complete::generate_to(shell, &mut public(), "metaroce", &self.directory)?;
         }
         Ok(true)
     }

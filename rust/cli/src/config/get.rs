@@ -7,6 +7,7 @@ use crate::{
     report,
     system::{configfs::Configfs, rdma::Link},
     table::{self, table, Line, Tone},
+    Usage,
 };
 use anyhow::{bail, Result};
 use metaroce_transport::{
@@ -105,7 +106,8 @@ impl Get {
             names => names
                 .iter()
                 .map(|name| parse_key(name, &[]))
-                .collect::<Result<_>>()?,
+                .collect::<Result<_>>()
+                .map_err(Usage)?,
         };
         Link::named(&self.device)?;
         let mut layout = Layout::read(&Configfs::open()?, &self.device)?;

@@ -7,8 +7,11 @@ use super::{
     layout::{self, Layout},
     plan::plan,
 };
-use crate::system::{configfs::Configfs, rdma::Link};
-use crate::uapi::PROFILE_NAME_SIZE;
+use crate::{
+    system::{configfs::Configfs, rdma::Link},
+    uapi::PROFILE_NAME_SIZE,
+    Usage,
+};
 use anyhow::{ensure, Context, Result};
 use metaroce_transport::Settings;
 
@@ -50,7 +53,16 @@ fn assign(layout: &mut Layout, profile: Option<&str>, assignment: &str) -> Resul
 }
 
 impl Set {
+    fn applied_to(&self, mut layout: Layout) -> Result<Layout, Usage> {
+        for assignment in &self.assignments {
+            assign(&mut layout, self.profile.as_deref(), assignment).map_err(Usage)?;
+        }
+        Ok(layout)
+    }
+
     pub fn run(self, json: bool) -> Result<bool> {
+        // A wrong command line is reported as such, whether or not there is a device.
+        self.applied_to(Layout::default())?;
         Link::named(&self.device)?;
         let current = Layout::read(&Configfs::open()?, &self.device)?;
         ensure!(
@@ -60,12 +72,9 @@ impl Set {
         );
         let profile = self.profile.as_deref();
         if let Some(name) = profile.filter(|&name| !current.profiles.contains_key(name)) {
-            layout::check_name("profile", name, PROFILE_NAME_SIZE)?;
+            layout::check_name("profile", name, PROFILE_NAME_SIZE).map_err(Usage)?;
         }
-        let mut wanted = current.clone();
-        for assignment in &self.assignments {
-            assign(&mut wanted, profile, assignment)?;
-        }
+        let wanted = self.applied_to(current.clone())?;
         let changes = plan(&self.device, current, &wanted)?;
         commit(&changes)?;
         show(&changes, json)?;
