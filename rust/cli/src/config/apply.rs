@@ -9,7 +9,7 @@ use super::{
     plan::{plan, Change, Step},
 };
 use crate::system::{configfs::Configfs, network::Interface, rdma::Link};
-use anyhow::{bail, ensure, Context, Result};
+use anyhow::{anyhow, ensure, Context, Result};
 use std::{
     collections::BTreeMap,
     fs::File,
@@ -64,44 +64,63 @@ fn read(path: &Path) -> Result<Vec<u8>> {
     Ok(bytes)
 }
 
-/// The devices of this network namespace. None of the others may be `wanted`.
-fn present(wanted: &Devices) -> Result<BTreeMap<String, Layout>> {
-    let mut layouts = BTreeMap::new();
-    for Link { name, local, .. } in Link::all()? {
-        if local {
-            let layout = Layout::read(&Configfs::open()?, &name)?;
-            layouts.insert(name, layout);
-        } else if wanted.contains_key(&name) {
-            bail!("there is a device {name} already, in another network namespace");
-        }
-    }
-    Ok(layouts)
+/// The devices of this network namespace.
+fn present(links: &[Link]) -> Result<BTreeMap<String, Layout>> {
+    let read = |link: &Link| {
+        Ok((
+            link.name.clone(),
+            Layout::read(&Configfs::open()?, &link.name)?,
+        ))
+    };
+    links.iter().filter(|link| link.local).map(read).collect()
 }
 
 impl Apply {
+    /// One line for each of the file's mistakes.
+    fn refusal(&self, errors: &[file::Error]) -> anyhow::Error {
+        let path = self.file.display();
+        let lines = errors
+            .iter()
+            .map(|it| format!("{path}:{}: {}", it.line, it.message));
+        anyhow!(Vec::from_iter(lines).join("\n"))
+    }
+
     fn changes(&self, wanted: &Devices) -> Result<Vec<Change>> {
-        let mut present = present(wanted)?;
+        let links = Link::all()?;
+        let mut present = present(&links)?;
         let interfaces = Interface::all()?;
-        let mut changes = Vec::new();
+        let (mut changes, mut errors) = (Vec::new(), Vec::new());
         for (name, device) in wanted {
+            let line = device.planes_line;
+            let mut blame = |message| errors.push(file::Error { line, message });
+            if links.iter().any(|link| link.name == *name && !link.local) {
+                blame(format!(
+                    "there is a device {name} already, in another network namespace"
+                ));
+            }
             for netdev in device.layout.planes.values() {
-                let place = format!("{}:{}", self.file.display(), device.planes_line);
-                let exists = interfaces.iter().any(|interface| interface.name == *netdev);
-                ensure!(exists, "{place}: there is no network interface {netdev}");
+                if !interfaces.iter().any(|interface| interface.name == *netdev) {
+                    blame(format!("there is no network interface {netdev}"));
+                }
                 let mut others = present
                     .iter()
                     .filter(|(other, _)| !wanted.contains_key(*other));
                 let has_it = |layout: &Layout| layout.planes.values().any(|found| found == netdev);
                 if let Some((other, _)) = others.find(|(_, layout)| has_it(layout)) {
-                    bail!("{place}: {netdev} is a plane of {other}");
+                    blame(format!("{netdev} is a plane of {other}"));
                 }
             }
-            changes.extend(plan(
+            match plan(
                 name,
                 present.remove(name).unwrap_or_default(),
                 &device.layout,
-            )?);
+            ) {
+                Ok(planned) => changes.extend(planned),
+                Err(error) => blame(format!("{error:#}")),
+            }
         }
+        errors.sort_by_key(|error| error.line);
+        ensure!(errors.is_empty(), self.refusal(&errors));
         // A plane leaves one device before it joins another.
         changes.sort_by_key(|change| !matches!(change.step, Step::RemovePlane(_)));
         Ok(changes)
@@ -110,10 +129,7 @@ impl Apply {
     pub fn run(self, json: bool) -> Result<bool> {
         let path = self.file.display();
         let bytes = read(&self.file).with_context(|| format!("cannot read {path}"))?;
-        let wanted = match file::parse(&bytes) {
-            Ok(devices) => devices,
-            Err(file::Error { line, message }) => bail!("{path}:{line}: {message}"),
-        };
+        let wanted = file::parse(&bytes).map_err(|errors| self.refusal(&errors))?;
         let changes = if self.check {
             let from_nothing = wanted
                 .iter()

@@ -2,14 +2,17 @@
 
 //! The configuration file.
 
-use super::layout::{self, Layout, Profile};
+use super::layout::{self, Layout, Prefixes, Profile};
 use crate::uapi::PROFILE_NAME_SIZE;
-use anyhow::{anyhow, bail, ensure, Context};
+use anyhow::{bail, ensure};
 use metaroce_transport::{
     settings::{Key, Kind},
     Settings, MAX_PATHS,
 };
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt::Display,
+};
 use toml::{
     de::{DeTable, DeValue},
     Spanned,
@@ -20,6 +23,9 @@ const NO_BREAK_SPACE: char = '\u{a0}';
 const VERSION: &str = "1";
 /// `IB_DEVICE_NAME_MAX`, less the terminator.
 const DEVICE_NAME_SIZE: usize = 63;
+/// The module's limits: a device's profiles, and a profile's prefixes.
+const MAX_PROFILES: usize = 64;
+const MAX_PREFIXES: usize = 64;
 
 pub type Devices = BTreeMap<String, Device>;
 
@@ -35,7 +41,6 @@ pub struct Error {
     pub message: String,
 }
 
-type Result<T> = std::result::Result<T, Error>;
 type Value<'a> = Spanned<DeValue<'a>>;
 
 /// A value as `metaroce set` would take it.
@@ -59,42 +64,41 @@ struct Entry<'a> {
 }
 
 impl Entry<'_> {
-    /// Adds this entry's line number to an error.
-    fn blame<T>(&self, result: anyhow::Result<T>) -> Result<T> {
-        result.map_err(|error| Error {
-            line: self.line,
-            message: format!("{error:#}"),
-        })
-    }
-
-    fn fail<T>(&self, message: &str) -> Result<T> {
-        self.blame(Err(anyhow!("{message}")))
-    }
-
-    /// The setting that it names, and the text of its value.
-    fn setting(&self, other_names: &[&str]) -> anyhow::Result<(Key, String)> {
+    /// The setting that it names, and its value as `parse` reads it.
+    fn setting<T>(
+        &self,
+        other_names: &[&str],
+        parse: fn(Key, &str) -> anyhow::Result<T>,
+    ) -> anyhow::Result<(Key, T)> {
         let key = layout::parse_key(self.name, other_names)?;
-        Ok((key, text_of(self.name, key.kind(), self.value.get_ref())?))
+        let text = text_of(self.name, key.kind(), self.value.get_ref())?;
+        Ok((key, parse(key, &text)?))
     }
 }
 
+/// Reads all of a file: it notes each mistake, and goes on without that entry.
 struct Reader<'a> {
-    text: &'a str,
+    line_ends: Vec<usize>,
     /// The netdevs that have been given to a device.
-    taken: BTreeSet<String>,
+    taken: BTreeSet<&'a str>,
+    errors: Vec<Error>,
 }
 
 impl<'a> Reader<'a> {
     fn line(&self, offset: usize) -> usize {
-        self.text
-            .bytes()
-            .take(offset)
-            .filter(|&byte| byte == b'\n')
-            .count()
-            + 1
+        self.line_ends.partition_point(|&end| end < offset) + 1
     }
 
-    /// In the file's order, so that the first mistake is the one reported.
+    fn blame(&mut self, line: usize, message: impl Display) {
+        let message = format!("{message:#}");
+        self.errors.push(Error { line, message });
+    }
+
+    fn accept<T>(&mut self, entry: Entry<'_>, result: anyhow::Result<T>) -> Option<T> {
+        result.map_err(|error| self.blame(entry.line, error)).ok()
+    }
+
+    /// In the file's order, so that of two entries that clash the later is blamed.
     fn sorted(&self, table: &'a DeTable<'a>) -> Vec<Entry<'a>> {
         let entry = |(name, value): (&'a Spanned<std::borrow::Cow<'a, str>>, _)| Entry {
             name: name.get_ref(),
@@ -106,108 +110,198 @@ impl<'a> Reader<'a> {
         entries
     }
 
-    fn table(&self, entry: Entry<'a>, form: &str) -> Result<Vec<Entry<'a>>> {
-        match entry.value.get_ref() {
-            DeValue::Table(table) => Ok(self.sorted(table)),
-            _ => entry.fail(&format!("{} must be a table, as in [{form}]", entry.name)),
-        }
+    fn table(&mut self, entry: Entry<'a>, form: &str) -> Option<Vec<Entry<'a>>> {
+        let DeValue::Table(table) = entry.value.get_ref() else {
+            self.blame(
+                entry.line,
+                format!("{} must be a table, as in [{form}]", entry.name),
+            );
+            return None;
+        };
+        Some(self.sorted(table))
     }
 
     /// The strings of a list, each as an entry of that name.
-    fn list(&self, entry: Entry<'a>, example: &str) -> Result<Vec<Entry<'a>>> {
+    fn list(&mut self, entry: Entry<'a>, example: &str) -> Vec<Entry<'a>> {
         let wrong = format!(
             "{} takes a list of strings, like [\"{example}\"]",
             entry.name
         );
         let DeValue::Array(values) = entry.value.get_ref() else {
-            return entry.fail(&wrong);
+            self.blame(entry.line, wrong);
+            return Vec::new();
         };
-        let item = |value: &'a Value<'a>| {
-            let item = Entry {
-                line: self.line(value.span().start),
-                value,
-                ..entry
-            };
-            let name = value.get_ref().as_str();
-            name.map_or_else(|| item.fail(&wrong), |name| Ok(Entry { name, ..item }))
-        };
-        values.iter().map(item).collect()
+        let mut items = Vec::new();
+        for value in values.iter() {
+            let line = self.line(value.span().start);
+            match value.get_ref().as_str() {
+                Some(name) => items.push(Entry { name, line, value }),
+                None => self.blame(line, &wrong),
+            }
+        }
+        items
     }
 
-    fn planes(&mut self, entry: Entry<'a>) -> Result<BTreeMap<u64, String>> {
-        let netdevs = self.list(entry, "eth0")?;
-        if !(1..=MAX_PATHS).contains(&netdevs.len()) {
-            return entry.fail(&format!("a device has 1 to {MAX_PATHS} planes"));
+    fn planes(&mut self, entry: Entry<'a>) -> BTreeMap<u64, String> {
+        let count = entry.value.get_ref().as_array().map(|list| list.len());
+        if count.is_some_and(|count| !(1..=MAX_PATHS).contains(&count)) {
+            self.blame(entry.line, format!("a device has 1 to {MAX_PATHS} planes"));
         }
-        if let Some(again) = netdevs.iter().find(|it| !self.taken.insert(it.name.into())) {
-            return again.fail(&format!("{} is a plane already", again.name));
+        let netdevs = self.list(entry, "eth0");
+        for &netdev in &netdevs {
+            let valid = self.accept(netdev, layout::check_netdev_name(netdev.name));
+            if valid.is_some() && !self.taken.insert(netdev.name) {
+                self.blame(netdev.line, format!("{} is a plane already", netdev.name));
+            }
         }
-        Ok((0..)
+        (0..)
             .zip(netdevs.iter().map(|netdev| netdev.name.into()))
-            .collect())
+            .collect()
     }
 
-    fn profile(&self, entry: Entry<'a>, layout: &mut Layout) -> Result<()> {
-        entry.blame(layout::check_name("profile", entry.name, PROFILE_NAME_SIZE))?;
+    /// The prefixes of the profile `name`, which must not be those of another in `layout`.
+    fn prefixes(&mut self, entry: Entry<'a>, name: &str, layout: &Layout) -> Prefixes {
+        let mut prefixes = Prefixes::new();
+        for item in self.list(entry, "10.1.0.0/16") {
+            let Some(prefix) = self.accept(item, layout::parse_prefix(item.name)) else {
+                continue;
+            };
+            let mut others = layout.profiles.iter();
+            if let Some((other, _)) = others.find(|(_, it)| it.prefixes.contains(&prefix)) {
+                let message =
+                    format!("the profiles {other} and {name} both have the prefix {prefix}");
+                self.blame(item.line, message);
+            }
+            prefixes.insert(prefix);
+        }
+        if prefixes.len() > MAX_PREFIXES {
+            self.blame(
+                entry.line,
+                format!("a profile has at most {MAX_PREFIXES} prefixes"),
+            );
+        }
+        prefixes
+    }
+
+    /// Checks the rules between settings, and blames the last field that each broken one names.
+    /// The settings of those rules return to their defaults, so that no profile is blamed too.
+    fn check(
+        &mut self,
+        settings: &mut Settings,
+        table: Entry<'_>,
+        fields: &[Entry<'_>],
+        refused: &[&str],
+    ) {
+        while let Err(rule) = settings.check().map_err(|rule| rule.to_string()) {
+            let is_named = |name: &str| rule.split(' ').any(|word| word == name);
+            // A value that was refused is missing, and the rule might have held with it.
+            if !refused.iter().any(|name| is_named(name)) {
+                let last = fields.iter().rfind(|field| is_named(field.name));
+                self.blame(last.unwrap_or(&table).line, &rule);
+            }
+            let before = *settings;
+            for &key in Key::ALL.iter().filter(|key| is_named(key.name())) {
+                *settings.value_mut(key) = Settings::DEFAULT.value(key);
+            }
+            if *settings == before {
+                break;
+            }
+        }
+    }
+
+    fn profile(&mut self, entry: Entry<'a>, layout: &Layout) -> Option<Profile> {
+        self.accept(
+            entry,
+            layout::check_name("profile", entry.name, PROFILE_NAME_SIZE),
+        );
+        if layout.profiles.len() == MAX_PROFILES {
+            self.blame(
+                entry.line,
+                format!("a device has at most {MAX_PROFILES} profiles"),
+            );
+        }
         let mut profile = Profile::default();
-        let entries = self.table(entry, "devices.DEVICE.profiles.PROFILE")?;
-        for field in &entries {
+        let fields = self.table(entry, "devices.DEVICE.profiles.PROFILE")?;
+        let mut refused = Vec::new();
+        for &field in &fields {
             if field.name == "prefixes" {
-                for item in self.list(*field, "10.1.0.0/16")? {
-                    profile
-                        .prefixes
-                        .insert(item.blame(layout::parse_prefix(item.name))?);
-                }
-            } else {
-                let (key, text) = field.blame(field.setting(&["prefixes"]))?;
-                profile.set(key, field.blame(layout::parse_override(key, &text))?);
+                profile.prefixes = self.prefixes(field, entry.name, layout);
+                continue;
+            }
+            match self.accept(field, field.setting(&["prefixes"], layout::parse_override)) {
+                Some((key, value)) => profile.set(key, value),
+                None => refused.push(field.name),
             }
         }
-        check(profile.over(layout.settings), entry, &entries)?;
-        layout.profiles.insert(entry.name.into(), profile);
-        entries
-            .iter()
-            .find(|field| field.name == "prefixes")
-            .unwrap_or(&entry)
-            .blame(layout.check())
+        self.check(&mut profile.over(layout.settings), entry, &fields, &refused);
+        Some(profile)
     }
 
-    fn device(&mut self, entry: Entry<'a>) -> Result<Device> {
-        entry.blame(layout::check_name("device", entry.name, DEVICE_NAME_SIZE))?;
+    fn device(&mut self, entry: Entry<'a>) -> Option<Device> {
+        self.accept(
+            entry,
+            layout::check_name("device", entry.name, DEVICE_NAME_SIZE),
+        );
         let mut layout = Layout::default();
-        let (mut planes_line, mut profiles) = (None, Vec::new());
-        let entries = self.table(entry, "devices.DEVICE")?;
-        for &field in &entries {
+        let (mut planes_line, mut profiles, mut refused) = (None, None, Vec::new());
+        let fields = self.table(entry, "devices.DEVICE")?;
+        for &field in &fields {
             match field.name {
-                "planes" => (layout.planes, planes_line) = (self.planes(field)?, Some(field.line)),
-                "profiles" => profiles = self.table(field, "devices.DEVICE.profiles.PROFILE")?,
+                "planes" => (layout.planes, planes_line) = (self.planes(field), Some(field.line)),
+                "profiles" => profiles = self.table(field, "devices.DEVICE.profiles.PROFILE"),
                 _ => {
-                    let (key, text) = field.blame(field.setting(&["planes", "profiles"]))?;
-                    *layout.settings.value_mut(key) =
-                        field.blame(layout::parse_value(key, &text))?;
+                    let setting = field.setting(&["planes", "profiles"], layout::parse_value);
+                    match self.accept(field, setting) {
+                        Some((key, value)) => *layout.settings.value_mut(key) = value,
+                        None => refused.push(field.name),
+                    }
                 }
             }
         }
-        let missing = || format!("{} has no planes: add planes = [\"eth0\"]", entry.name);
-        let planes_line = entry.blame(planes_line.with_context(missing))?;
-        check(layout.settings, entry, &entries)?;
-        profiles
-            .into_iter()
-            .try_for_each(|profile| self.profile(profile, &mut layout))?;
-        Ok(Device {
+        if planes_line.is_none() {
+            let message = format!("{} has no planes: add planes = [\"eth0\"]", entry.name);
+            self.blame(entry.line, message);
+        }
+        self.check(&mut layout.settings, entry, &fields, &refused);
+        for entry in profiles.unwrap_or_default() {
+            let profile = self.profile(entry, &layout);
+            layout
+                .profiles
+                .extend(profile.map(|it| (entry.name.into(), it)));
+        }
+        Some(Device {
             layout,
-            planes_line,
+            planes_line: planes_line?,
         })
     }
-}
 
-/// Checks the rules between settings, and blames the last field that the broken one names.
-fn check(settings: Settings, table: Entry<'_>, fields: &[Entry<'_>]) -> Result<()> {
-    let Err(rule) = settings.check().map_err(|rule| rule.to_string()) else {
-        return Ok(());
-    };
-    let named = |field: &&Entry<'_>| rule.split(' ').any(|word| word == field.name);
-    fields.iter().rfind(named).unwrap_or(&table).fail(&rule)
+    fn root(&mut self, root: &'a DeTable<'a>) -> Devices {
+        let mut devices = Devices::new();
+        let entries = self.sorted(root);
+        match entries.iter().find(|entry| entry.name == "version") {
+            Some(&entry) => {
+                // The rest may be right for that version.
+                if self
+                    .accept(entry, check_version(entry.value.get_ref()))
+                    .is_none()
+                {
+                    return devices;
+                }
+            }
+            None => self.blame(1, format!("the file must begin with version = {VERSION}")),
+        }
+        for entry in entries.into_iter().filter(|entry| entry.name != "version") {
+            if entry.name != "devices" {
+                let hint = "all but the version belongs under [devices.DEVICE]";
+                self.blame(entry.line, format!("unknown key {:?}: {hint}", entry.name));
+                continue;
+            }
+            for entry in self.table(entry, "devices.DEVICE").unwrap_or_default() {
+                devices.extend(self.device(entry).map(|it| (entry.name.into(), it)));
+            }
+        }
+        devices
+    }
 }
 
 fn check_version(value: &DeValue<'_>) -> anyhow::Result<()> {
@@ -220,7 +314,8 @@ fn check_version(value: &DeValue<'_>) -> anyhow::Result<()> {
     Ok(())
 }
 
-pub fn parse(bytes: &[u8]) -> Result<Devices> {
+/// Returns the file's devices, or else all its mistakes in the order of their lines.
+pub fn parse(bytes: &[u8]) -> Result<Devices, Vec<Error>> {
     // Only comments may hold more than ASCII, so a legacy encoding loses nothing.
     let text = encoding_rs::UTF_8
         .decode(bytes)
@@ -228,33 +323,31 @@ pub fn parse(bytes: &[u8]) -> Result<Devices> {
         .replace("\r\n", "\n")
         .replace('\r', "\n")
         .replace(NO_BREAK_SPACE, " ");
+    let (root, syntax_errors) = DeTable::parse_recoverable(&text);
     let mut reader = Reader {
-        text: &text,
+        line_ends: text.match_indices('\n').map(|(offset, _)| offset).collect(),
         taken: BTreeSet::new(),
+        errors: Vec::new(),
     };
-    let root = DeTable::parse(&text).map_err(|error| Error {
-        line: reader.line(error.span().map_or(0, |span| span.start)),
-        message: error.message().into(),
-    })?;
-    let entries = reader.sorted(root.get_ref());
-    match entries.iter().find(|entry| entry.name == "version") {
-        Some(entry) => entry.blame(check_version(entry.value.get_ref()))?,
-        None => {
-            let message = format!("the file must begin with version = {VERSION}");
-            return Err(Error { line: 1, message });
-        }
+    let devices = reader.root(root.get_ref());
+
+    // Whatever else seems wrong with a line that is not TOML may only follow from that.
+    let mut malformed = BTreeMap::new();
+    for error in &syntax_errors {
+        let line = reader.line(error.span().map_or(0, |span| span.start));
+        malformed.entry(line).or_insert(error.message());
     }
-    let mut devices = Devices::new();
-    for entry in entries.into_iter().filter(|entry| entry.name != "version") {
-        if entry.name != "devices" {
-            let hint = "all but the version belongs under [devices.DEVICE]";
-            return entry.fail(&format!("unknown key {:?}: {hint}", entry.name));
-        }
-        for device in reader.table(entry, "devices.DEVICE")? {
-            devices.insert(device.name.into(), reader.device(device)?);
-        }
+    reader
+        .errors
+        .retain(|error| !malformed.contains_key(&error.line));
+    for (line, message) in malformed {
+        reader.blame(line, message);
     }
-    Ok(devices)
+    reader.errors.sort_by_key(|error| error.line);
+    match reader.errors.is_empty() {
+        true => Ok(devices),
+        false => Err(reader.errors),
+    }
 }
 
 #[cfg(test)]
@@ -304,7 +397,7 @@ mod tests {
         }
     }
 
-    fn with_device(rest: &str) -> Result<Devices> {
+    fn with_device(rest: &str) -> Result<Devices, Vec<Error>> {
         parse(format!("version = 1\n[devices.mr0]\nplanes = ['eth0']\n{rest}").as_bytes())
     }
 
@@ -338,7 +431,11 @@ mod tests {
                 7,
                 "eth0 is a plane already",
             ),
-            ("[devices.'../x']", 4, "cannot name a device"),
+            (
+                "[devices.'../x']\nplanes = ['eth1']",
+                4,
+                "cannot name a device",
+            ),
             ("[device.mr1]", 4, "unknown key \"device\""),
             ("[devices.mr0.profile.a]", 4, "did you mean profiles"),
             ("[devices.mr0.profiles.a]\nudp_port = 1", 5, "not a profile"),
@@ -353,17 +450,78 @@ mod tests {
                 "both have",
             ),
         ] {
-            let error = with_device(rest).unwrap_err();
+            let errors = with_device(rest).unwrap_err();
             assert!(
-                error.line == line && error.message.contains(words),
-                "{rest}: {error:?}"
+                matches!(&errors[..], [it] if it.line == line && it.message.contains(words)),
+                "{rest}: {errors:?}"
             );
         }
     }
 
+    fn blamed_lines(rest: &str) -> Vec<usize> {
+        let errors = with_device(rest).err().unwrap_or_default();
+        errors.iter().map(|error| error.line).collect()
+    }
+
+    #[test]
+    fn every_mistake_is_reported() {
+        let rest = "tx_flow = 4
+            cc = swift
+            udp_port = 4791
+            qwnd_min = 200
+            [devices.mr0.profiles.a]
+            prefixes = ['x', 'y']
+            [devices.a]
+            beta = 7";
+        assert_eq!(blamed_lines(rest), [4, 5, 6, 7, 9, 9, 10, 11]);
+    }
+
+    #[test]
+    fn a_refused_value_breaks_no_rule() {
+        assert_eq!(blamed_lines("rto_min_us = 900000\nrto_max_ms = 'x'"), [5]);
+    }
+
+    #[test]
+    fn a_plane_has_a_name_that_linux_allows() {
+        let lines = |name| blamed_lines(&format!("[devices.mr1]\nplanes = [\"{name}\"]"));
+        for name in [
+            "",
+            ".",
+            "..",
+            "a b",
+            "a/b",
+            "eth0:1",
+            "eth%d",
+            "a\\u0000",
+            "sixteen-letters!",
+        ] {
+            assert_eq!(lines(name), [5], "{name}");
+        }
+        for name in ["enp1s0f0np0.100", "br-lan", "a@b", ".x"] {
+            assert!(lines(name).is_empty(), "{name}");
+        }
+    }
+
+    #[test]
+    fn the_limits_are_the_modules() {
+        let module = include_str!("../../../driver/config/mod.rs");
+        assert!(module.contains(&format!("MAX_PROFILES: usize = {MAX_PROFILES};")));
+        assert!(module.contains(&format!("MAX_PREFIXES: usize = {MAX_PREFIXES};")));
+
+        let profiles = (0..=MAX_PROFILES).map(|n| format!("profiles.p{n} = {{}}"));
+        let rest = Vec::from_iter(profiles).join("\n");
+        assert_eq!(blamed_lines(&rest), [4 + MAX_PROFILES]);
+        let prefixes = Vec::from_iter((0..=MAX_PREFIXES).map(|n| format!("10.0.0.{n}")));
+        assert_eq!(
+            blamed_lines(&format!("profiles.a.prefixes = {prefixes:?}")),
+            [4]
+        );
+    }
+
     #[test]
     fn the_version_is_checked_first() {
-        assert!(parse(b"").unwrap_err().message.contains("version = 1"));
-        assert_eq!(parse(b"novelty = 1\nversion = 2").unwrap_err().line, 2);
+        assert!(parse(b"").unwrap_err()[0].message.contains("version = 1"));
+        let errors = parse(b"novelty = 1\nversion = 2").unwrap_err();
+        assert!(matches!(errors[..], [Error { line: 2, .. }]), "{errors:?}");
     }
 }

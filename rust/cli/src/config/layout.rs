@@ -188,3 +188,16 @@ pub fn check_name(what: &str, name: &str, longest: usize) -> Result<()> {
     );
     Ok(())
 }
+
+/// Checks a name as the kernel's `dev_valid_name` does. A `%` would be replaced by a number.
+pub fn check_netdev_name(name: &str) -> Result<()> {
+    const LONGEST: usize = libc::IFNAMSIZ - 1;
+
+    // The kernel's white space is that of Latin-1.
+    let allowed = |byte: u8| !b"/:%\0 \t\n\x0b\x0c\r\xa0".contains(&byte);
+    ensure!(
+        (1..=LONGEST).contains(&name.len()) && name.bytes().all(allowed) && !matches!(name, "." | ".."),
+        "{name:?} cannot name a network interface: use up to {LONGEST} bytes, with no space, '/', ':' or '%'"
+    );
+    Ok(())
+}
