@@ -2,23 +2,20 @@
 
 //! The checks of a device and of its planes.
 
-use super::{error, ok, warning, Findings, Outcome};
+use super::{error, ok, peer, warning, Findings, Outcome};
 use crate::{
     config::Layout,
     system::{
         configfs::{Configfs, Plane},
         network::{self, Interface},
-        rdma::Link,
+        rdma::{ForeignPort, Link},
         run,
     },
     uapi::ABI_VERSION,
 };
-use anyhow::{Context, Result};
+use anyhow::Result;
 use metaroce_transport::{framing::overhead, settings::Framing, Settings};
-use std::{
-    fs, io,
-    net::{IpAddr, Ipv6Addr},
-};
+use std::{fs, io, net::IpAddr};
 
 /// Without any of these, the kernel handles each packet of a batch alone.
 const OFFLOADS: [(&str, &str); 4] = [
@@ -59,22 +56,8 @@ fn verbs(link: &Link) -> Result<Outcome> {
     })
 }
 
-/// The entries of the GID table that are in use.
-fn gid_table(device: &str) -> Result<Vec<(u32, Ipv6Addr)>> {
-    let entry = |entry: io::Result<fs::DirEntry>| {
-        let entry = entry.ok()?;
-        let gid: Ipv6Addr = fs::read_to_string(entry.path()).ok()?.trim().parse().ok()?;
-        Some((entry.file_name().to_str()?.parse().ok()?, gid)).filter(|_| !gid.is_unspecified())
-    };
-    let directory = format!("/sys/class/infiniband/{device}/ports/1/gids");
-    let entries = fs::read_dir(&directory).with_context(|| format!("cannot read {directory}"))?;
-    let mut table: Vec<_> = entries.filter_map(entry).collect();
-    table.sort_unstable();
-    Ok(table)
-}
-
-fn gids(device: &str, netdev: &str, framing: Framing) -> Result<Outcome> {
-    let mut table = gid_table(device)?;
+fn gids(link: &Link, netdev: &str, framing: Framing) -> Result<Outcome> {
+    let mut table = link.gids()?;
     table.retain(|(_, gid)| framing != Framing::Udp || !gid.is_unicast_link_local());
     let shown = table
         .iter()
@@ -115,18 +98,22 @@ fn state(device: &str, plane: &Plane, interface: &Interface) -> Outcome {
     }
 }
 
+/// The largest path MTU whose packets fit `interface`.
+fn path_mtu(interface: &Interface, settings: &Settings) -> Option<u16> {
+    let room = interface
+        .mtu
+        .saturating_sub(overhead(settings.source_routes != 0));
+    (room >= 256).then(|| 1 << room.min(4096).ilog2())
+}
+
 fn mtu(interface: &Interface, settings: &Settings) -> Outcome {
-    let overhead = overhead(settings.source_routes != 0);
-    let best = 4096 + overhead;
+    let best = 4096 + overhead(settings.source_routes != 0);
     let Interface { name, mtu, .. } = interface;
     let cure = format!("sudo ip link set {name} mtu {best}, as on every switch and peer");
-    match mtu.saturating_sub(overhead) {
-        4096.. => ok(format!("{mtu} carries packets of 4096 bytes")),
-        room @ 256.. => warning(
-            format!("{mtu} carries packets of only {} bytes", 1 << room.ilog2()),
-            cure,
-        ),
-        _ => error(
+    match path_mtu(interface, settings) {
+        Some(4096) => ok(format!("{mtu} carries packets of 4096 bytes")),
+        Some(size) => warning(format!("{mtu} carries packets of only {size} bytes"), cure),
+        None => error(
             format!("{mtu} is too small for a packet of 256 bytes"),
             cure,
         ),
@@ -158,17 +145,17 @@ fn offloads(interface: &Interface) -> Result<Outcome> {
     })
 }
 
-fn routes(netdev: &str, peers: &[IpAddr]) -> Result<Outcome> {
+/// `netdevs` are the plane `netdev` and the interfaces above it.
+fn routes(netdev: &str, netdevs: &[&str], peers: &[IpAddr]) -> Result<Outcome> {
+    let reaches = |peer| netdevs.iter().any(|netdev| network::reaches(netdev, peer));
     let cure = |to: &str| format!("sudo ip route append {to} via GATEWAY dev {netdev}");
     if let Some(first) = peers.first() {
-        return Ok(
-            match peers.iter().find(|&&peer| network::reaches(netdev, peer)) {
-                Some(peer) => ok(format!("one leads to {peer}")),
-                None => error(format!("none leads to {first}"), cure(&first.to_string())),
-            },
-        );
+        return Ok(match peers.iter().find(|&&peer| reaches(peer)) {
+            Some(peer) => ok(format!("one leads to {peer}")),
+            None => error(format!("none leads to {first}"), cure(&first.to_string())),
+        });
     }
-    Ok(match network::route_count(netdev)? {
+    Ok(match network::route_count(netdevs)? {
         0 => warning("none leaves by this plane", cure("PREFIX")),
         count => ok(format!("{count} by this plane")),
     })
@@ -184,6 +171,28 @@ fn reverse_path(netdev: &str) -> Result<Outcome> {
         ),
         _ => ok("not strict"),
     })
+}
+
+/// rdma_cm gives an address to the oldest device that has it as a GID.
+fn rdma_cm(link: &Link, netdevs: &[&str]) -> Result<Outcome> {
+    let ports = link.foreign_ports()?.into_iter();
+    let sharing = ports.filter(|port| netdevs.contains(&&*port.netdev));
+    let Some(ForeignPort {
+        device,
+        netdev,
+        is_older,
+    }) = sharing.max_by_key(|port| port.is_older)
+    else {
+        return Ok(ok("no other RDMA device has its addresses"));
+    };
+    let effect = match is_older {
+        true => "takes rdma_cm's connections, because it was added first",
+        false => "will take rdma_cm's connections whenever it is added first",
+    };
+    Ok(warning(
+        format!("{device} is on {netdev} too, and {effect}"),
+        format!("sudo rdma link delete {device}, or turn its RDMA off if it is hardware"),
+    ))
 }
 
 pub fn examine(findings: &mut Findings, link: &Link, peers: &[IpAddr]) -> Result<()> {
@@ -213,24 +222,40 @@ pub fn examine(findings: &mut Findings, link: &Link, peers: &[IpAddr]) -> Result
         findings.add(
             device,
             "gids",
-            gids(device, &first.netdev, settings.framing()),
+            gids(link, &first.netdev, settings.framing()),
         );
     }
     findings.add(device, "port", Ok(port(&settings)));
 
     let interfaces = Interface::all()?;
+    let is_plane = |it: &&Interface| planes.iter().any(|plane| plane.netdev == it.name);
+    let mtus = interfaces
+        .iter()
+        .filter(is_plane)
+        .map(|it| path_mtu(it, &settings));
+    let mut answers = match mtus.min().flatten() {
+        Some(mtu) if settings.framing() == Framing::Udp => {
+            peer::examine(link, &planes, &settings, mtu, peers)?
+        }
+        _ => Default::default(),
+    };
     for plane in &planes {
         let Some(interface) = interfaces.iter().find(|it| it.name == plane.netdev) else {
             continue;
         };
         let subject = &format!("{device}/{}", plane.netdev);
+        let netdevs = network::with_uppers(&interfaces, &plane.netdev);
         findings.add(subject, "link", Ok(state(device, plane, interface)));
         findings.add(subject, "mtu", Ok(mtu(interface, &settings)));
+        findings.add(subject, "rdma_cm", rdma_cm(link, &netdevs));
         if settings.framing() == Framing::Udp {
             findings.add(subject, "offloads", offloads(interface));
-            findings.add(subject, "routes", routes(&plane.netdev, peers));
+            findings.add(subject, "routes", routes(&plane.netdev, &netdevs, peers));
             if planes.len() > 1 {
                 findings.add(subject, "rp_filter", reverse_path(&plane.netdev));
+            }
+            for outcome in answers.remove(&plane.index).unwrap_or_default() {
+                findings.add(subject, "peer", Ok(outcome));
             }
         }
     }

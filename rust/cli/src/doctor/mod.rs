@@ -4,11 +4,13 @@
 
 mod device;
 mod host;
+mod peer;
 
 use crate::{
-    report,
+    ping, report,
     system::rdma::Link,
     table::{self, Line, Tone},
+    Usage,
 };
 use anyhow::Result;
 use serde::Serialize;
@@ -17,13 +19,15 @@ use std::net::IpAddr;
 /// Check this host and its devices, and name a cure for each problem
 ///
 /// The checks cover the module, the provider and its ABI, the limit on locked memory, the UDP port,
-/// and each device's GIDs, links, MTUs, offloads and routes. An error means that programs will
-/// fail, and makes the command fail. A warning means that they may be slow or limited.
+/// each device's GIDs, links, MTUs, offloads and routes, and other RDMA devices on its links. An
+/// error means that programs will fail, and makes the command fail. A warning means that they may
+/// be slow or limited.
 #[derive(clap::Args)]
 pub struct Doctor {
     /// The device to check [default: all in this network namespace]
     device: Option<String>,
-    /// Check that each plane has a route to this address, or to one of these
+    /// Check that each plane carries full packets to a MetaRoCE device at this address, or at one
+    /// of these
     #[arg(short, long = "peer", value_name = "ADDRESS")]
     peers: Vec<IpAddr>,
 }
@@ -127,12 +131,16 @@ impl Findings {
 
 impl Doctor {
     pub fn run(self, json: bool) -> Result<bool> {
+        let peers = Vec::from_iter(self.peers.iter().map(IpAddr::to_canonical));
+        for &peer in &peers {
+            ping::check_addresses(&[peer]).map_err(Usage)?;
+        }
         let mut links = Link::select(self.device.as_deref())?;
         links.retain(|link| link.local || self.device.is_some());
         let mut findings = Findings::default();
         host::examine(&mut findings, !links.is_empty());
         for link in &links {
-            device::examine(&mut findings, link, &self.peers)?;
+            device::examine(&mut findings, link, &peers)?;
         }
         if json {
             report(&findings)?;

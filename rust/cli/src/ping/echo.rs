@@ -4,9 +4,10 @@
 //!
 //! A reply goes to the MetaRoCE port, which the module owns, so a raw socket takes a copy of it.
 
+use super::route::Source;
 use libc::{BPF_B, BPF_IND, BPF_JEQ, BPF_JMP, BPF_K, BPF_LD, BPF_LDX, BPF_MSH, BPF_RET};
 use metaroce_transport::{
-    framing::CRC_LEN,
+    framing::{CRC_LEN, MAX_PAYLOAD_HEADER},
     metaroce::wire::{BaseHeader, Body, Control, ControlKind, Echo, Packet},
     settings::Framing,
 };
@@ -16,7 +17,7 @@ use rustix::net::sockopt::{
 use socket2::{Domain, Protocol, SockFilter, Socket, Type};
 use std::{
     io::{self, Read},
-    net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr},
+    net::SocketAddr,
     time::Duration,
 };
 
@@ -49,6 +50,11 @@ pub fn request(run: u32, id: u16, ports: u16, payload: u16) -> Vec<u8> {
     packet
 }
 
+/// The payload that makes a request as long as the longest data packet at a path MTU of `mtu`.
+pub fn payload_for_mtu(mtu: u16) -> u16 {
+    mtu + (MAX_PAYLOAD_HEADER + CRC_LEN - request(0, 0, 0, 0).len()) as u16
+}
+
 /// The id in `packet`, if it is an intact reply to a request of this `run`.
 pub fn reply_id(run: u32, packet: &[u8]) -> Option<u16> {
     let (packet, crc) = packet.split_last_chunk::<CRC_LEN>()?;
@@ -62,39 +68,50 @@ pub fn reply_id(run: u32, packet: &[u8]) -> Option<u16> {
 /// Sends from one source port, by one netdev. Like a device, it never makes fragments.
 pub struct Sender {
     socket: Socket,
+    destination: SocketAddr,
     pub port: u16,
 }
 
 impl Sender {
     /// Takes the first free port of `ports`.
     pub fn open(
-        netdev: &str,
+        source: &Source,
         destination: SocketAddr,
         ports: &mut impl Iterator<Item = u16>,
         traffic_class: u32,
     ) -> io::Result<Self> {
         let socket = Socket::new(Domain::for_address(destination), Type::DGRAM, None)?;
-        socket.bind_device(Some(netdev.as_bytes()))?;
-        let any: IpAddr = if destination.is_ipv4() {
+        socket.bind_device(Some(source.netdev.as_bytes()))?;
+        if destination.is_ipv4() {
             socket.set_tos_v4(traffic_class)?;
             set_ip_mtu_discover(&socket, Ipv4PathMtuDiscovery::DO)?;
-            Ipv4Addr::UNSPECIFIED.into()
         } else {
             socket.set_tclass_v6(traffic_class)?;
             set_ipv6_mtu_discover(&socket, Ipv6PathMtuDiscovery::DO)?;
-            Ipv6Addr::UNSPECIFIED.into()
-        };
+        }
         // A netdev that is down, or a neighbour that is silent, must not hold up the other paths.
         socket.set_nonblocking(true)?;
-        let port = ports.find(|&port| socket.bind(&SocketAddr::new(any, port).into()).is_ok());
+        let port = ports.find(|&port| {
+            socket
+                .bind(&SocketAddr::new(source.address, port).into())
+                .is_ok()
+        });
         Ok(Self {
             socket,
+            destination,
             port: port.ok_or(io::ErrorKind::AddrInUse)?,
         })
     }
 
-    pub fn send(&self, packet: &[u8], destination: SocketAddr) -> io::Result<()> {
-        self.socket.send_to(packet, &destination.into()).map(drop)
+    pub fn send(&self, packet: &[u8]) -> io::Result<()> {
+        // Only a connected socket hears of ICMP errors. Connecting fails while there is no route.
+        self.socket.connect(&self.destination.into())?;
+        self.socket.send(packet).map(drop)
+    }
+
+    /// What ICMP has reported since the last call. Left there, it would fail the next `send`.
+    pub fn take_error(&self) -> Option<io::Error> {
+        self.socket.take_error().ok().flatten()
     }
 }
 

@@ -4,7 +4,7 @@
 
 use crate::table::{duration, table, Line, Tone};
 use serde::Serialize;
-use std::{net::IpAddr, time::Duration};
+use std::{io, net::IpAddr, time::Duration};
 
 #[derive(Clone, Copy, Debug, Eq, PartialEq, Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -16,17 +16,20 @@ pub enum Verdict {
     NoRoute,
 }
 
-/// A plane, an address and a source port.
+/// A plane, a pair of addresses and a source port.
 #[derive(Default, Serialize)]
 pub struct Path {
     pub plane: u64,
     pub netdev: String,
+    pub source: Option<IpAddr>,
     pub address: Option<IpAddr>,
     pub source_port: Option<u16>,
     pub sent: u32,
     pub received: u32,
-    /// The last error in sending a probe.
-    pub error: Option<String>,
+    /// The last error that a probe met, on this host or as ICMP reported it.
+    error: Option<String>,
+    #[serde(skip)]
+    pub errno: Option<i32>,
     rtt_min_us: Option<u64>,
     rtt_mean_us: Option<u64>,
     rtt_max_us: Option<u64>,
@@ -52,6 +55,14 @@ impl Path {
         self.rtt_max_us = self.rtt_max_us.max(Some(rtt));
     }
 
+    pub fn failed(&mut self, error: io::Error) {
+        (self.error, self.errno) = (Some(error.to_string()), error.raw_os_error());
+    }
+
+    pub fn answers(&self) -> bool {
+        self.received != 0
+    }
+
     pub fn verdict(&self) -> Verdict {
         match self.received {
             _ if self.address.is_none() => Verdict::NoRoute,
@@ -61,7 +72,7 @@ impl Path {
         }
     }
 
-    fn row(&self) -> (Tone, [String; 9]) {
+    fn row(&self) -> (Tone, [String; 10]) {
         let (tone, verdict) = match self.verdict() {
             Verdict::Ok => (Tone::Plain, "ok"),
             Verdict::Lossy => (Tone::Warning, "LOSSY"),
@@ -69,11 +80,12 @@ impl Path {
             Verdict::NoRoute => (Tone::Alarm, "NO ROUTE"),
         };
         let rtt = |rtt: Option<u64>| rtt.map_or("-".into(), |rtt| duration(rtt as f64));
+        let address = |address: Option<IpAddr>| address.map_or("-".into(), |it| it.to_string());
         let cells = [
             self.plane.to_string(),
             self.netdev.clone(),
-            self.address
-                .map_or("-".into(), |address| address.to_string()),
+            address(self.source),
+            address(self.address),
             self.source_port.map_or("-".into(), |port| port.to_string()),
             format!("{}/{}", self.received, self.sent),
             rtt(self.rtt_min_us),
@@ -89,10 +101,11 @@ impl Path {
 
 pub fn render(paths: &[Path]) -> Vec<Line> {
     let headings = [
-        ">PLANE", "NETDEV", "ADDRESS", ">PORT", ">REPLIES", ">MIN", ">MEAN", ">MAX", "PATH",
+        ">PLANE", "NETDEV", "SOURCE", "ADDRESS", ">PORT", ">REPLIES", ">MIN", ">MEAN", ">MAX",
+        "PATH",
     ];
     let mut lines = table(headings, paths.iter().map(Path::row));
-    let answering = paths.iter().filter(|path| path.received != 0).count();
+    let answering = paths.iter().filter(|path| path.answers()).count();
     lines.push(Line::new(
         Tone::Plain,
         format!("{answering} of {} paths answer", paths.len()),

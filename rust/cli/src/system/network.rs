@@ -21,6 +21,9 @@ pub struct Interface {
     flags: Vec<String>,
     #[serde(default)]
     linkinfo: Value,
+    /// The interface below it or, for a veth, its other end.
+    link: Option<String>,
+    master: Option<String>,
 }
 
 impl Interface {
@@ -32,9 +35,27 @@ impl Interface {
         self.linkinfo["info_kind"] == "veth"
     }
 
+    /// Whether it lies directly on `lower`, as a VLAN or a bond does.
+    fn is_upper_of(&self, lower: &Self) -> bool {
+        let is_child = self.link.as_ref() == Some(&lower.name) && !self.is_veth();
+        let is_master = lower.master.as_ref() == Some(&self.name);
+        is_child || (is_master && self.linkinfo["info_kind"] != "vrf")
+    }
+
     pub fn has_flag(&self, flag: &str) -> bool {
         self.flags.iter().any(|found| found == flag)
     }
+}
+
+/// `netdev`, and then every interface above it. A plane carries the traffic of them all.
+pub fn with_uppers<'a>(interfaces: &'a [Interface], netdev: &str) -> Vec<&'a str> {
+    let mut found = Vec::from_iter(interfaces.iter().find(|it| it.name == netdev));
+    while let Some(upper) = interfaces.iter().find(|upper| {
+        found.iter().all(|it| it.name != upper.name) && found.iter().any(|it| upper.is_upper_of(it))
+    }) {
+        found.push(upper);
+    }
+    found.iter().map(|interface| &*interface.name).collect()
 }
 
 /// Tells whether there is a route to `destination` that leaves by `netdev`.
@@ -51,8 +72,8 @@ pub fn reaches(netdev: &str, destination: IpAddr) -> bool {
     ip::<IgnoredAny>(&question).is_ok_and(|routes| !routes.is_empty())
 }
 
-/// The number of unicast routes that leave by `netdev`, apart from the link-local one.
-pub fn route_count(netdev: &str) -> Result<usize> {
+/// The number of unicast routes that leave by any of `netdevs`, apart from link-local ones.
+pub fn route_count(netdevs: &[&str]) -> Result<usize> {
     #[derive(Deserialize)]
     struct Hop {
         dev: Option<String>,
@@ -68,12 +89,13 @@ pub fn route_count(netdev: &str) -> Result<usize> {
 
     let routes = ip::<Route>(&["route", "show", "table", "all", "type", "unicast"])?;
     let leaves = |route: &&Route| {
-        let mut netdevs = route
+        let mut used = route
             .nexthops
             .iter()
             .map(|hop| &hop.dev)
             .chain([&route.dev]);
-        route.dst != "fe80::/64" && netdevs.any(|found| found.as_deref() == Some(netdev))
+        route.dst != "fe80::/64"
+            && used.any(|found| netdevs.contains(&found.as_deref().unwrap_or_default()))
     };
     Ok(routes.iter().filter(leaves).count())
 }

@@ -6,7 +6,7 @@ use super::netlink::{dump, number, request, text, Value};
 use crate::uapi::DRIVER_ID;
 use anyhow::{bail, Context, Result};
 use netlink_packet_core::DefaultNla;
-use std::{collections::BTreeMap, io, path::Path};
+use std::{collections::BTreeMap, fs, io, net::Ipv6Addr, path::Path};
 
 /// Exists while the module is loaded.
 pub const MODULE: &str = "/sys/module/metaroce";
@@ -63,6 +63,14 @@ pub struct Link {
     pub node: String,
     /// The version of its interface to the provider.
     pub abi: u64,
+}
+
+/// A port of another driver's device, which lies on an interface of this network namespace.
+pub struct ForeignPort {
+    pub device: String,
+    pub netdev: String,
+    /// Whether it was registered before the device that it is compared with.
+    pub is_older: bool,
 }
 
 /// A group of the driver's own attributes.
@@ -173,6 +181,44 @@ impl Link {
 
     pub fn delete(self) -> io::Result<()> {
         request(command::DELLINK, &[number(attr::DEV_INDEX, self.index)]).map(drop)
+    }
+
+    /// The entries of the GID table that are in use.
+    pub fn gids(&self) -> Result<Vec<(u32, Ipv6Addr)>> {
+        let entry = |entry: io::Result<fs::DirEntry>| {
+            let entry = entry.ok()?;
+            let gid: Ipv6Addr = fs::read_to_string(entry.path()).ok()?.trim().parse().ok()?;
+            Some((entry.file_name().to_str()?.parse().ok()?, gid)).filter(|_| !gid.is_unspecified())
+        };
+        let directory = format!("/sys/class/infiniband/{}/ports/{PORT}/gids", self.name);
+        let entries =
+            fs::read_dir(&directory).with_context(|| format!("cannot read {directory}"))?;
+        let mut table: Vec<_> = entries.filter_map(entry).collect();
+        table.sort_unstable();
+        Ok(table)
+    }
+
+    pub fn foreign_ports(&self) -> Result<Vec<ForeignPort>> {
+        let port = |message: &Vec<u8>| {
+            Some(ForeignPort {
+                device: Value(message).text_of(attr::DEV_NAME)?,
+                netdev: Value(message).text_of(attr::NDEV_NAME)?,
+                is_older: Value(message).number_of(attr::DEV_INDEX)? < self.index.into(),
+            })
+        };
+        let mut ports = Vec::new();
+        for device in dump(command::GET, &[]).context("cannot list the RDMA devices")? {
+            let foreign = Self::probe(Value(&device)).is_none();
+            if let Some(index) = Value(&device)
+                .number_of(attr::DEV_INDEX)
+                .filter(|_| foreign)
+            {
+                // It may have gone meanwhile.
+                let messages = dump(command::PORT_GET, &[number(attr::DEV_INDEX, index as u32)]);
+                ports.extend(messages.iter().flatten().filter_map(port));
+            }
+        }
+        Ok(ports)
     }
 
     pub fn counters(&self) -> Result<BTreeMap<String, u64>> {
