@@ -82,6 +82,17 @@ pub fn render(snapshot: &Snapshot) -> String {
                 plane.flow_count,
             );
         }
+        for qp in &device.qps {
+            let labels = format!("{of_device},qp=\"{}\"", qp.number);
+            if let Some(window) = qp.aggregate_window {
+                let help = "The window of all connections to its destination.";
+                out.add("qp_aggregate_window_packets", help, &labels, window);
+            }
+            if let Some(permille) = qp.random_loss_permille {
+                let help = "The loss on the way to its peer that was found to be random.";
+                out.add("qp_random_loss_ratio", help, &labels, permille as f64 / 1e3);
+            }
+        }
         for (qp, flow) in device
             .qps
             .iter()

@@ -59,6 +59,10 @@ pub struct Qp {
     pub profile: Option<String>,
     #[serde(flatten)]
     pub window: Window,
+    /// The window that it shares with the other connections to its destination.
+    pub aggregate_window: Option<u64>,
+    /// The loss on the way there that congestion control has found to be random.
+    pub random_loss_permille: Option<u64>,
     #[serde(flatten)]
     pub activity: Activity,
     pub flows: Vec<Flow>,
@@ -159,6 +163,8 @@ impl Qp {
             peer_number: qp.peer_number.filter(|_| text("peer").is_some()),
             profile: text("profile"),
             window: Window::new(&qp.details),
+            aggregate_window: qp.details.numbers.get("aggregate_window").copied(),
+            random_loss_permille: qp.details.numbers.get("random_loss_permille").copied(),
             activity: Activity::default(),
             flows: qp.flows.iter().map(Flow::new).collect(),
         }
