@@ -11,6 +11,8 @@ from lib import fabric, ktap
 from lib.ktap import expect
 from lib.process import run, wait_for
 
+USER = "setpriv --reuid=65534"
+
 
 def problems(host, options="", prefix=""):
     process = attempt(host, f"--json doctor {options}", prefix)
@@ -47,6 +49,70 @@ def test_doctor_cures_a_device():
         a.batch("ip", "address flush dev eth0", "link set eth1 down")
         wait_for(lambda: problems(a).keys() == {"gids", "link", "routes"}, "the GIDs to go")
         expect(text(a, "doctor", 1), "ERROR", "cure: sudo ip link set eth1 up")
+
+
+def peer_problem(host, address, prefix=""):
+    problem = problems(host, f"--peer {address}", prefix)["peer"]
+    return f"{problem['level']}: {problem['message']}"
+
+
+@ktap.mark("long")
+def test_doctor_finds_a_peer_that_is_not_metaroce():
+    with fabric.direct(driver=None) as net:
+        a, b = net.hosts
+        a.add_device()
+        b.add_device("rxe")
+        b.sysctl("net.ipv4.icmp_ratelimit", 0)
+        for prefix in ("", USER):
+            expect(peer_problem(a, b.ipv4, prefix), "error", "no MetaRoCE device", "rxe")
+        b.run(
+            "nft add table ip6 t; add chain ip6 t c { type filter hook input priority 0; };"
+            "add rule ip6 t c udp dport 2766 drop"
+        )
+        expect(peer_problem(a, b.ipv6), "error", "does not answer")
+        expect(peer_problem(a, b.ipv6, USER), "warning", "only root")
+
+
+@ktap.mark("long")
+def test_doctor_finds_a_narrow_path():
+    with fabric.routed() as net:
+        a, b = net.hosts
+        # The longest packet over IPv4 just fits.
+        net.routers[0].batch("ip", "link set to_b mtu 4180")
+        assert "peer" not in problems(a, f"--peer {b.ipv4}")
+        expect(peer_problem(a, b.ipv6), "error", "only 2048 bytes")
+        expect(peer_problem(a, b.ipv6, USER), "error", "does not carry packets of 4096")
+        # No ICMP error tells of this.
+        b.batch("ip", "link set eth0 mtu 1500")
+        expect(peer_problem(a, b.ipv4), "error", "only 1024 bytes")
+
+
+def test_doctor_follows_a_vlan():
+    with fabric.direct() as net:
+        for number, host in enumerate(net.hosts, 1):
+            host.batch(
+                "ip",
+                "link add vlan7 link eth0 up type vlan id 7",
+                f"address add 10.7.0.{number}/24 dev vlan7",
+            )
+        assert problems(net.a, "--peer 10.7.0.2") == {}
+
+
+def test_doctor_warns_of_rxe_on_a_plane():
+    with fabric.direct() as net:
+        a = net.a
+        a.batch("rdma", "link add rxe0 type rxe netdev eth0")
+        try:
+            expect(problems(a)["rdma_cm"]["message"], "rxe0", "whenever it is added first")
+            assert problems(net.b) == {}
+            a.delete_device()
+            a.add_device()
+            problem = problems(a)["rdma_cm"]
+            expect(problem["message"], "rxe0", "takes rdma_cm's connections")
+            a.run(problem["cure"].removeprefix("sudo ").split(",")[0])
+            assert problems(a) == {}
+        finally:
+            a.run("rdma link delete rxe0", check=False)
 
 
 def test_doctor_names_a_missing_provider():

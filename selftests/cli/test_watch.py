@@ -48,6 +48,32 @@ def test_ping_shows_which_paths_are_dead():
         expect(text(a, f"ping -c 1 -W 0.1 {net.b.ipv4}", 1), "DEAD", "NO ROUTE", "0 of 5")
 
 
+def test_ping_finds_a_source_that_the_peer_can_answer():
+    with topology.planes(2) as net:
+        a, b = net.hosts
+
+        def found(arguments, status=0):
+            paths = data(a, f"ping -c 2 -p 1 -i 0.01 {arguments}", status)["paths"]
+            return [(path["source"], path["verdict"]) for path in paths]
+
+        # Each host keeps one address: the peer has no route to that of the second link.
+        b.batch("ip", "route delete 10.1.0.0/16", "route delete fd00:1::/32")
+        assert found(b.ipv4) == [(a.ipv4, "ok")] * 2
+        assert found(b.ipv6) == [(a.ipv6, "ok")] * 2
+        assert found(f"--source {a.ports[1].ipv4} {b.ipv4}", 1) == [(a.ports[1].ipv4, "dead")] * 2
+
+        # Nor to the one that the kernel now prefers.
+        a.batch(
+            "ip",
+            "address add 192.0.2.1/32 dev eth0",
+            f"route replace {b.ipv4} via 10.0.1.254 metric 1 src 192.0.2.1",
+        )
+        a.gid_index("192.0.2.1")
+        assert found(b.ipv4) == [(a.ipv4, "ok")] * 2
+        net.set_faults(topology.DEAD, plane=1)
+        assert [verdict for _, verdict in found(b.ipv4, 1)] == ["ok", "dead"]
+
+
 @contextmanager
 def busy_planes():
     with (
@@ -104,6 +130,8 @@ def test_status_top_and_drain_follow_the_traffic():
             if not line.startswith("# "):
                 sample = SAMPLE.fullmatch(line)
                 assert sample and f"# TYPE {sample[1]} " in metrics, line
+        assert qp["random_loss_permille"] is not None and "aggregate_window" in qp, qp
+        expect(metrics, "metaroce_qp_random_loss_ratio{")
         sent = re.search(rf'data_sent_total{{device="{a.device}"}} (\d+)', metrics)
         assert 0 < int(sent[1]) <= a.counters()["data_sent"]
 
