@@ -11,7 +11,6 @@
 use super::{
     object::Object,
     ops,
-    sysfs::Identity,
     Gid,
     Operations,
     PORT, //
@@ -39,8 +38,7 @@ use kernel::{
 pub(super) struct DeviceData<T> {
     pub(super) driver: Arc<T>,
     pub(super) counters: KVec<bindings::rdma_stat_desc>,
-    /// The core removes its files before `dealloc_driver`.
-    _identity: Pin<KBox<Identity>>,
+    
 }
 
 pub(super) type DeviceObject<T> = Object<bindings::ib_device, DeviceData<T>>;
@@ -96,24 +94,13 @@ impl<T: Operations> NewDevice<T> {
     /// `module` must be the one that holds the driver's [`Registration`](super::Registration).
     pub fn register(self, module: &'static ThisModule, name: &CStr, driver: Arc<T>) -> Result {
         let counters = ops::counter_descriptions::<T>().inspect_err(|_| driver.removed())?;
-        let _identity = Identity::new(&T::ATTR).inspect_err(|_| driver.removed())?;
-        let table = bindings::ib_device_ops {
-            device_group: _identity.group(),
-            ..ops::table::<T>(module)
-        };
+        
         let raw = self.handle.as_raw();
         // SAFETY: By the invariant the device has no data yet. Only the pointer to its operations
         // can lead anyone else to the data, and the table is copied.
         unsafe {
-            DeviceObject::init(
-                raw,
-                DeviceData {
-                    driver,
-                    counters,
-                    _identity,
-                },
-            );
-            bindings::ib_set_device_ops(raw, &table);
+            DeviceObject::init(raw, DeviceData { driver, counters });
+            bindings::ib_set_device_ops(raw, &ops::table::<T>(module));
             bindings::ib_mark_name_assigned_by_user(raw);
         }
         // SAFETY: The device is complete. With no DMA device, DMA addresses are kernel addresses.

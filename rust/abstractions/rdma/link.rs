@@ -89,6 +89,8 @@ impl<T: Driver> Registration<T> {
         )?;
         let pointer = core::ptr::from_ref(&*link).cast_mut().cast();
         LINK.cmpxchg(null_mut(), pointer, Full).map_err(|_| EBUSY)?;
+        // SAFETY: The exchange made this the only registration, and it has no device yet.
+        unsafe { super::sysfs::init(&T::Device::ATTR) };
         // SAFETY: `client` is pinned. `drop` unregisters it, as the core does if this fails.
         to_result(unsafe { bindings::ib_register_client(link.client.get()) })
             .inspect_err(|_| LINK.store(null_mut(), Release))?;

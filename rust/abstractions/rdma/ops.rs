@@ -146,6 +146,8 @@ pub(super) fn table<T: Operations>(module: &'static ThisModule) -> bindings::ib_
         driver_id: T::DRIVER_ID,
         uverbs_abi_ver: T::ABI_VERSION,
 
+        device_group: super::sysfs::group(),
+
         dealloc_driver: Some(device::dealloc_driver::<T>),
         query_device: Some(device::query_device::<T>),
         modify_device: Some(device::modify_device),

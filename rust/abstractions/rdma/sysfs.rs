@@ -19,49 +19,52 @@ const FILES: usize = 3;
 ///
 /// # Invariants
 ///
-/// `group` points to `list`, and that to each of `files` and then to null.
-pub(super) struct Identity {
+/// After [`init`], `group` points to `list`, and that to each of `files` and then to null.
+struct Identity {
     files: [Opaque<bindings::dev_ext_attribute>; FILES],
     list: Opaque<[*mut bindings::attribute; FILES + 1]>,
     group: Opaque<bindings::attribute_group>,
 }
 
-impl Identity {
-    pub(super) fn new(attr: &DeviceAttr) -> Result<Pin<KBox<Self>>> {
-        let texts: [(&'static CStr, &'static CStr); FILES] = [
-            (c"hca_type", attr.hca_type),
-            (c"board_id", attr.board_id),
-            // The device's `hw_ver`.
-            (c"hw_rev", c"0"),
-        ];
-        let this = Self {
-            files: [const { Opaque::zeroed() }; FILES],
-            list: Opaque::zeroed(),
-            group: Opaque::zeroed(),
-        };
-        let this = KBox::pin(this, GFP_KERNEL)?;
-        let mut list = [null_mut(); FILES + 1];
-        for ((file, entry), (name, text)) in this.files.iter().zip(&mut list).zip(texts) {
-            // SAFETY: The file is zeroed and not yet shared, and both strings are static.
-            *entry = unsafe {
-                bindings::device_string_attr_init(
-                    file.get(),
-                    name.as_char_ptr(),
-                    text.as_char_ptr(),
-                )
-            };
-        }
-        // SAFETY: Neither is shared yet.
-        // INVARIANT: All three are pinned.
-        unsafe {
-            this.list.get().write(list);
-            bindings::attribute_group_init(this.group.get(), this.list.get().cast());
-        }
-        Ok(this)
-    }
+// SAFETY: Only `init` writes to it, while nothing else uses it.
+unsafe impl Sync for Identity {}
 
-    /// Returns the group, which is valid for as long as `self` is.
-    pub(super) fn group(&self) -> *const bindings::attribute_group {
-        self.group.get()
+/// It must outlive every device: a network namespace that exits can still be removing its copy of the
+/// files after `dealloc_driver`.
+static IDENTITY: Identity = Identity {
+    files: [const { Opaque::zeroed() }; FILES],
+    list: Opaque::zeroed(),
+    group: Opaque::zeroed(),
+};
+
+/// Fills in the files.
+///
+/// # Safety
+///
+/// No other call may be under way, and no device may have the [`group`].
+pub(super) unsafe fn init(attr: &DeviceAttr) {
+    let texts: [(&'static CStr, &'static CStr); FILES] = [
+        (c"hca_type", attr.hca_type),
+        (c"board_id", attr.board_id),
+        // The device's `hw_ver`.
+        (c"hw_rev", c"0"),
+    ];
+    let mut list = [null_mut(); FILES + 1];
+    for ((file, entry), (name, text)) in IDENTITY.files.iter().zip(&mut list).zip(texts) {
+        // SAFETY: Nothing else uses the file, by the caller's promise, and both strings are static.
+        *entry = unsafe {
+            bindings::device_string_attr_init(file.get(), name.as_char_ptr(), text.as_char_ptr())
+        };
     }
+    // SAFETY: Nothing else uses either, by the caller's promise.
+    // INVARIANT: All three are static.
+    unsafe {
+        IDENTITY.list.get().write(list);
+        bindings::attribute_group_init(IDENTITY.group.get(), IDENTITY.list.get().cast());
+    }
+}
+
+/// Returns the group for a device of the module's [`Registration`](super::Registration).
+pub(super) fn group() -> *const bindings::attribute_group {
+    IDENTITY.group.get()
 }
