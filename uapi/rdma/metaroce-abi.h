@@ -29,12 +29,13 @@
  *
  * A ring is a header and a power of two of slots. Its indices run freely and wrap at 2^32: entry
  * i lies at slots_offset + (i & (slots - 1)) * slot_size. Every word of the header has one writer,
- * which stores it with release ordering. The kernel never reads back a word that it writes.
+ * which stores it with release ordering; the other side loads it with acquire ordering. The data of
+ * a request is in place before its completion. The kernel never reads back a word that it writes.
  */
 
 struct metaroce_ring_info {
 	__aligned_u64 mmap_offset;
-	__u32 mmap_size;		/* zero if there is no ring */
+	__u32 mmap_size;		/* whole pages, or zero if there is no ring */
 	__u32 slots_offset;
 	__u32 slots;
 	__u32 slot_size;

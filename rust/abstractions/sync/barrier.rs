@@ -9,6 +9,13 @@ pub fn smp_mb() {
     unsafe { kernel::bindings::smp_mb() }
 }
 
+/// Orders earlier loads before later ones.
+#[inline]
+pub(crate) fn smp_rmb() {
+    // SAFETY: A barrier has no preconditions.
+    unsafe { kernel::bindings::smp_rmb() }
+}
+
 /// Orders earlier stores before later ones.
 #[inline]
 pub(crate) fn smp_wmb() {

@@ -4,7 +4,10 @@
 
 use crate::{
     bindings,
-    sync::barrier::smp_wmb, //
+    sync::barrier::{
+        smp_rmb,
+        smp_wmb, //
+    },
 };
 
 pub(super) const WORD: usize = size_of::<u64>();
@@ -54,11 +57,17 @@ unsafe fn copy_word(to: *mut u8, from: *const u8) {
     }
 }
 
+/// Copies bytes in any order, but loads them after those of earlier copies.
+///
 /// # Safety
 ///
 /// `from` must be readable and `to` writable for `length` bytes.
 #[inline]
 pub(super) unsafe fn copy_unordered(to: *mut u8, from: *const u8, length: usize) {
+    // A peer may read a flag and then, without waiting, the data that it stands for.
+    if !cfg!(CONFIG_X86_64) {
+        smp_rmb();
+    }
     // x86's `memcpy` uses a string instruction only on CPUs where even short ones are fast.
     if cfg!(CONFIG_X86_64) && length >= LONG_RUN && length % WORD == 0 {
         // SAFETY: By the function's contract.
@@ -90,11 +99,13 @@ pub(super) unsafe fn copy_ascending(to: *mut u8, from: *const u8, length: usize)
 
     let mut at = 0;
     while (to as usize).wrapping_add(at) % WORD != 0 && left(at) > 1 {
+        barrier();
         byte(at);
         at = at.wrapping_add(1);
     }
     if left(at) >= LONG_RUN {
         let words = (left(at) / WORD).wrapping_sub(1);
+        barrier();
         // SAFETY: The words lie within `length`, and the loop above has aligned `to`.
         unsafe { copy_words(to.add(at), from.add(at), words) };
         at = at.wrapping_add(words.wrapping_mul(WORD));
