@@ -6,7 +6,7 @@
 
 #include "harness.h"
 
-#define PAGE 4096
+#define PAGE getpagesize()
 #define MAX_RINGS 16
 /* Of the memory, only the middle is registered in the queue pairs' domain. */
 #define OPEN (16 * KIB)

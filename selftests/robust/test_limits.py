@@ -55,6 +55,8 @@ def test_packet_pages() -> None:
         memory.shrink_caches()
         return memory.packet_blocks()
 
+    if memory.PAGE >= memory.PACKET_BLOCK:
+        raise ktap.Skip("a block of packets is one page here, and looks like any other")
     with fabric.direct() as net:
         idle = reclaimed()
         with harness.traffic(net, "large_packets_to_a_shared_queue"):
