@@ -14,7 +14,7 @@ from lib.process import Process, wait_for
 GOAL = 5
 # Tells a slow machine from a removal that waits for the programs, which all run for longer.
 PATIENCE = 60
-# An emulated debug kernel misses the goal: Documentation/security.rst has its times and profile.
+# An emulated debug kernel misses the goal: Documentation/security.rst has its times.
 ON_DEBUG_KERNEL = PATIENCE if "QEMU TCG" in Path("/proc/cpuinfo").read_text() else GOAL
 
 
