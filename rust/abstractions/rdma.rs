@@ -9,6 +9,9 @@
 //! nothing but a pointer to the driver's data, and the driver reaches them only through handles
 //! that become no-ops at that point, so neither side can outlive the other by mistake.
 //!
+//! A kernel client's requests hold pointers: a `wr_id` that it follows, and DMA addresses. The driver
+//! is given a number in their place, and reaches both through a [`KernelQueue`].
+//!
 //! C header: `include/rdma/ib_verbs.h`
 
 #[macro_use]
@@ -18,10 +21,14 @@ mod attr;
 mod completion;
 mod device;
 mod events;
+mod fast_region;
+mod kernel_cq;
+mod kernel_queue;
 mod link;
 mod mmap;
 mod object;
 mod ops;
+mod outstanding;
 mod pages;
 mod pma;
 mod qp_attr;
@@ -36,6 +43,8 @@ pub use self::{
     completion::*,
     device::*,
     events::*,
+    fast_region::*,
+    kernel_queue::*,
     link::*,
     mmap::*,
     pages::*,

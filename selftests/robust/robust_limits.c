@@ -54,7 +54,7 @@ TEST(address_handles)
 TEST(regions)
 {
 	set_up();
-	FILLS_UP(device.max_mr - KERNELS_OWN - 1, ibv_reg_mr(a.pd, a.memory, 1, 0), ibv_dereg_mr);
+	FILLS_UP(device.max_mr - 1, ibv_reg_mr(a.pd, a.memory, 1, 0), ibv_dereg_mr);
 	still_works();
 }
 

@@ -275,7 +275,10 @@ impl DeviceAttr {
         let [major, minor, subminor] = self.fw_ver.map(u64::from);
         raw.fw_ver = (major << 32) | (minor << 16) | subminor;
         raw.device_cap_flags = self.capabilities.bits();
-        raw.kernel_cap_flags = bindings::ib_kernel_cap_flags_IBK_ALLOW_USER_UNREG.into();
+        raw.kernel_cap_flags = u64::from(
+            bindings::ib_kernel_cap_flags_IBK_ALLOW_USER_UNREG
+                | bindings::ib_kernel_cap_flags_IBK_LOCAL_DMA_LKEY,
+        );
         raw.max_mr_size = u64::MAX;
         raw.page_size_cap = 0xffff_f000;
         raw.max_qp = int(self.max_qp);

@@ -2,7 +2,6 @@
 
 //! Completions of kernel clients.
 
-use super::QpToken;
 use crate::bindings;
 use kernel::prelude::*;
 
@@ -84,13 +83,9 @@ c_flags! {
     }
 }
 
-/// A completion for a kernel client.
+/// What a kernel client is told of a request that has ended.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Completion {
-    /// As in the request.
-    pub wr_id: u64,
-    /// The queue pair that the request was posted to.
-    pub qp: QpToken,
     /// How the request ended.
     pub status: WcStatus,
     /// What it did.
@@ -110,9 +105,9 @@ pub struct Completion {
 }
 
 impl Completion {
-    pub(super) fn to_raw(self) -> bindings::ib_wc {
+    pub(super) fn to_raw(self, wr_id: u64, qp: *mut bindings::ib_qp) -> bindings::ib_wc {
         let mut raw = bindings::ib_wc {
-            qp: self.qp.as_raw(),
+            qp,
             status: self.status as u32,
             opcode: self.opcode as u32,
             byte_len: self.byte_len,
@@ -133,7 +128,7 @@ impl Completion {
             flags |= bindings::ib_wc_flags_IB_WC_WITH_VLAN;
             raw.vlan_id = vlan;
         }
-        raw.__bindgen_anon_1.wr_id = self.wr_id;
+        raw.__bindgen_anon_1.wr_id = wr_id;
         raw.ex.imm_data = self.extra;
         raw.wc_flags = flags as c_int;
         raw

@@ -78,6 +78,7 @@ impl<T: Operations> NewDevice<T> {
         }
         device.phys_port_cnt = PORT;
         device.num_comp_vectors = c_int::try_from(kernel::cpu::nr_cpu_ids())?;
+        device.local_dma_lkey = super::DMA_KEY;
         device.uverbs_cmd_mask |= ops::DOORBELLS;
         // SAFETY: The device is alive, and has the port.
         to_result(unsafe { bindings::ib_device_set_netdev(device, netdev.as_raw(), PORT) })?;

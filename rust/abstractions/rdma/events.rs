@@ -2,19 +2,51 @@
 
 //! Completion events and asynchronous events.
 //!
-//! Events may be raised in any context, but not from within a kernel client's call that posts or
-//! polls: the client's handler runs at once, and may take the locks that it made the call under.
+//! A driver may raise events under its own locks and within a verb, but not with interrupts off.
+//!
+//! A kernel client's handler must not be called from within a verb, nor twice at once
+//! (`Documentation/infiniband/core_locking.rst`). So it runs later, from a work item: in a softirq,
+//! with interrupts on, and under no lock that posting, polling or arming takes. Events of one kind
+//! that wait together count as one.
+//!
+//! A program's handlers are those of uverbs, which only add to a list. They are called at once.
 
 use crate::{
-    bindings,
-    new_irq_lock,
-    sync::IrqLock, //
+    bindings, new_bh_lock,
+    sync::BhLock,
+    work::{
+        Context,
+        Work, //
+    },
 };
 use core::ptr::NonNull;
 use kernel::{
     prelude::*,
-    sync::Arc, //
+    sync::{
+        atomic::{
+            Atomic,
+            Full,
+            Relaxed, //
+        },
+        Arc,
+        ArcBorrow, //
+    },
 };
+
+/// The number of a completion event. The others are those of `enum ib_event_type`.
+const COMPLETION: u32 = u32::BITS - 1;
+
+kernel::static_assert!(bindings::ib_event_type_IB_EVENT_QP_LAST_WQE_REACHED < COMPLETION);
+
+/// One of the core's objects that has event handlers.
+pub(super) trait Source: 'static {
+    /// Calls the handler of `event`.
+    ///
+    /// # Safety
+    ///
+    /// `raw` must be alive, and `event` one that such an object has.
+    unsafe fn deliver(raw: *mut Self, event: u32);
+}
 
 /// A pointer to one of the core's objects.
 struct Target<R>(NonNull<R>);
@@ -24,39 +56,85 @@ unsafe impl<R> Send for Target<R> {}
 
 /// Access to an object's event handlers, until the object is destroyed.
 ///
-/// The lock also keeps an object's handlers from running twice at once, as the core demands.
-///
 /// # Invariants
 ///
 /// A `Target` in the lock is alive.
-pub(super) struct Channel<R>(Arc<IrqLock<Option<Target<R>>>>);
+#[pin_data]
+pub(super) struct Channel<R> {
+    /// Held while a handler runs.
+    #[pin]
+    target: BhLock<Option<Target<R>>>,
+    /// Whether the object is a kernel client's.
+    deferred: bool,
+    /// A bit for each event that waits for `work`.
+    pending: Atomic<u32>,
+    #[pin]
+    work: Work<Channel<R>>,
+}
 
-impl<R> Channel<R> {
+impl<R: Source> Channel<R> {
     /// # Safety
     ///
     /// `raw` must stay alive until [`Self::close`] has returned.
-    pub(super) unsafe fn open(raw: *mut R) -> Result<Self> {
-        let lock = new_irq_lock!(NonNull::new(raw).map(Target), "rdma::Channel");
+    pub(super) unsafe fn open(raw: *mut R, deferred: bool) -> Result<Arc<Self>> {
         // INVARIANT: By the function's contract.
-        Ok(Self(Arc::pin_init(lock, GFP_KERNEL_ACCOUNT)?))
+        let channel = pin_init!(Self {
+            target <- new_bh_lock!(NonNull::new(raw).map(Target), "rdma::Channel"),
+            deferred,
+            pending: Atomic::new(0),
+            work <- Work::new(Context::Softirq),
+        });
+        let channel: Arc<Self> = Arc::pin_init(channel, GFP_KERNEL_ACCOUNT)?;
+        if deferred {
+            channel
+                .work
+                .attach(channel.clone(), Self::deliver_pending)?;
+        }
+        Ok(channel)
     }
 
-    /// Waits for a running handler, and silences this channel and its clones.
-    pub(super) fn close(&self) {
-        *self.0.lock() = None;
+    fn raise(&self, event: u32) {
+        if self.deferred {
+            self.update_pending(|pending| pending | 1 << event);
+            self.work.schedule();
+        } else if let Some(target) = &*self.target.lock() {
+            // SAFETY: By the invariant the object is alive. Only its own events are raised.
+            unsafe { R::deliver(target.0.as_ptr(), event) };
+        }
     }
 
-    /// Calls `deliver` with the object, which is alive meanwhile.
-    fn with(&self, deliver: impl FnOnce(*mut R)) {
-        if let Some(target) = &*self.0.lock() {
-            deliver(target.0.as_ptr());
+    fn deliver_pending(this: ArcBorrow<'_, Self>) {
+        if let Some(target) = &*this.target.lock() {
+            let mut pending = this.pending.xchg(0, Full);
+            while pending != 0 {
+                // SAFETY: By the invariant the object is alive. Only its own events are raised.
+                unsafe { R::deliver(target.0.as_ptr(), pending.trailing_zeros()) };
+                pending &= pending - 1;
+            }
         }
     }
 }
 
-impl<R> Clone for Channel<R> {
-    fn clone(&self) -> Self {
-        Self(self.0.clone())
+impl<R> Channel<R> {
+    fn update_pending(&self, change: impl Fn(u32) -> u32) {
+        let mut old = self.pending.load(Relaxed);
+        while let Err(now) = self.pending.cmpxchg(old, change(old), Full) {
+            old = now;
+        }
+    }
+
+    /// Sleeps until no handler runs, and drops every event from then on.
+    pub(super) fn close(&self) {
+        *self.target.lock() = None;
+        self.work.shutdown();
+    }
+}
+
+impl Channel<bindings::ib_qp> {
+    /// Waits for a running handler, and drops `event` if it has yet to be delivered.
+    pub(super) fn cancel(&self, event: QpEvent) {
+        let _target = self.target.lock();
+        self.update_pending(|pending| pending & !(1 << event as u32));
     }
 }
 
@@ -75,43 +153,58 @@ macro_rules! raise {
     };
 }
 
-/// Raises the events of a completion queue.
-#[derive(Clone)]
-pub struct CqEvents(pub(super) Channel<bindings::ib_cq>);
-
-impl CqEvents {
-    /// Calls the client's completion handler.
-    pub fn completion(&self) {
-        // SAFETY: The queue is alive, and its handler is given the arguments that it expects.
-        self.0.with(|cq| unsafe {
-            if let Some(handler) = (*cq).comp_handler {
+impl Source for bindings::ib_cq {
+    unsafe fn deliver(cq: *mut Self, event: u32) {
+        // SAFETY: The queue is alive, and its handlers are given the arguments that they expect.
+        unsafe {
+            if event != COMPLETION {
+                raise!(cq, cq, cq_context, event);
+            } else if let Some(handler) = (*cq).comp_handler {
                 handler(cq, (*cq).cq_context);
             }
-        });
+        }
+    }
+}
+
+impl Source for bindings::ib_srq {
+    unsafe fn deliver(srq: *mut Self, event: u32) {
+        // SAFETY: The queue is alive.
+        unsafe { raise!(srq, srq, srq_context, event) }
+    }
+}
+
+impl Source for bindings::ib_qp {
+    unsafe fn deliver(qp: *mut Self, event: u32) {
+        // SAFETY: The queue pair is alive.
+        unsafe { raise!(qp, qp, qp_context, event) }
+    }
+}
+
+/// Raises the events of a completion queue.
+#[derive(Clone)]
+pub struct CqEvents(pub(super) Arc<Channel<bindings::ib_cq>>);
+
+impl CqEvents {
+    /// Tells the client of the completion that it has asked to hear of.
+    pub fn completion(&self) {
+        self.0.raise(COMPLETION);
     }
 
     /// Tells the client that the queue has overflowed.
     pub fn error(&self) {
-        let kind = bindings::ib_event_type_IB_EVENT_CQ_ERR;
-        self.0.with(|cq| {
-            // SAFETY: The queue is alive.
-            unsafe { raise!(cq, cq, cq_context, kind) }
-        });
+        self.0.raise(bindings::ib_event_type_IB_EVENT_CQ_ERR);
     }
 }
 
 /// Raises the events of a shared receive queue.
 #[derive(Clone)]
-pub struct SrqEvents(pub(super) Channel<bindings::ib_srq>);
+pub struct SrqEvents(pub(super) Arc<Channel<bindings::ib_srq>>);
 
 impl SrqEvents {
     /// Tells the client that fewer requests than its limit remain.
     pub fn limit_reached(&self) {
-        let kind = bindings::ib_event_type_IB_EVENT_SRQ_LIMIT_REACHED;
-        self.0.with(|srq| {
-            // SAFETY: The queue is alive.
-            unsafe { raise!(srq, srq, srq_context, kind) }
-        });
+        self.0
+            .raise(bindings::ib_event_type_IB_EVENT_SRQ_LIMIT_REACHED);
     }
 }
 
@@ -135,41 +228,11 @@ pub enum QpEvent {
 
 /// Raises the events of a queue pair.
 #[derive(Clone)]
-pub struct QpEvents {
-    channel: Channel<bindings::ib_qp>,
-    token: QpToken,
-}
+pub struct QpEvents(pub(super) Arc<Channel<bindings::ib_qp>>);
 
 impl QpEvents {
-    pub(super) fn new(channel: Channel<bindings::ib_qp>) -> Self {
-        let mut token = QpToken::default();
-        channel.with(|qp| token.0 = qp as usize);
-        Self { channel, token }
-    }
-
     /// Tells the client of `event`.
     pub fn raise(&self, event: QpEvent) {
-        self.channel.with(|qp| {
-            // SAFETY: The queue pair is alive.
-            unsafe { raise!(qp, qp, qp_context, event as u32) }
-        });
-    }
-
-    /// Returns the name of the queue pair in a kernel client's completions.
-    pub fn token(&self) -> QpToken {
-        self.token
-    }
-}
-
-/// Names a queue pair in a [`Completion`](super::Completion).
-///
-/// It is only handed back to the client. A driver discards the completions of a queue pair that it
-/// destroys, since a client may follow the name.
-#[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
-pub struct QpToken(usize);
-
-impl QpToken {
-    pub(super) fn as_raw(self) -> *mut bindings::ib_qp {
-        self.0 as *mut bindings::ib_qp
+        self.0.raise(event as u32);
     }
 }

@@ -25,8 +25,15 @@ mod queues;
 use super::{
     device::DeviceObject,
     events::Channel,
+    fast_region::{
+        FastRegions,
+        Listing, //
+    },
+    kernel_cq::KernelCq,
+    kernel_queue::KernelQp,
     mmap::Mappings,
     object::Object,
+    outstanding::Outstanding,
     Operations, //
 };
 use crate::bindings;
@@ -41,12 +48,14 @@ pub(super) const DOORBELLS: u64 = 1 << bindings::ib_uverbs_write_cmds_IB_USER_VE
     | 1 << bindings::ib_uverbs_write_cmds_IB_USER_VERBS_CMD_POST_SRQ_RECV;
 
 /// The data of an object that raises events. Dropping it silences them.
-struct Evented<R, D> {
+struct Evented<R, D, K> {
     driver: Arc<D>,
     open: OpenChannel<R>,
+    /// Present for a kernel client.
+    kernel: Option<K>,
 }
 
-impl<R, D> Evented<R, D> {
+impl<R, D, K> Evented<R, D, K> {
     /// Waits for a running handler, prevents any other, and returns the driver's data.
     fn silence(&self) -> &D {
         self.open.0.close();
@@ -55,7 +64,7 @@ impl<R, D> Evented<R, D> {
 }
 
 /// Closes a channel when dropped.
-struct OpenChannel<R>(Channel<R>);
+struct OpenChannel<R>(Arc<Channel<R>>);
 
 impl<R> Drop for OpenChannel<R> {
     fn drop(&mut self) {
@@ -63,14 +72,30 @@ impl<R> Drop for OpenChannel<R> {
     }
 }
 
+/// The data of a protection domain.
+struct Domain<D> {
+    driver: Arc<D>,
+    regions: Arc<FastRegions>,
+}
+
+/// The data of a memory region.
+struct Region<D> {
+    /// Present if it is for fast registration.
+    fast: Option<Listing>,
+    driver: D,
+}
+
 type ContextObject = Object<bindings::ib_ucontext, Arc<Mappings>>;
-type PdObject<T> = Object<bindings::ib_pd, Arc<<T as Operations>::Pd>>;
+type PdObject<T> = Object<bindings::ib_pd, Domain<<T as Operations>::Pd>>;
 type AhObject<T> = Object<bindings::ib_ah, <T as Operations>::Ah>;
-type MrObject<T> = Object<bindings::ib_mr, <T as Operations>::Mr>;
+type MrObject<T> = Object<bindings::ib_mr, Region<<T as Operations>::Mr>>;
 type MwObject<T> = Object<bindings::ib_mw, <T as Operations>::Mw>;
-type CqObject<T> = Object<bindings::ib_cq, Evented<bindings::ib_cq, <T as Operations>::Cq>>;
-type SrqObject<T> = Object<bindings::ib_srq, Evented<bindings::ib_srq, <T as Operations>::Srq>>;
-type QpObject<T> = Object<bindings::ib_qp, Evented<bindings::ib_qp, <T as Operations>::Qp>>;
+type CqObject<T> =
+    Object<bindings::ib_cq, Evented<bindings::ib_cq, <T as Operations>::Cq, Arc<KernelCq>>>;
+type SrqObject<T> =
+    Object<bindings::ib_srq, Evented<bindings::ib_srq, <T as Operations>::Srq, Arc<Outstanding>>>;
+type QpObject<T> =
+    Object<bindings::ib_qp, Evented<bindings::ib_qp, <T as Operations>::Qp, KernelQp>>;
 
 /// # Safety
 ///
@@ -173,7 +198,7 @@ pub(super) fn table<T: Operations>(module: &'static ThisModule) -> bindings::ib_
         destroy_ah: Some(memory::destroy_ah::<T>),
         reg_user_mr: Some(memory::reg_user_mr::<T>),
         rereg_user_mr: Some(memory::rereg_user_mr::<T>),
-        get_dma_mr: Some(memory::get_dma_mr::<T>),
+        get_dma_mr: Some(memory::get_dma_mr),
         alloc_mr: Some(memory::alloc_mr::<T>),
         map_mr_sg: Some(memory::map_mr_sg::<T>),
         dereg_mr: Some(memory::dereg_mr::<T>),
@@ -184,6 +209,7 @@ pub(super) fn table<T: Operations>(module: &'static ThisModule) -> bindings::ib_
         resize_user_cq: Some(queues::resize_user_cq::<T>),
         poll_cq: Some(queues::poll_cq::<T>),
         req_notify_cq: Some(queues::req_notify_cq::<T>),
+        pre_destroy_cq: Some(queues::pre_destroy_cq::<T>),
         destroy_cq: Some(queues::destroy_cq::<T>),
         create_srq: Some(queues::create_srq::<T>),
         modify_srq: Some(queues::modify_srq::<T>),

@@ -6,8 +6,9 @@
 //! is ever made: every access is volatile, atomic, or made by code outside Rust.
 //!
 //! A program's memory is pinned for as long as it can be reached. A kernel client names its memory
-//! by DMA address, and answers for those addresses as it would to hardware: they must be mapped
-//! until the request completes or the key is invalidated.
+//! by DMA address, and keeps it mapped until the request completes or the key is invalidated.
+//! [`KernelRequest`](super::KernelRequest) and [`FastRegion`](super::FastRegion) end all access
+//! before the client hears of either.
 //!
 //! C header: `include/rdma/ib_umem.h`
 
@@ -54,7 +55,7 @@ pub struct Pages {
 
 impl Pages {
     /// Creates an empty list with room for `capacity` pages.
-    pub fn with_capacity(capacity: usize) -> Result<Self> {
+    pub(super) fn with_capacity(capacity: usize) -> Result<Self> {
         let addresses = KVVec::with_capacity(capacity, GFP_KERNEL_ACCOUNT | __GFP_NOWARN)?;
         // INVARIANT: No byte may be accessed.
         Ok(Self {
@@ -66,7 +67,7 @@ impl Pages {
     }
 
     /// Makes this list the same as `other`, without allocating. It is empty if that fails.
-    pub fn copy_from(&mut self, other: &Self) -> Result {
+    pub(super) fn copy_from(&mut self, other: &Self) -> Result {
         self.clear();
         for &address in &other.addresses {
             self.push(address)?;
@@ -76,7 +77,7 @@ impl Pages {
         Ok(())
     }
 
-    fn clear(&mut self) {
+    pub(super) fn clear(&mut self) {
         self.length = 0;
         self.addresses.clear();
     }
@@ -104,7 +105,8 @@ impl Pages {
     ///
     /// # Safety
     ///
-    /// The arguments must be those of a running `map_mr_sg` callback.
+    /// The arguments must be those of a running `map_mr_sg` callback. No span of this list, or of a
+    /// copy, may be used except while the client has these pages registered.
     pub(super) unsafe fn map(
         &mut self,
         mr: *mut bindings::ib_mr,
@@ -294,27 +296,6 @@ impl PinnedMemory {
     }
 }
 
-/// The right to follow the DMA addresses in a kernel client's work requests.
-pub struct DmaMemory(pub(super) ());
-
-impl DmaMemory {
-    /// Returns `length` bytes at an address that the client gave, if they are ordinary memory.
-    #[inline]
-    pub fn span(&self, address: u64, length: usize) -> Option<Span<'_>> {
-        let start = usize::try_from(address).ok()?;
-        let last = start.checked_add(length.saturating_sub(1))?;
-        // SAFETY: An FFI call with no requirements.
-        let valid = |address| unsafe { bindings::virt_addr_valid(address) };
-        // INVARIANT: The client has mapped the range for the device's use.
-        (valid(start) && valid(last)).then_some(Span {
-            pages: None,
-            start,
-            length,
-            writable: true,
-        })
-    }
-}
-
 /// Some bytes of a region.
 ///
 /// # Invariants
@@ -330,6 +311,27 @@ pub struct Span<'a> {
 }
 
 impl Span<'_> {
+    /// Returns `length` bytes at a DMA address, if they are ordinary memory.
+    ///
+    /// # Safety
+    ///
+    /// For as long as the result lives, a client must have those bytes mapped for the device to
+    /// read, and if `writable` to write.
+    pub(super) unsafe fn from_dma(address: u64, length: usize, writable: bool) -> Option<Self> {
+        let start = usize::try_from(address).ok()?;
+        let last = start.checked_add(length.saturating_sub(1))?;
+        // SAFETY: An FFI call with no requirements.
+        let valid = |address| unsafe { bindings::virt_addr_valid(address) };
+        // INVARIANT: By the function's contract; under `INFINIBAND_VIRT_DMA`, a DMA address is a
+        // kernel address.
+        (valid(start) && valid(last)).then_some(Self {
+            pages: None,
+            start,
+            length,
+            writable,
+        })
+    }
+
     /// Returns the number of bytes.
     #[inline]
     pub fn length(&self) -> usize {
@@ -388,8 +390,9 @@ impl Span<'_> {
 
     /// Copies `data` to the span. Returns `None` unless that is writable and has the same length.
     ///
-    /// Programs poll memory for the arrival of data. So aligned words are stored whole, and whoever
-    /// sees the last word also sees all written before. Below 1 KiB, that holds for each word.
+    /// Programs poll memory for the arrival of data. So aligned words are stored whole, whoever sees
+    /// any byte also sees all earlier writes, and whoever sees the last word sees all of this one.
+    /// Below 1 KiB, each word comes after all before it.
     #[inline]
     #[must_use]
     pub fn write(&self, data: &[u8]) -> Option<()> {

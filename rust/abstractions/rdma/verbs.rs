@@ -8,12 +8,12 @@
 use super::{
     Access,
     AhAttr,
-    Completion,
     CqEvents,
     Details,
     DeviceAttr,
+    FastRegion,
     Gid,
-    Pages,
+    KernelQueue,
     PortAttr,
     PortCounters,
     QpAttr,
@@ -106,20 +106,15 @@ pub trait MemoryRegion<D: Operations>: Send + Sync + Sized + 'static {
     /// Registers memory of the calling program.
     fn register(pd: &Arc<D::Pd>, memory: UserMemory<'_>, access: Access) -> Result<Self>;
 
-    /// Creates the region through which a kernel client names memory by its DMA address.
-    fn create_dma(pd: &Arc<D::Pd>, memory: super::DmaMemory, access: Access) -> Result<Self>;
-
-    /// Creates a region for fast registration, which holds up to `max_pages` pages.
-    fn create_fast(pd: &Arc<D::Pd>, max_pages: u32) -> Result<Self>;
+    /// Creates a kernel client's region for fast registration. The upper 24 bits of its key must be
+    /// unique in the domain, and not zero.
+    fn create_fast(pd: &Arc<D::Pd>, region: Arc<FastRegion>) -> Result<Self>;
 
     /// Returns the local and remote key that it was created with.
     fn key(&self) -> u32;
 
     /// Changes a program's region, but not its key. Changes nothing if it fails.
     fn reregister(&mut self, change: RegionChange<'_, D::Pd>) -> Result;
-
-    /// Has `fill` list the pages of the next fast registration. Must not sleep.
-    fn map(&self, fill: impl FnOnce(&mut Pages) -> Result<u32>) -> Result<u32>;
 
     /// Prepares to be dropped, or refuses to.
     fn retire(&self) -> Result;
@@ -134,16 +129,7 @@ pub trait MemoryWindow<D: Operations>: Send + Sync + Sized + 'static {
     fn key(&self) -> u32;
 }
 
-/// The completion that a client waits for.
-#[derive(Clone, Copy, Debug, Eq, PartialEq)]
-pub enum Notify {
-    /// Any.
-    Next,
-    /// One that is solicited or in error.
-    Solicited,
-}
-
-/// A completion queue.
+/// A completion queue. The entries of a kernel client's are kept by this crate: see [`KernelQueue`].
 pub trait CompletionQueue<D: Operations>: Send + Sync + Sized + 'static {
     /// Creates a queue of at least `entries` entries, which is between 1 and the device's limit.
     fn create(
@@ -153,18 +139,11 @@ pub trait CompletionQueue<D: Operations>: Send + Sync + Sized + 'static {
         udata: Option<&mut Udata<'_>>,
     ) -> Result<Arc<Self>>;
 
-    /// Returns how many entries it holds.
+    /// Returns how many entries a program's queue holds.
     fn capacity(&self) -> u32;
 
     /// Gives a program's queue room for at least `entries`, which is bounded as at creation.
     fn resize(&self, entries: u32, udata: &mut Udata<'_>) -> Result;
-
-    /// Gives a kernel client up to `limit` completions, oldest first. Called in any context.
-    fn poll(&self, limit: usize, take: impl FnMut(Completion));
-
-    /// Asks for one event on behalf of a kernel client, and tells whether completions are waiting.
-    /// Called in any context.
-    fn arm(&self, notify: Notify) -> bool;
 
     /// Destroys the queue. No queue pair uses it any more.
     fn destroy(&self);
@@ -181,7 +160,7 @@ pub trait SharedReceiveQueue<D: Operations>: Send + Sync + Sized + 'static {
         udata: Option<&mut Udata<'_>>,
     ) -> Result<Arc<Self>>;
 
-    /// Changes its size, its limit or both.
+    /// Changes its limit, the size of a program's queue, or both.
     fn modify(
         &self,
         max_wr: Option<u32>,
@@ -192,8 +171,8 @@ pub trait SharedReceiveQueue<D: Operations>: Send + Sync + Sized + 'static {
     /// Returns its true size, and its limit.
     fn query(&self) -> SrqAttr;
 
-    /// Adds a kernel client's request. Called in any context.
-    fn post(&self, wr: &RecvWr<'_>) -> Result;
+    /// Adds a kernel client's request, as [`QueuePair::post_kernel_recv`] does.
+    fn post_kernel_recv(&self, wr: &RecvWr<'_>) -> Result;
 
     /// Tells that a program has added requests to its ring.
     fn doorbell(&self) -> Result;
@@ -216,6 +195,8 @@ pub struct CreateQp<'a, D: Operations> {
     pub srq: Option<&'a Arc<D::Srq>>,
     /// Where its asynchronous events go.
     pub events: QpEvents,
+    /// For a kernel client, what takes the completions of its sends and of its receives.
+    pub kernel: Option<[&'a Arc<KernelQueue>; 2]>,
 }
 
 /// A queue pair.
@@ -241,11 +222,12 @@ pub trait QueuePair<D: Operations>: Send + Sync + Sized + 'static {
     /// Returns its attributes.
     fn query(&self) -> (QpAttr, QpInit);
 
-    /// Adds a kernel client's send request. Called in any context.
-    fn post_send(&self, wr: &SendWr<'_, D::Ah>) -> Result;
+    /// Adds a kernel client's send request. Called with interrupts off and its [`KernelQueue`]
+    /// locked. A program's requests do not pass here: see [`Self::send_doorbell`].
+    fn post_kernel_send(&self, wr: &SendWr<'_, D::Ah>) -> Result;
 
-    /// Adds a kernel client's receive request. Called in any context.
-    fn post_recv(&self, wr: &RecvWr<'_>) -> Result;
+    /// Adds a kernel client's receive request, likewise.
+    fn post_kernel_recv(&self, wr: &RecvWr<'_>) -> Result;
 
     /// Tells that a program has added requests to its send ring.
     fn send_doorbell(this: &Arc<Self>) -> Result;

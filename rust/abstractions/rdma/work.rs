@@ -121,8 +121,8 @@ pub struct Destination<'a, Ah> {
 ///
 /// `inline` lists kernel memory that is readable during `'a`.
 pub struct SendWr<'a, Ah> {
-    /// Comes back in the completion.
-    pub wr_id: u64,
+    /// Names it to its [`KernelQueue`](super::KernelQueue).
+    pub id: u32,
     /// What to do.
     pub op: SendOp,
     /// How to do it.
@@ -152,6 +152,8 @@ impl<'a, Ah> SendWr<'a, Ah> {
         Ok(length)
     }
 
+    /// Reads a request, which has no `id` yet.
+    ///
     /// # Safety
     ///
     /// `raw` must be a request that a kernel client is posting, during all of `'a`, to a queue
@@ -187,8 +189,7 @@ impl<'a, Ah> SendWr<'a, Ah> {
         };
         // INVARIANT: The entries of an inline request hold kernel addresses.
         Ok(Self {
-            // SAFETY: Both members of the union are plain data.
-            wr_id: unsafe { wr.__bindgen_anon_1.wr_id },
+            id: 0,
             op,
             flags,
             sges,
@@ -266,20 +267,21 @@ impl SendOp {
 
 /// A kernel client's receive request.
 pub struct RecvWr<'a> {
-    /// Comes back in the completion.
-    pub wr_id: u64,
+    /// Names it to a [`KernelQueue`](super::KernelQueue).
+    pub id: u32,
     /// Where the data goes.
     pub sges: &'a [Sge],
 }
 
 impl<'a> RecvWr<'a> {
+    /// Reads a request, which has no `id` yet.
+    ///
     /// # Safety
     ///
     /// `raw` must be a request that a kernel client is posting.
     pub(super) unsafe fn from_raw(raw: &'a bindings::ib_recv_wr) -> Result<Self> {
         Ok(Self {
-            // SAFETY: Both members of the union are plain data.
-            wr_id: unsafe { raw.__bindgen_anon_1.wr_id },
+            id: 0,
             // SAFETY: The list is part of the request.
             sges: unsafe { sge_list(raw.sg_list, raw.num_sge) }?,
         })

@@ -6,10 +6,10 @@ use super::host::{Host, Kernel, Qp};
 use crate::{
     memory::{self, Keys},
     net::Batch,
-    queue::{full_number, KeyOperation, Local, Work},
+    queue::{full_number, KeyOperation, List, Local, Work},
 };
 use core::ops::Range;
-use metaroce_abstractions::rdma::{self, Remote, Sge, Span};
+use metaroce_abstractions::rdma::{self, Remote, Span};
 use metaroce_transport::{
     Access, Atomic, Fault, Frame, Location, Memory, Reth, Source, Status, Target,
 };
@@ -18,7 +18,7 @@ use metaroce_transport::{
 enum Place<'a> {
     Remote(Remote),
     /// A work request's list, and an offset in it.
-    List(&'a [Sge], u32),
+    List(List<'a>, u32),
 }
 
 #[inline]
@@ -102,8 +102,11 @@ impl Memory<Kernel> for Host<'_, '_, '_, Qp<'_>> {
             Local::Key(KeyOperation::BindWindow(key, bind)) => {
                 keys.bind(*key, bind, qp).or(Err(Status::Bind))
             }
-            Local::Key(KeyOperation::Register(registration)) => {
-                keys.register(registration).or(Err(Status::Bind))
+            Local::Key(KeyOperation::Register(request)) => {
+                memory::register(request).or(Err(Status::Bind))
+            }
+            Local::Key(KeyOperation::InvalidateFast(request)) => {
+                request.invalidate().or(Err(Status::LocalOperation))
             }
             Local::Data(_) => Err(Status::LocalOperation),
         }

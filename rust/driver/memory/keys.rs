@@ -8,7 +8,7 @@
 //! Apart from [`Reservation`], all of this works in atomic context, though not with interrupts off.
 
 use super::{
-    fast::FastRegion,
+    fast,
     user::UserRegion,
     window::WindowState,
     Fault,
@@ -16,7 +16,7 @@ use super::{
     Request,
     Target, //
 };
-use crate::memory::Pd;
+use crate::{memory::Pd, queue::List};
 use core::ops::Range;
 use kernel::{
     prelude::*,
@@ -29,11 +29,12 @@ use metaroce_abstractions::{
     random,
     rdma::{
         Access,
-        DmaMemory,
-        FastRegistration,
+        FastRegion,
+        KernelRequest,
         Remote,
         Sge,
-        Span, //
+        Span,
+        DMA_KEY, //
     },
     sync::{
         RcuCell,
@@ -58,11 +59,6 @@ pub(super) fn with_owner_byte(key: u32, other: u32) -> u32 {
 pub(super) enum Entry {
     /// Reregistration replaces the region.
     User(RcuCell<UserRegion>),
-    Dma {
-        key: u32,
-        access: Access,
-        memory: DmaMemory,
-    },
     Fast(Arc<FastRegion>),
     Window(Arc<WindowState>),
 }
@@ -138,21 +134,8 @@ impl Keys {
         let rcu = rcu::read_lock();
         match &*self.table.get(index(request.key), &rcu).ok_or(Fault::Key)? {
             Entry::User(region) => action(region.get(&rcu).ok_or(Fault::Key)?.resolve(&request)?),
-            Entry::Fast(region) => region.access(&request, action),
+            Entry::Fast(region) => fast::access(region, &request, action),
             Entry::Window(window) => window.access(&request, action),
-            Entry::Dma { key, .. } if request.key != *key || request.qp.is_some() => {
-                Err(Fault::Key)
-            }
-            Entry::Dma { access, .. } if !access.contains(request.access) => Err(Fault::Rights),
-            Entry::Dma { memory, .. } => action(Target {
-                span: memory
-                    .span(request.address, request.length)
-                    .ok_or(Fault::Range)?,
-                location: Location {
-                    space: 0,
-                    address: request.address,
-                },
-            }),
         }
     }
 
@@ -161,7 +144,7 @@ impl Keys {
     #[inline]
     fn walk(
         &self,
-        list: &[Sge],
+        list: List<'_>,
         offset: u32,
         length: usize,
         access: Access,
@@ -182,6 +165,35 @@ impl Keys {
     /// Calls `action` on `most` bytes of `list` from `offset` on, or fewer if their SGE ends.
     #[inline]
     pub(crate) fn with_local<R>(
+        &self,
+        (list, offset): (List<'_>, u32),
+        most: usize,
+        access: Access,
+        action: impl FnOnce(Span<'_>) -> R,
+    ) -> Result<R, Fault> {
+        match list {
+            List::Program(sges) => self.with_sges((sges, offset), most, access, action),
+            List::Kernel(request) => self.with_kernel((request, offset), most, access, action),
+        }
+    }
+
+    /// Kept out of line, so that programs do not pay for it.
+    #[inline(never)]
+    fn with_kernel<R>(
+        &self,
+        (request, offset): (&KernelRequest, u32),
+        most: usize,
+        access: Access,
+        action: impl FnOnce(Span<'_>) -> R,
+    ) -> Result<R, Fault> {
+        match request.part(offset).ok_or(Fault::Range)? {
+            Sge { lkey: DMA_KEY, .. } => request.with_dma(offset, most, action).ok_or(Fault::Range),
+            part => self.with_sges((&[part], 0), most, access, action),
+        }
+    }
+
+    #[inline]
+    fn with_sges<R>(
         &self,
         (list, mut offset): (&[Sge], u32),
         most: usize,
@@ -220,13 +232,19 @@ impl Keys {
     }
 
     /// Checks that all of a work request's list may be read, and if `writable` written.
-    pub(crate) fn check_list(&self, list: &[Sge], writable: bool) -> Result<(), Fault> {
+    pub(crate) fn check_list(&self, list: List<'_>, writable: bool) -> Result<(), Fault> {
         let access = if writable {
             Access::LOCAL_WRITE
         } else {
             Access::NONE
         };
-        list.iter()
+        let sges = match list {
+            List::Program(sges) => sges,
+            List::Kernel(request) => {
+                return self.walk(list, 0, request.length() as usize, access, |_, _| Some(()));
+            }
+        };
+        sges.iter()
             .filter(|sge| sge.length > 0)
             .try_for_each(|sge| {
                 let (key, address, length) = (sge.lkey, sge.addr, sge.length as usize);
@@ -244,14 +262,19 @@ impl Keys {
     }
 
     /// Fills `buffer` from a work request's list, starting `offset` bytes into it.
-    pub(crate) fn gather(&self, list: &[Sge], offset: u32, buffer: &mut [u8]) -> Result<(), Fault> {
+    pub(crate) fn gather(
+        &self,
+        list: List<'_>,
+        offset: u32,
+        buffer: &mut [u8],
+    ) -> Result<(), Fault> {
         self.walk(list, offset, buffer.len(), Access::NONE, |span, part| {
             span.read(buffer.get_mut(part)?)
         })
     }
 
     /// Places `data` in a work request's list, starting `offset` bytes into it.
-    pub(crate) fn scatter(&self, list: &[Sge], offset: u32, data: &[u8]) -> Result<(), Fault> {
+    pub(crate) fn scatter(&self, list: List<'_>, offset: u32, data: &[u8]) -> Result<(), Fault> {
         self.walk(
             list,
             offset,
@@ -296,21 +319,12 @@ impl Keys {
         })
     }
 
-    /// Invalidates a fast registration or a window of type 2.
+    /// Invalidates a window of type 2, or for a peer a fast registration.
     pub(crate) fn invalidate(&self, key: u32, origin: Origin, qp: u32) -> Result<(), Fault> {
         let rcu = rcu::read_lock();
         match self.table.get(index(key), &rcu).as_deref() {
-            Some(Entry::Fast(region)) => region.invalidate(key, origin),
+            Some(Entry::Fast(region)) if origin == Origin::Remote => fast::invalidate(region, key),
             Some(Entry::Window(window)) => window.invalidate(key, origin, qp, &rcu),
-            _ => Err(Fault::Key),
-        }
-    }
-
-    /// Carries out a fast registration.
-    pub(crate) fn register(&self, registration: &FastRegistration) -> Result<(), Fault> {
-        let rcu = rcu::read_lock();
-        match self.table.get(index(registration.key), &rcu).as_deref() {
-            Some(Entry::Fast(region)) => region.register(registration),
             _ => Err(Fault::Key),
         }
     }

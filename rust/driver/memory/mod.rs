@@ -10,6 +10,7 @@
 //! | Program's region  | RCU          | Deregistration, which sleeps for a grace period |
 //! | Fast registration | Its own lock | Invalidation, which may run in a softirq        |
 //! | Window            | Its own lock | Invalidation or binding, likewise               |
+//! | DMA key           | Its queue's  | The completion of the kernel client's request   |
 //!
 //! So the common case writes to no shared cache line. The locks nest inside a queue pair's and
 //! outside a CPU's cache, and no two keys' are held at once.
@@ -24,6 +25,7 @@ mod window;
 
 pub(crate) use self::{
     ah::Ah,
+    fast::register,
     keys::Keys,
     pd::Pd,
     region::Region,

@@ -3,7 +3,6 @@
 //! The verbs of memory regions.
 
 use super::{
-    fast::FastRegion,
     keys::{
         Entry,
         Reservation, //
@@ -19,12 +18,10 @@ use kernel::{
     },
 };
 use metaroce_abstractions::{
-    error::EOPNOTSUPP,
     rdma::{
         self,
         Access,
-        DmaMemory,
-        Pages,
+        FastRegion,
         RegionChange,
         UserMemory, //
     },
@@ -69,24 +66,8 @@ impl<D: rdma::Operations<Pd = Pd>> rdma::MemoryRegion<D> for Region {
         })
     }
 
-    fn create_dma(pd: &Arc<Pd>, memory: DmaMemory, access: Access) -> Result<Self> {
-        // A remote key for it would open all of the host's memory to the network.
-        if !Access::LOCAL_WRITE.contains(access) {
-            return Err(EOPNOTSUPP);
-        }
-        Self::new(pd, |key| {
-            Ok(Entry::Dma {
-                key,
-                access,
-                memory,
-            })
-        })
-    }
-
-    fn create_fast(pd: &Arc<Pd>, max_pages: u32) -> Result<Self> {
-        Self::new(pd, |_| {
-            Ok(Entry::Fast(FastRegion::new(max_pages as usize)?))
-        })
+    fn create_fast(pd: &Arc<Pd>, region: Arc<FastRegion>) -> Result<Self> {
+        Self::new(pd, |_| Ok(Entry::Fast(region)))
     }
 
     fn key(&self) -> u32 {
@@ -117,13 +98,6 @@ impl<D: rdma::Operations<Pd = Pd>> rdma::MemoryRegion<D> for Region {
             drop(cell.replace(Some(new)));
         }
         Ok(())
-    }
-
-    fn map(&self, fill: impl FnOnce(&mut Pages) -> Result<u32>) -> Result<u32> {
-        match &*self.entry {
-            Entry::Fast(region) => fill(&mut region.next.lock()),
-            _ => Err(EINVAL),
-        }
     }
 
     fn retire(&self) -> Result {

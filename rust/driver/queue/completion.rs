@@ -2,10 +2,7 @@
 
 //! Completion queues.
 
-use super::{
-    kernel_cq::{for_kernel, KernelCq},
-    resize,
-};
+use super::{kernel_cq::for_kernel, resize};
 use crate::limits::{Charge, Quotas};
 use kernel::{
     new_mutex,
@@ -17,7 +14,7 @@ use kernel::{
 };
 use metaroce_abstractions::{
     new_irq_lock,
-    rdma::{self, Completion, CqEvents, Mapping, Notify, QpToken, Udata, WcStatus},
+    rdma::{self, CqEvents, KernelQueue, KernelRequest, Mapping, Udata, WcStatus},
     ring::{
         abi::{self, Cqe},
         Ring, Word,
@@ -58,6 +55,8 @@ struct Mapped {
     producer: u32,
     /// The values of the two arming counters that the last event answered.
     answered: (u32, u32),
+    /// It has overflowed, and takes no more.
+    broken: bool,
 }
 
 impl Mapped {
@@ -93,32 +92,12 @@ impl Mapped {
     }
 }
 
-enum Entries {
-    Mapped(Mapped),
-    Kernel(KernelCq),
-}
-
-struct State {
-    entries: Entries,
-    /// It has overflowed, and takes no more.
-    broken: bool,
-}
-
-impl State {
-    /// The ring of a program's queue that still takes completions.
-    fn mapped(&mut self) -> Result<&mut Mapped> {
-        match &mut self.entries {
-            Entries::Mapped(mapped) if !self.broken => Ok(mapped),
-            _ => Err(EINVAL),
-        }
-    }
-}
-
 /// A completion queue.
 #[pin_data]
 pub(crate) struct Cq {
+    /// Present for a program's queue.
     #[pin]
-    state: IrqLock<State>,
+    state: IrqLock<Option<Mapped>>,
     /// The events that [`Self::notify`] is to raise: [`Self::COMPLETION`] for each completion
     /// event, and [`Self::ERROR`] at most once.
     due: Atomic<u32>,
@@ -134,7 +113,7 @@ impl Cq {
     const COMPLETION: u32 = 2;
 
     /// Raises the pending events. Whoever adds completions calls this after releasing the queue's
-    /// lock, since a kernel client's handler runs at once.
+    /// lock.
     #[inline]
     pub(crate) fn notify(&self) {
         if self.due.load(Relaxed) == 0 {
@@ -158,25 +137,26 @@ impl<D: rdma::Operations + AsRef<Quotas>> rdma::CompletionQueue<D> for Cq {
         udata: Option<&mut Udata<'_>>,
     ) -> Result<Arc<Self>> {
         let quota = (**device).as_ref().cq.take()?;
-        let (entries, mapping) = match udata {
+        let (mapped, mapping) = match udata {
             Some(udata) => {
                 udata.read::<()>()?;
                 let ring = Ring::new(entries, size_of::<Cqe>())?;
                 let (mapping, info) = ring.share(udata)?;
                 udata.respond(&uapi::metaroce_create_cq_resp { ring: info })?;
                 (
-                    Entries::Mapped(Mapped {
+                    Some(Mapped {
                         ring,
                         producer: 0,
                         answered: (0, 0),
+                        broken: false,
                     }),
                     Some(mapping),
                 )
             }
-            None => (Entries::Kernel(KernelCq::new(entries)?), None),
+            None => (None, None),
         };
         let cq = pin_init!(Self {
-            state <- new_irq_lock!(State { entries, broken: false }, "Cq::state"),
+            state <- new_irq_lock!(mapped, "Cq::state"),
             due: Atomic::new(0),
             events,
             mapping <- new_mutex!(mapping, "Cq::mapping"),
@@ -186,10 +166,10 @@ impl<D: rdma::Operations + AsRef<Quotas>> rdma::CompletionQueue<D> for Cq {
     }
 
     fn capacity(&self) -> u32 {
-        match &self.state.lock().entries {
-            Entries::Mapped(mapped) => mapped.ring.slots(),
-            Entries::Kernel(kernel_cq) => kernel_cq.capacity(),
-        }
+        self.state
+            .lock()
+            .as_ref()
+            .map_or(0, |mapped| mapped.ring.slots())
     }
 
     fn resize(&self, entries: u32, udata: &mut Udata<'_>) -> Result {
@@ -197,55 +177,46 @@ impl<D: rdma::Operations + AsRef<Quotas>> rdma::CompletionQueue<D> for Cq {
         let ring = Ring::new(entries, size_of::<Cqe>())?;
         let (shared, info) = ring.share(udata)?;
         let mut state = resize::copy(&ring, entries, || {
-            let mut state = self.state.lock();
-            let mapped = state.mapped()?;
+            let state = self.state.lock();
+            let mapped = state.as_ref().filter(|it| !it.broken).ok_or(EINVAL)?;
             let (old, end) = (mapped.ring.clone(), mapped.producer);
             let start = old.load(Word::Consumer);
             Ok((state, old, start..end))
         })?;
-        let retired = state.mapped()?.move_to(&ring);
+        let retired = (*state).as_mut().ok_or(EINVAL)?.move_to(&ring);
         drop(state);
         retired.set_successor(&info);
         *mapping = Some(shared);
         Ok(())
     }
 
-    fn poll(&self, limit: usize, take: impl FnMut(Completion)) {
-        if let Entries::Kernel(kernel_cq) = &mut self.state.lock().entries {
-            core::iter::from_fn(|| kernel_cq.pop())
-                .take(limit)
-                .for_each(take);
-        }
-    }
-
-    fn arm(&self, notify: Notify) -> bool {
-        match &mut self.state.lock().entries {
-            Entries::Kernel(kernel_cq) => kernel_cq.arm(notify),
-            Entries::Mapped(_) => false,
-        }
-    }
-
     fn destroy(&self) {
         // When a device is removed, the program lives on and may be polling.
-        if let Entries::Mapped(mapped) = &self.state.lock().entries {
+        if let Some(mapped) = &*self.state.lock() {
             mapped.ring.store(Word::Flags, abi::RING_BROKEN);
         }
         *self.mapping.lock() = None;
     }
 }
 
-/// A work queue's link to its CQ. Dropping it removes the completions that a kernel client has not
-/// polled, since they point to the queue pair.
+/// A work queue's link to its CQ.
 pub(crate) struct Sink {
     cq: Arc<Cq>,
     pub(super) qp_num: u32,
-    token: QpToken,
+    /// Takes a kernel client's completions, in place of `cq`.
+    kernel: Option<Arc<KernelQueue>>,
 }
 
 impl Sink {
     /// `qp_num` has the tag in its top byte.
-    pub(crate) fn new(cq: Arc<Cq>, qp_num: u32, token: QpToken) -> Self {
-        Self { cq, qp_num, token }
+    pub(crate) fn new(cq: Arc<Cq>, qp_num: u32, kernel: Option<Arc<KernelQueue>>) -> Self {
+        Self { cq, qp_num, kernel }
+    }
+
+    /// The request behind an entry of a kernel client's ring.
+    #[inline]
+    pub(super) fn request(&self, wr_id: u64) -> Option<KernelRequest> {
+        KernelQueue::request(self.kernel.as_ref()?, wr_id as u32)
     }
 
     #[inline]
@@ -256,38 +227,24 @@ impl Sink {
         vlan: Option<u16>,
     ) -> Result<(), Overflow> {
         let solicited = solicited || cqe.status != WcStatus::Success as u8;
-        let mut state = self.cq.state.lock();
-        if state.broken {
-            return Err(Overflow);
+        if let Some(kernel) = &self.kernel {
+            let completion = for_kernel(&cqe, vlan);
+            return kernel
+                .complete(cqe.wr_id as u32, completion, solicited)
+                .or(Err(Overflow));
         }
-        let wanted = match &mut state.entries {
-            Entries::Mapped(mapped) => mapped.push(
-                Cqe {
-                    qp_num: self.qp_num,
-                    ..cqe
-                },
-                solicited,
-            ),
-            Entries::Kernel(kernel_cq) => {
-                kernel_cq.push(for_kernel(&cqe, self.token, vlan), solicited)
-            }
-        };
+        let mut state = self.cq.state.lock();
+        let mapped = (*state).as_mut().filter(|it| !it.broken).ok_or(Overflow)?;
+        let qp_num = self.qp_num;
+        let wanted = mapped.push(Cqe { qp_num, ..cqe }, solicited);
         match wanted {
             Ok(false) => {}
             Ok(true) => self.cq.due.add(Cq::COMPLETION, Relaxed),
             Err(Overflow) => {
-                state.broken = true;
+                mapped.broken = true;
                 self.cq.due.add(Cq::ERROR, Relaxed);
             }
         }
         wanted.map(drop)
-    }
-}
-
-impl Drop for Sink {
-    fn drop(&mut self) {
-        if let Entries::Kernel(kernel_cq) = &mut self.cq.state.lock().entries {
-            kernel_cq.forget(self.token);
-        }
     }
 }

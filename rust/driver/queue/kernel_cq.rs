@@ -1,93 +1,15 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The completions of a kernel client, which no program maps.
+//! Completions in the form that a kernel client is given.
 
-use super::{receive::SL_IPV4, request::REGISTER, Overflow};
-use kernel::prelude::*;
+use super::{receive::SL_IPV4, request::REGISTER};
 use metaroce_abstractions::{
-    rdma::{Completion, Notify, QpToken, WcFlags, WcOpcode, WcStatus},
+    rdma::{Completion, WcFlags, WcOpcode, WcStatus},
     ring::abi::{self, Cqe},
 };
 
-/// The completions of a kernel client.
-pub(super) struct KernelCq {
-    /// A power of two of them.
-    slots: KVVec<Completion>,
-    first: usize,
-    count: usize,
-    armed: Option<Notify>,
-}
-
-impl KernelCq {
-    pub(super) fn new(entries: u32) -> Result<Self> {
-        let slots = entries.checked_next_power_of_two().ok_or(EINVAL)? as usize;
-        let slots = KVVec::from_elem(Completion::default(), slots, GFP_KERNEL)?;
-        Ok(Self {
-            slots,
-            first: 0,
-            count: 0,
-            armed: None,
-        })
-    }
-
-    pub(super) fn capacity(&self) -> u32 {
-        self.slots.len() as u32
-    }
-
-    /// Asks for an event, and tells whether a completion waits already.
-    pub(super) fn arm(&mut self, notify: Notify) -> bool {
-        if self.armed != Some(Notify::Next) {
-            self.armed = Some(notify);
-        }
-        self.count != 0
-    }
-
-    fn slot(&mut self, position: usize) -> Option<&mut Completion> {
-        let mask = self.slots.len().wrapping_sub(1);
-        self.slots.get_mut(self.first.wrapping_add(position) & mask)
-    }
-
-    fn append(&mut self, completion: Completion) -> Result<(), Overflow> {
-        if self.count == self.slots.len() {
-            return Err(Overflow);
-        }
-        *self.slot(self.count).ok_or(Overflow)? = completion;
-        self.count += 1;
-        Ok(())
-    }
-
-    /// Adds a completion, and tells whether it is to raise an event.
-    pub(super) fn push(
-        &mut self,
-        completion: Completion,
-        solicited: bool,
-    ) -> Result<bool, Overflow> {
-        self.append(completion)?;
-        Ok(self
-            .armed
-            .take_if(|armed| solicited || *armed == Notify::Next)
-            .is_some())
-    }
-
-    pub(super) fn pop(&mut self) -> Option<Completion> {
-        self.count = self.count.checked_sub(1)?;
-        let completion = self.slot(0).copied();
-        self.first = self.first.wrapping_add(1);
-        completion
-    }
-
-    pub(super) fn forget(&mut self, qp: QpToken) {
-        for _ in 0..self.count {
-            if let Some(completion) = self.pop().filter(|completion| completion.qp != qp) {
-                // There is room, since one was just taken.
-                let _ = self.append(completion);
-            }
-        }
-    }
-}
-
 /// Translates a completion for a kernel client.
-pub(super) fn for_kernel(cqe: &Cqe, qp: QpToken, vlan: Option<u16>) -> Completion {
+pub(super) fn for_kernel(cqe: &Cqe, vlan: Option<u16>) -> Completion {
     let flag = |ours, theirs| {
         if cqe.flags & ours != 0 {
             theirs
@@ -96,8 +18,6 @@ pub(super) fn for_kernel(cqe: &Cqe, qp: QpToken, vlan: Option<u16>) -> Completio
         }
     };
     Completion {
-        wr_id: cqe.wr_id,
-        qp,
         status: WcStatus::from_raw(cqe.status.into()).unwrap_or(WcStatus::General),
         opcode: match cqe.opcode {
             abi::CQE_SEND => WcOpcode::Send,

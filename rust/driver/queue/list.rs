@@ -3,7 +3,11 @@
 //! The variable part of a work request, copied out of its ring.
 
 use kernel::{alloc::AllocError, prelude::*};
-use metaroce_abstractions::{alloc::Account, rdma::Sge, ring::Ring};
+use metaroce_abstractions::{
+    alloc::Account,
+    rdma::{KernelRequest, Sge},
+    ring::Ring,
+};
 
 /// The number of entries that need no allocation, which is also room for 64 inline bytes.
 const EMBEDDED: usize = 4;
@@ -11,6 +15,15 @@ const EMBEDDED: usize = 4;
 enum Storage {
     Embedded([Sge; EMBEDDED]),
     Allocated(KVec<Sge>),
+    Kernel(KernelRequest),
+}
+
+/// The ranges of a request, whose keys have not been checked.
+#[derive(Clone, Copy)]
+pub(crate) enum List<'a> {
+    Program(&'a [Sge]),
+    /// Only the request itself can follow their DMA addresses.
+    Kernel(&'a KernelRequest),
 }
 
 /// The local side of a request: a list of ranges, or the bytes themselves.
@@ -33,6 +46,16 @@ impl Default for Data {
     }
 }
 
+impl From<KernelRequest> for Data {
+    fn from(request: KernelRequest) -> Self {
+        Self {
+            storage: Storage::Kernel(request),
+            count: 0,
+            inline_length: 0,
+        }
+    }
+}
+
 impl Data {
     /// Copies a list of `count` ranges from `offset` in entry `index`, whose slot has room for it.
     #[inline]
@@ -48,6 +71,7 @@ impl Data {
         let room = match &mut self.storage {
             Storage::Embedded(entries) => entries.get_mut(..count.into()).unwrap_or_default(),
             Storage::Allocated(entries) => entries,
+            Storage::Kernel(_) => &mut [],
         };
         self.count = ring.read_slice(index, offset, room).map_or(0, |()| count);
         Ok(())
@@ -77,6 +101,7 @@ impl Data {
         match &self.storage {
             Storage::Embedded(entries) => entries.get(..self.count.into()).unwrap_or_default(),
             Storage::Allocated(entries) => entries,
+            Storage::Kernel(_) => &[],
         }
     }
 
@@ -89,19 +114,25 @@ impl Data {
         }
     }
 
-    /// The ranges, whose keys have not been checked. An inline request has none.
+    /// The ranges. An inline request has none.
     #[inline]
-    pub(crate) fn sges(&self) -> &[Sge] {
-        match self.inline_length {
-            0 => self.entries(),
-            _ => &[],
+    pub(crate) fn sges(&self) -> List<'_> {
+        match (&self.storage, self.inline_length) {
+            (Storage::Kernel(request), _) => List::Kernel(request),
+            (_, 0) => List::Program(self.entries()),
+            _ => List::Program(&[]),
         }
     }
 
     /// The number of bytes in all.
     #[inline]
     pub(super) fn length(&self) -> u64 {
-        let ranges = self.sges().iter().map(|sge| u64::from(sge.length));
-        ranges.fold(self.inline_length.into(), u64::wrapping_add)
+        match self.sges() {
+            List::Program(sges) => {
+                let ranges = sges.iter().map(|sge| u64::from(sge.length));
+                ranges.fold(self.inline_length.into(), u64::wrapping_add)
+            }
+            List::Kernel(request) => request.length(),
+        }
     }
 }

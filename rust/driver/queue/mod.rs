@@ -7,6 +7,9 @@
 //! longer depends on the ring. The indices that matter are kept here, so a program that scribbles
 //! on its rings only garbles its own requests.
 //!
+//! In a kernel client's rings, `wr_id` is the id that the request has in its
+//! [`KernelQueue`](metaroce_abstractions::rdma::KernelQueue), which keeps its list and completes it.
+//!
 //! The locks in this module mask interrupts, nest inside a queue pair's lock and are never held
 //! together. Queues may sleep when they are dropped.
 
@@ -24,7 +27,7 @@ mod work_queues;
 
 pub(crate) use self::{
     completion::{Cq, Overflow, Sink},
-    list::Data,
+    list::{Data, List},
     producer::Producer,
     receive::{DatagramInfo, Receive, ReceiveQueue},
     request::{Destination, KeyOperation, Local, Work, WrInfo},

@@ -7,7 +7,7 @@ use crate::limits::MAX_INLINE;
 use kernel::{prelude::*, sync::Arc};
 use metaroce_abstractions::{
     new_irq_lock,
-    rdma::{FastRegistration, RecvWr, Remote, SendFlags, SendOp, SendWr, Sge},
+    rdma::{RecvWr, Remote, SendFlags, SendOp, SendWr, Sge},
     ring::{
         abi::{self, ReceiveWqe, SendWqe},
         Ring, Word,
@@ -33,7 +33,7 @@ fn append(ring: &Ring, fill: impl FnOnce(u32) -> Result) -> Result {
 /// Appends a receive, as [`append`] does. A slot has room for just the allowed scatter list.
 pub(super) fn append_receive(ring: &Ring, wr: &RecvWr<'_>) -> Result {
     let wqe = ReceiveWqe {
-        wr_id: wr.wr_id,
+        wr_id: wr.id.into(),
         num_sge: wr.sges.len().try_into()?,
         ..Default::default()
     };
@@ -60,7 +60,7 @@ fn encode<Ah>(wr: &SendWr<'_, Ah>) -> SendWqe {
     };
     let flag = |theirs, ours| if wr.flags.contains(theirs) { ours } else { 0 };
     SendWqe {
-        wr_id: wr.wr_id,
+        wr_id: wr.id.into(),
         opcode,
         flags: flag(SendFlags::FENCE, abi::WQE_FENCE)
             | flag(SendFlags::SIGNALED, abi::WQE_SIGNALED)
@@ -83,31 +83,27 @@ pub(crate) struct Producer {
     ring: Arc<Ring>,
     /// Present for a send queue.
     limits: Option<Limits>,
-    /// For each slot of a send queue, what cannot be put in a ring. The lock also covers the
-    /// ring's vacant slots and its producer index.
+    /// Covers the ring's vacant slots and its producer index.
     #[pin]
-    registrations: IrqLock<KVVec<Option<FastRegistration>>>,
+    posting: IrqLock<()>,
 }
 
 impl Producer {
-    fn new(ring: Arc<Ring>, limits: Option<Limits>, slots: u32) -> Result<Arc<Self>> {
-        let registrations = KVVec::from_elem(None, slots as usize, GFP_KERNEL)?;
-        let producer =
-            pin_init!(Self { ring, limits, registrations <- new_irq_lock!(registrations) });
+    fn new(ring: Arc<Ring>, limits: Option<Limits>) -> Result<Arc<Self>> {
+        let producer = pin_init!(Self {
+            ring,
+            limits,
+            posting <- new_irq_lock!((), "Producer::posting"),
+        });
         Arc::pin_init(producer, GFP_KERNEL)
     }
 
     pub(super) fn for_sends(ring: Arc<Ring>, limits: Limits) -> Result<Arc<Self>> {
-        let slots = ring.slots();
-        Self::new(ring, Some(limits), slots)
+        Self::new(ring, Some(limits))
     }
 
     pub(super) fn for_receives(ring: Arc<Ring>) -> Result<Arc<Self>> {
-        Self::new(ring, None, 0)
-    }
-
-    fn slot(&self, index: u32) -> usize {
-        (index & (self.ring.slots() - 1)) as usize
+        Self::new(ring, None)
     }
 
     /// Enqueues a request. `ah_num` is the number of a datagram's address handle.
@@ -117,7 +113,7 @@ impl Producer {
             ..encode(wr)
         };
         let mut buffer;
-        let rest = if wr.flags.contains(SendFlags::INLINE) {
+        let inline = if wr.flags.contains(SendFlags::INLINE) {
             buffer = [Sge::default(); MAX_INLINE as usize / size_of::<Sge>()];
             let length = wr.copy_inline(buffer.as_mut_bytes())?;
             wqe.inline_length = length.try_into()?;
@@ -125,27 +121,22 @@ impl Producer {
                 .get(..length.div_ceil(size_of::<Sge>()))
                 .ok_or(EINVAL)?
         } else {
-            wqe.num_sge = wr.sges.len().try_into()?;
-            wr.sges
+            &[]
         };
         if !self.limits.is_some_and(|limits| limits.admit(&wqe)) {
             return Err(EINVAL);
         }
 
-        let mut registrations = self.registrations.lock();
+        let _posting = self.posting.lock();
         append(&self.ring, |index| {
             self.ring.write(index, 0, &[wqe])?;
-            self.ring.write(index, size_of::<SendWqe>(), rest)?;
-            if let SendOp::Register(registration) = &wr.op {
-                *registrations.get_mut(self.slot(index)).ok_or(EINVAL)? = Some(*registration);
-            }
-            Ok(())
+            self.ring.write(index, size_of::<SendWqe>(), inline)
         })
     }
 
     /// Enqueues a receive.
     pub(crate) fn post_receive(&self, wr: &RecvWr<'_>) -> Result {
-        let _producer = self.registrations.lock();
+        let _posting = self.posting.lock();
         append_receive(&self.ring, wr)
     }
 
@@ -156,13 +147,9 @@ impl Producer {
         self.ring.load(Word::Flags) & abi::RING_DOORBELL != 0
     }
 
-    pub(super) fn registration(&self, index: u32) -> Option<FastRegistration> {
-        *self.registrations.lock().get(self.slot(index))?
-    }
-
     /// Forgets every entry of a closed queue, once any post that found it open has ended.
     pub(super) fn discard(&self, consumer: &mut Consumer) {
-        drop(self.registrations.lock());
+        drop(self.posting.lock());
         consumer.discard();
     }
 }

@@ -185,10 +185,16 @@ impl ReceiveQueue {
     /// Takes the next receive, unless it holds under `least` bytes or its list cannot be allocated.
     #[inline]
     pub(crate) fn fetch(&mut self, least: u32) -> Result<Option<Receive>, AllocError> {
-        match &mut self.source {
+        let mut fetched = match &mut self.source {
             Source::Private(buffers, _) => buffers.fetch(least),
             Source::Shared(shared, _) => shared.fetch(least),
+        };
+        if let Ok(Some(receive)) = &mut fetched {
+            if let Some(request) = self.sink.request(receive.wr_id) {
+                receive.data = request.into();
+            }
         }
+        fetched
     }
 
     /// Ends a fetched receive.

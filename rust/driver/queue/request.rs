@@ -4,7 +4,7 @@
 
 use super::Data;
 use metaroce_abstractions::{
-    rdma::FastRegistration,
+    rdma::KernelRequest,
     ring::abi::{self, Bind, SendWqe},
 };
 use metaroce_transport::{Atomic, AtomicOp, Operation, Rdma, Reth, Status, Trailer};
@@ -14,10 +14,14 @@ pub(super) const REGISTER: u8 = u8::MAX;
 
 /// An operation on a key, which sends nothing.
 pub(crate) enum KeyOperation {
+    /// Invalidate the window that has this key.
     Invalidate(u32),
     /// Bind the window that has this key now.
     BindWindow(u32, Bind),
-    Register(FastRegistration),
+    /// A kernel client's fast registration.
+    Register(KernelRequest),
+    /// The invalidation of one.
+    InvalidateFast(KernelRequest),
 }
 
 /// Decodes the operations that an entry's fixed part describes in full. Verbs keep an immediate in

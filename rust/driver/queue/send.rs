@@ -101,7 +101,8 @@ impl SendQueue {
             sink,
             account: Account::current(),
             limits,
-            signal_all: init.signal_all,
+            // A kernel client's request lets go of its memory only when it is reported.
+            signal_all: init.signal_all || client == Client::Kernel,
         })
     }
 
@@ -205,21 +206,27 @@ impl SendQueue {
         };
         match wqe.opcode {
             _ if !self.limits.admit(wqe) => return on_key(None),
-            abi::OP_LOCAL_INV => return on_key(Some(KeyOperation::Invalidate(wqe.rkey))),
+            abi::OP_LOCAL_INV => {
+                let fast = self
+                    .sink
+                    .request(wqe.wr_id)
+                    .map(KeyOperation::InvalidateFast);
+                return on_key(fast.or(Some(KeyOperation::Invalidate(wqe.rkey))));
+            }
             abi::OP_BIND_MW => {
                 let bind = ring.read::<Bind>(index, size_of::<SendWqe>()).ok();
                 let bind = bind.filter(|bind| bind.reserved == 0);
                 return on_key(bind.map(|bind| KeyOperation::BindWindow(wqe.rkey, bind)));
             }
-            REGISTER => {
-                let registration = self.producer.as_ref().and_then(|it| it.registration(index));
-                return on_key(registration.map(KeyOperation::Register));
-            }
+            REGISTER => return on_key(self.sink.request(wqe.wr_id).map(KeyOperation::Register)),
             abi::OP_FLUSH => {}
             _ if wqe.flags & abi::WQE_INLINE != 0 => {
                 data.read_inline(rest, wqe.inline_length as u16, &self.account)?
             }
-            _ => data.read_list(rest, wqe.num_sge.into(), &self.account)?,
+            _ => match self.sink.request(wqe.wr_id) {
+                Some(request) => data = request.into(),
+                None => data.read_list(rest, wqe.num_sge.into(), &self.account)?,
+            },
         }
         let fits = match wqe.opcode {
             abi::OP_COMPARE_SWAP..=abi::OP_FETCH_OR | abi::OP_ATOMIC_WRITE => {

@@ -172,7 +172,7 @@ impl<D: rdma::Operations<Pd = Pd> + AsRef<Quotas> + Wake> rdma::SharedReceiveQue
         }
     }
 
-    fn post(&self, wr: &RecvWr<'_>) -> Result {
+    fn post_kernel_recv(&self, wr: &RecvWr<'_>) -> Result {
         let state = self.state.lock();
         append_receive(state.buffers.consumer.ring(), wr)?;
         if !state.waiters.is_empty() {

@@ -43,12 +43,17 @@ impl TagQueues {
         number: u32,
         config: TagConfig,
     ) -> Result<KBox<Self>> {
-        let sink = |cq: &Arc<Cq>| Sink::new(cq.clone(), number, parts.events.token());
+        let (sends, receives) = parts
+            .kernel
+            .map(|[send, receive]| (send.clone(), receive.clone()))
+            .unzip();
+        let sends = Sink::new(parts.send_cq.clone(), number, sends);
+        let receives = Sink::new(parts.recv_cq.clone(), number, receives);
         let queues = Self {
-            send: SendQueue::new(&parts.init, client, sink(parts.send_cq))?,
+            send: SendQueue::new(&parts.init, client, sends)?,
             receive: match parts.srq {
-                Some(srq) => ReceiveQueue::shared(srq.clone(), sink(parts.recv_cq)),
-                None => ReceiveQueue::new(&parts.init.cap, client, sink(parts.recv_cq))?,
+                Some(srq) => ReceiveQueue::shared(srq.clone(), receives),
+                None => ReceiveQueue::new(&parts.init.cap, client, receives)?,
             },
             receive_pd: parts.srq.map_or(parts.pd, |srq| &srq.pd).clone(),
             events: parts.events.clone(),

@@ -49,7 +49,7 @@ impl Options {
 
         let asks_more = command.flags != 0 || parent.is_some() || profile.is_some();
         if command.flags & !(TAG | UNORDERED_SEND | UNORDERED_RECV) != 0
-            || (asks_more && is_datagram(parts.init.qp_type))
+            || (asks_more && (is_datagram(parts.init.qp_type) || udata.is_none()))
         {
             return Err(EOPNOTSUPP);
         }

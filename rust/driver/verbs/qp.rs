@@ -61,7 +61,7 @@ impl rdma::QueuePair<Device> for QueuePair {
         (self.context.query(self.tag), self.init)
     }
 
-    fn post_send(&self, wr: &SendWr<'_, Ah>) -> Result {
+    fn post_kernel_send(&self, wr: &SendWr<'_, Ah>) -> Result {
         let producer = self.sends.as_deref().ok_or(EINVAL)?;
         match &self.context.destinations {
             Some(destinations) => destinations.post(producer, wr),
@@ -71,7 +71,7 @@ impl rdma::QueuePair<Device> for QueuePair {
         Ok(())
     }
 
-    fn post_recv(&self, wr: &RecvWr<'_>) -> Result {
+    fn post_kernel_recv(&self, wr: &RecvWr<'_>) -> Result {
         let producer = self.receives.as_deref().ok_or(EINVAL)?;
         producer.post_receive(wr)?;
         self.posted(producer);

@@ -7,18 +7,24 @@ use super::{
     driver,
     status,
     AhObject,
+    Domain,
     MrObject,
     MwObject,
-    PdObject, //
+    PdObject,
+    Region, //
 };
 use crate::{
     bindings,
     error::EOPNOTSUPP,
     rdma::{
+        fast_region::{
+            FastRegions,
+            Listing, //
+        },
         Access,
         AddressHandle,
         AhAttr,
-        DmaMemory,
+        FastRegion,
         MemoryRegion,
         MemoryWindow,
         Operations,
@@ -43,7 +49,10 @@ pub(super) unsafe extern "C" fn alloc_pd<T: Operations>(
     let (driver, udata) = unsafe { (driver::<T>((*pd).device), Udata::from_raw(udata)) };
     status(|| {
         Udata::unused(udata)?;
-        let data = T::Pd::create(driver)?;
+        let data = Domain {
+            regions: FastRegions::new()?,
+            driver: T::Pd::create(driver)?,
+        };
         // SAFETY: The domain is being created.
         unsafe { PdObject::<T>::init(pd, data) };
         Ok(())
@@ -65,7 +74,12 @@ pub(super) unsafe extern "C" fn create_ah<T: Operations>(
     udata: *mut bindings::ib_udata,
 ) -> c_int {
     // SAFETY: By the core's contract.
-    let (pd, mut udata) = unsafe { (PdObject::<T>::data((*ah).pd), Udata::from_raw(udata)) };
+    let (pd, mut udata) = unsafe {
+        (
+            &PdObject::<T>::data((*ah).pd).driver,
+            Udata::from_raw(udata),
+        )
+    };
     status(|| {
         // SAFETY: The core holds the source entry that it has put in the attributes.
         let attr = unsafe { AhAttr::from_raw(&*(*init).ah_attr) }?;
@@ -96,9 +110,9 @@ pub(super) unsafe extern "C" fn destroy_ah<T: Operations>(
 
 /// Runs the body of a callback that creates a region. Unlike other objects, the driver allocates
 /// these, and `dereg_mr` frees them.
-fn new_region<T: Operations>(body: impl FnOnce() -> Result<T::Mr>) -> *mut bindings::ib_mr {
+fn new_region<T: Operations>(body: impl FnOnce() -> Result<Region<T::Mr>>) -> *mut bindings::ib_mr {
     let region = body().and_then(|data| {
-        let key = data.key();
+        let key = data.driver.key();
         let raw = Opaque::new(bindings::ib_mr {
             lkey: key,
             rkey: key,
@@ -124,7 +138,7 @@ pub(super) unsafe extern "C" fn reg_user_mr<T: Operations>(
     let (device, pd, udata) = unsafe {
         (
             (*pd).device,
-            PdObject::<T>::data(pd),
+            &PdObject::<T>::data(pd).driver,
             Udata::from_raw(udata),
         )
     };
@@ -135,7 +149,8 @@ pub(super) unsafe extern "C" fn reg_user_mr<T: Operations>(
         Udata::unused(udata)?;
         // SAFETY: The device outlives the call.
         let memory = unsafe { UserMemory::new(device, start, length, iova) }?;
-        T::Mr::register(pd, memory, Access::from_raw(access)?)
+        let driver = T::Mr::register(pd, memory, Access::from_raw(access)?)?;
+        Ok(Region { fast: None, driver })
     })
 }
 
@@ -151,11 +166,11 @@ pub(super) unsafe extern "C" fn rereg_user_mr<T: Operations>(
 ) -> *mut bindings::ib_mr {
     // SAFETY: By the core's contract. The core also holds the region's lock for writing.
     let (region, device, pd, udata) = unsafe {
-        let region = &mut *MrObject::<T>::slot(mr);
+        let region = &mut (*MrObject::<T>::slot(mr)).driver;
         (
             region,
             (*pd).device,
-            PdObject::<T>::data(pd),
+            &PdObject::<T>::data(pd).driver,
             Udata::from_raw(udata),
         )
     };
@@ -176,13 +191,13 @@ pub(super) unsafe extern "C" fn rereg_user_mr<T: Operations>(
     result.map_or_else(Error::to_ptr, |()| core::ptr::null_mut())
 }
 
-pub(super) unsafe extern "C" fn get_dma_mr<T: Operations>(
-    pd: *mut bindings::ib_pd,
-    access: c_int,
+/// The device has a local DMA key, so the core asks only for a remote one. That would open all of
+/// the host's memory to the network.
+pub(super) unsafe extern "C" fn get_dma_mr(
+    _pd: *mut bindings::ib_pd,
+    _access: c_int,
 ) -> *mut bindings::ib_mr {
-    // SAFETY: By the core's contract.
-    let pd = unsafe { PdObject::<T>::data(pd) };
-    new_region::<T>(|| T::Mr::create_dma(pd, DmaMemory(()), Access::from_raw(access)?))
+    EOPNOTSUPP.to_ptr()
 }
 
 pub(super) unsafe extern "C" fn alloc_mr<T: Operations>(
@@ -197,7 +212,10 @@ pub(super) unsafe extern "C" fn alloc_mr<T: Operations>(
         {
             return Err(EINVAL);
         }
-        T::Mr::create_fast(pd, max_pages)
+        let region = FastRegion::new(max_pages as usize)?;
+        let driver = T::Mr::create_fast(&pd.driver, region.clone())?;
+        let fast = Some(Listing::new(&pd.regions, driver.key(), region)?);
+        Ok(Region { fast, driver })
     })
 }
 
@@ -210,8 +228,9 @@ pub(super) unsafe extern "C" fn map_mr_sg<T: Operations>(
     // SAFETY: By the core's contract.
     let region = unsafe { MrObject::<T>::data(mr) };
     from_result(|| {
+        let region = region.fast.as_ref().ok_or(EINVAL)?.region();
         // SAFETY: These are the callback's arguments.
-        let mapped = region.map(|pages| unsafe { pages.map(mr, list, entries, offset) })?;
+        let mapped = unsafe { region.map(mr, list, entries, offset) }?;
         Ok(c_int::try_from(mapped)?)
     })
 }
@@ -222,7 +241,7 @@ pub(super) unsafe extern "C" fn dereg_mr<T: Operations>(
 ) -> c_int {
     status(|| {
         // SAFETY: By the core's contract.
-        unsafe { MrObject::<T>::data(mr) }.retire()?;
+        unsafe { MrObject::<T>::data(mr) }.driver.retire()?;
         // SAFETY: `new_region` made the box, and the core forgets it once this succeeds.
         drop(unsafe { KBox::<MrObject<T>>::from_raw(mr.cast()) });
         Ok(())
@@ -236,7 +255,7 @@ pub(super) unsafe extern "C" fn alloc_mw<T: Operations>(
     // SAFETY: By the core's contract.
     let (pd, kind, udata) = unsafe {
         (
-            PdObject::<T>::data((*mw).pd),
+            &PdObject::<T>::data((*mw).pd).driver,
             (*mw).type_,
             Udata::from_raw(udata),
         )

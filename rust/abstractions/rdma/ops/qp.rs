@@ -18,16 +18,18 @@ use crate::{
     error::EOPNOTSUPP,
     rdma::{
         events::Channel,
+        kernel_queue::KernelQp,
         CreateQp,
         Details,
         Gid,
         Operations,
         QpAttr,
+        QpEvent,
         QpEvents,
         QpInit,
         QpMask,
+        QpState,
         QueuePair,
-        RecvWr,
         SendWr,
         Udata,
         PORT, //
@@ -55,25 +57,49 @@ pub(super) unsafe extern "C" fn create_qp<T: Operations>(
             return Err(EINVAL);
         }
         // SAFETY: `open` is dropped before this callback fails, or else by `destroy_qp`.
-        let open = OpenChannel(unsafe { Channel::open(qp) }?);
-        let events = QpEvents::new(open.0.clone());
+        let open = OpenChannel(unsafe { Channel::open(qp, udata.is_none()) }?);
         // SAFETY: By the core's contract, as none of these pointers is null.
-        let parts = unsafe {
-            CreateQp::<T> {
-                init,
-                pd: PdObject::<T>::data(pd),
-                send_cq: &CqObject::<T>::data(attr.send_cq).driver,
-                recv_cq: &CqObject::<T>::data(attr.recv_cq).driver,
-                srq: (!attr.srq.is_null()).then(|| &SrqObject::<T>::data(attr.srq).driver),
-                events,
-            }
+        let (pd, send_cq, recv_cq, srq) = unsafe {
+            (
+                PdObject::<T>::data(pd),
+                CqObject::<T>::data(attr.send_cq),
+                CqObject::<T>::data(attr.recv_cq),
+                (!attr.srq.is_null()).then(|| SrqObject::<T>::data(attr.srq)),
+            )
+        };
+        let kernel = udata.is_none().then(|| {
+            let cqs = send_cq.kernel.as_ref().zip(recv_cq.kernel.as_ref());
+            let srq = srq.map(|srq| srq.kernel.as_ref().ok_or(EINVAL));
+            let (cqs, srq) = (cqs.ok_or(EINVAL)?, srq.transpose()?);
+            // SAFETY: The result is dropped before this callback fails, or else by `destroy_qp`.
+            unsafe { KernelQp::new(qp, init.signal_all, &pd.regions, cqs, srq) }
+        });
+        let kernel = kernel.transpose()?;
+        let parts = CreateQp::<T> {
+            init,
+            pd: &pd.driver,
+            send_cq: &send_cq.driver,
+            recv_cq: &recv_cq.driver,
+            srq: srq.map(|srq| &srq.driver),
+            events: QpEvents(open.0.clone()),
+            kernel: kernel.as_ref().map(KernelQp::queues),
         };
         let (driver, cap) = T::Qp::create(device, parts, udata.as_mut())?;
+        if let Some(kernel) = &kernel {
+            kernel.allocate(&cap).inspect_err(|_| driver.destroy())?;
+        }
         cap.fill(&mut attr.cap);
         // SAFETY: The queue pair is being created.
         unsafe {
             (*qp).qp_num = driver.number();
-            QpObject::<T>::init(qp, Evented { driver, open });
+            QpObject::<T>::init(
+                qp,
+                Evented {
+                    driver,
+                    open,
+                    kernel,
+                },
+            );
         }
         Ok(())
     })
@@ -86,13 +112,23 @@ pub(super) unsafe extern "C" fn modify_qp<T: Operations>(
     udata: *mut bindings::ib_udata,
 ) -> c_int {
     // SAFETY: By the core's contract.
-    let (driver_qp, mut udata) =
-        unsafe { (&QpObject::<T>::data(qp).driver, Udata::from_raw(udata)) };
+    let (qp, mut udata) = unsafe { (QpObject::<T>::data(qp), Udata::from_raw(udata)) };
     status(|| {
         let mask = QpMask::from_bits(mask as u32).ok_or(EOPNOTSUPP)?;
         // SAFETY: With an address vector, the core holds the source entry that it has put there.
         let attr = unsafe { QpAttr::from_raw(&*attr, mask) }?;
-        T::Qp::modify(driver_qp, &attr, mask, udata.as_mut())
+        T::Qp::modify(&qp.driver, &attr, mask, udata.as_mut())?;
+        if let Some(kernel) = qp.kernel.as_ref().filter(|_| mask.contains(QpMask::STATE)) {
+            // Handlers pass this event on to the connection's `rdma_cm_id`. NVMe-oF's target frees
+            // that once it has drained the queue pair, before it destroys it.
+            if matches!(attr.state, QpState::Reset | QpState::Error) {
+                qp.open.0.cancel(QpEvent::Established);
+            }
+            if attr.state == QpState::Reset {
+                kernel.reset();
+            }
+        }
+        Ok(())
     })
 }
 
@@ -133,20 +169,25 @@ pub(super) unsafe extern "C" fn post_send<T: Operations>(
     bad: *mut *const bindings::ib_send_wr,
 ) -> c_int {
     // SAFETY: By the core's contract.
-    let (driver_qp, user, kind) = unsafe {
-        (
-            &QpObject::<T>::data(qp).driver,
-            !(*qp).uobject.is_null(),
-            (*qp).qp_type,
-        )
-    };
+    let (qp, kind) = unsafe { (QpObject::<T>::data(qp), (*qp).qp_type) };
     let datagram = matches!(
         kind,
         bindings::ib_qp_type_IB_QPT_UD | bindings::ib_qp_type_IB_QPT_GSI
     );
-    // SAFETY: `post_list` passes on the requests of a kernel client alone.
-    let post = |wr| driver_qp.post_send(&unsafe { SendWr::from_raw(wr, datagram) }?);
-    let doorbell = user.then_some(|| T::Qp::send_doorbell(driver_qp));
+    // SAFETY: `post_list` passes on the requests of a kernel client alone, which is posting them to
+    // this queue pair. Both members of the union are plain data.
+    let post = |raw: *const bindings::ib_send_wr| unsafe {
+        let (wr_id, wr) = (
+            (*raw).__bindgen_anon_1.wr_id,
+            SendWr::from_raw(raw, datagram)?,
+        );
+        let kernel = qp.kernel.as_ref().ok_or(EINVAL)?;
+        kernel.post_send(wr_id, wr, |wr| qp.driver.post_kernel_send(wr))
+    };
+    let doorbell = qp
+        .kernel
+        .is_none()
+        .then_some(|| T::Qp::send_doorbell(&qp.driver));
     // SAFETY: These are the callback's arguments.
     unsafe { post_list(first, bad, |wr| wr.next, doorbell, post) }
 }
@@ -157,10 +198,21 @@ pub(super) unsafe extern "C" fn post_recv<T: Operations>(
     bad: *mut *const bindings::ib_recv_wr,
 ) -> c_int {
     // SAFETY: By the core's contract.
-    let (driver_qp, user) = unsafe { (&QpObject::<T>::data(qp).driver, !(*qp).uobject.is_null()) };
-    // SAFETY: `post_list` passes on the requests of a kernel client alone.
-    let post = |wr: *const _| driver_qp.post_recv(&unsafe { RecvWr::from_raw(&*wr) }?);
-    let doorbell = user.then_some(|| T::Qp::recv_doorbell(driver_qp));
+    let qp = unsafe { QpObject::<T>::data(qp) };
+    let post = |raw| {
+        let receives = qp
+            .kernel
+            .as_ref()
+            .and_then(KernelQp::receives)
+            .ok_or(EINVAL)?;
+        // SAFETY: `post_list` passes on the requests of a kernel client alone, which is posting
+        // them to this queue.
+        unsafe { receives.post_recv(raw, |wr| qp.driver.post_kernel_recv(wr)) }
+    };
+    let doorbell = qp
+        .kernel
+        .is_none()
+        .then_some(|| T::Qp::recv_doorbell(&qp.driver));
     // SAFETY: These are the callback's arguments.
     unsafe { post_list(first, bad, |wr| wr.next, doorbell, post) }
 }

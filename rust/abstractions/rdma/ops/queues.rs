@@ -17,11 +17,14 @@ use crate::{
     error::EOPNOTSUPP,
     rdma::{
         events::Channel,
+        kernel_cq::{
+            KernelCq,
+            Notify, //
+        },
+        outstanding::Outstanding,
         CompletionQueue,
         CqEvents,
-        Notify,
         Operations,
-        RecvWr,
         SharedReceiveQueue,
         SrqAttr,
         SrqEvents,
@@ -53,12 +56,29 @@ pub(super) unsafe extern "C" fn create_cq<T: Operations>(
         }
         let entries = checked_entries::<T>(attr.cqe)?;
         // SAFETY: `open` is dropped before this callback fails, or else by `destroy_cq`.
-        let open = OpenChannel(unsafe { Channel::open(cq) }?);
-        let driver = T::Cq::create(device, entries, CqEvents(open.0.clone()), udata.as_mut())?;
+        let open = OpenChannel(unsafe { Channel::open(cq, udata.is_none()) }?);
+        let events = CqEvents(open.0.clone());
+        let kernel = udata
+            .is_none()
+            .then(|| KernelCq::new(entries, events.clone()));
+        let kernel = kernel.transpose()?;
+        let driver = T::Cq::create(device, entries, events, udata.as_mut())?;
+        let capacity = if kernel.is_some() {
+            entries
+        } else {
+            driver.capacity()
+        };
         // SAFETY: The queue is being created.
         unsafe {
-            (*cq).cqe = driver.capacity() as c_int;
-            CqObject::<T>::init(cq, Evented { driver, open });
+            (*cq).cqe = capacity as c_int;
+            CqObject::<T>::init(
+                cq,
+                Evented {
+                    driver,
+                    open,
+                    kernel,
+                },
+            );
         }
         Ok(())
     })
@@ -85,17 +105,14 @@ pub(super) unsafe extern "C" fn poll_cq<T: Operations>(
     completions: *mut bindings::ib_wc,
 ) -> c_int {
     // SAFETY: By the core's contract.
-    let queue = unsafe { &CqObject::<T>::data(cq).driver };
+    let Some(queue) = &unsafe { CqObject::<T>::data(cq) }.kernel else {
+        return 0;
+    };
     let room = usize::try_from(room).unwrap_or(0);
-    let mut count = 0;
-    queue.poll(room, |completion| {
-        if count < room {
-            // SAFETY: The client's array has `room` elements.
-            unsafe { completions.add(count).write(completion.to_raw()) };
-            count += 1;
-        }
-    });
-    count as c_int
+    // SAFETY: The client's array has `room` elements, and `index` is less.
+    queue.poll(room, |index, wc| unsafe {
+        completions.add(index).write(wc)
+    }) as c_int
 }
 
 pub(super) unsafe extern "C" fn req_notify_cq<T: Operations>(
@@ -103,7 +120,9 @@ pub(super) unsafe extern "C" fn req_notify_cq<T: Operations>(
     flags: bindings::ib_cq_notify_flags,
 ) -> c_int {
     // SAFETY: By the core's contract.
-    let queue = unsafe { &CqObject::<T>::data(cq).driver };
+    let Some(queue) = &unsafe { CqObject::<T>::data(cq) }.kernel else {
+        return 0;
+    };
     let waiting = queue.arm(
         if flags & bindings::ib_cq_notify_flags_IB_CQ_NEXT_COMP != 0 {
             Notify::Next
@@ -112,6 +131,13 @@ pub(super) unsafe extern "C" fn req_notify_cq<T: Operations>(
         },
     );
     (waiting && flags & bindings::ib_cq_notify_flags_IB_CQ_REPORT_MISSED_EVENTS != 0).into()
+}
+
+/// `ib_free_cq` stops its poller before it destroys the queue. A late event would start it again.
+pub(super) unsafe extern "C" fn pre_destroy_cq<T: Operations>(cq: *mut bindings::ib_cq) -> c_int {
+    // SAFETY: By the core's contract.
+    unsafe { CqObject::<T>::data(cq) }.silence();
+    0
 }
 
 pub(super) unsafe extern "C" fn destroy_cq<T: Operations>(
@@ -132,7 +158,7 @@ pub(super) unsafe extern "C" fn create_srq<T: Operations>(
 ) -> c_int {
     // SAFETY: By the core's contract.
     let (device, pd, init, mut udata) = unsafe {
-        let pd = PdObject::<T>::data((*srq).pd);
+        let pd = &PdObject::<T>::data((*srq).pd).driver;
         (
             driver::<T>((*srq).device),
             pd,
@@ -145,12 +171,31 @@ pub(super) unsafe extern "C" fn create_srq<T: Operations>(
             return Err(EOPNOTSUPP);
         }
         // SAFETY: `open` is dropped before this callback fails, or else by `destroy_srq`.
-        let open = OpenChannel(unsafe { Channel::open(srq) }?);
+        let open = OpenChannel(unsafe { Channel::open(srq, udata.is_none()) }?);
         let (attr, events) = (SrqAttr::from_raw(&init.attr), SrqEvents(open.0.clone()));
+        let kernel = udata
+            .is_none()
+            .then(Outstanding::for_receives)
+            .transpose()?;
         let driver = T::Srq::create(device, pd, attr, events, udata.as_mut())?;
-        init.attr = driver.query().to_raw();
+        let attr = driver.query();
+        if let Some(kernel) = &kernel {
+            kernel
+                .allocate(attr.max_wr, attr.max_sge)
+                .inspect_err(|_| driver.destroy())?;
+        }
+        init.attr = attr.to_raw();
         // SAFETY: The queue is being created.
-        unsafe { SrqObject::<T>::init(srq, Evented { driver, open }) };
+        unsafe {
+            SrqObject::<T>::init(
+                srq,
+                Evented {
+                    driver,
+                    open,
+                    kernel,
+                },
+            )
+        };
         Ok(())
     })
 }
@@ -176,6 +221,10 @@ pub(super) unsafe extern "C" fn modify_srq<T: Operations>(
             Udata::from_raw(udata),
         )
     };
+    // No kernel client resizes its queue.
+    if max_wr.is_some() && udata.is_none() {
+        return EOPNOTSUPP.to_errno();
+    }
     status(|| queue.modify(max_wr, limit, udata.as_mut()))
 }
 
@@ -194,19 +243,16 @@ pub(super) unsafe extern "C" fn post_srq_recv<T: Operations>(
     bad: *mut *const bindings::ib_recv_wr,
 ) -> c_int {
     // SAFETY: By the core's contract.
-    let (queue, user) = unsafe { (&SrqObject::<T>::data(srq).driver, !(*srq).uobject.is_null()) };
-    // SAFETY: `post_list` passes on the requests of a kernel client alone.
-    let post = |wr: *const _| queue.post(&unsafe { RecvWr::from_raw(&*wr) }?);
+    let srq = unsafe { SrqObject::<T>::data(srq) };
+    let post = |raw| {
+        let receives = srq.kernel.as_ref().ok_or(EINVAL)?;
+        // SAFETY: `post_list` passes on the requests of a kernel client alone, which is posting
+        // them to this queue.
+        unsafe { receives.post_recv(raw, |wr| srq.driver.post_kernel_recv(wr)) }
+    };
+    let doorbell = srq.kernel.is_none().then_some(|| srq.driver.doorbell());
     // SAFETY: These are the callback's arguments.
-    unsafe {
-        post_list(
-            first,
-            bad,
-            |wr| wr.next,
-            user.then_some(|| queue.doorbell()),
-            post,
-        )
-    }
+    unsafe { post_list(first, bad, |wr| wr.next, doorbell, post) }
 }
 
 pub(super) unsafe extern "C" fn destroy_srq<T: Operations>(
@@ -216,6 +262,8 @@ pub(super) unsafe extern "C" fn destroy_srq<T: Operations>(
     // SAFETY: By the core's contract. A running handler may still post, so it is waited for first.
     unsafe { SrqObject::<T>::data(srq) }.silence().destroy();
     // SAFETY: The queue is being destroyed.
-    drop(unsafe { SrqObject::<T>::take(srq) });
+    if let Some(receives) = unsafe { SrqObject::<T>::take(srq) }.kernel {
+        receives.lock().clear();
+    }
     0
 }
