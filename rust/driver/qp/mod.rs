@@ -8,8 +8,8 @@
 //!                                        `-- Endpoint: the protocol engine and its paths
 //! ```
 //!
-//! Lock order: a queue pair's lock comes before every spinlock that the module waits for, and
-//! before those that a kernel client takes in its event handlers. No two are held at once.
+//! Lock order: a queue pair's lock comes before every spinlock that the module waits for. No two are
+//! held at once.
 
 mod context;
 mod datagram;
