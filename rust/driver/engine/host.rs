@@ -94,7 +94,7 @@ impl Allocator<Kernel> for Host<'_, '_, '_, Qp<'_>> {
 }
 
 impl WorkQueues<Kernel> for Host<'_, '_, '_, Qp<'_>> {
-    #[inline]
+    #[inline(always)]
     fn next_request(&mut self, tag: u8) -> Option<(Request, Work)> {
         let (mut request, work, _) = self.qp.queues.next_request(tag)?;
         // The peer must not act on a request whose result has nowhere to go.

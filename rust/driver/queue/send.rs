@@ -141,7 +141,7 @@ impl SendQueue {
     ///
     /// Its form has been checked: the queue pair's type allows its operation, only outgoing data is
     /// inline, and an atomic has room for exactly one word.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn fetch(&mut self) -> Result<Option<(Request, Work, Destination)>, AllocError> {
         let Some((index, wqe)) = self.peek() else {
             return Ok(None);
@@ -193,7 +193,7 @@ impl SendQueue {
     }
 
     /// Checks the copy of an entry's fixed part, and copies the rest of it.
-    #[inline]
+    #[inline(always)]
     fn decode(&self, index: u32, wqe: &SendWqe) -> Result<(Operation, Local), AllocError> {
         let ring: &Ring = self.consumer.ring();
         let (rest, mut data) = ((ring, index, size_of::<SendWqe>()), Data::default());

@@ -226,7 +226,7 @@ impl QueueSet {
     }
 
     /// Takes a tag's next request. If there is none, the next post rings the doorbell.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn next_request(&mut self, tag: u8) -> Option<(Request, Work, Destination)> {
         let queues = self.slots.get_mut(usize::from(tag))?.as_deref_mut()?;
         if !self.sending

@@ -487,7 +487,7 @@ impl<P: Platform> Requester<P> {
             .is_none_or(|(failed, _)| items.offset(index) < items.offset(failed))
     }
 
-    #[inline]
+    #[inline(always)]
     fn fetch(&mut self, cx: &mut Cx<'_, impl Host<P>>) -> Option<(Request, P::Work)> {
         let next = self.posted.then(|| cx.host.next_request(self.tag))?;
         self.posted = next.is_some();
@@ -518,7 +518,7 @@ impl<P: Platform> Requester<P> {
     }
 
     /// Queues a request, and returns whether it needs no packet.
-    #[inline]
+    #[inline(always)]
     fn admit(
         &mut self,
         cx: &mut Cx<'_, impl Host<P>>,
