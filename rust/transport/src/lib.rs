@@ -32,6 +32,7 @@ pub mod framing;
 mod header;
 mod host;
 pub mod metaroce;
+mod reachability;
 pub mod settings;
 mod status;
 mod util;
@@ -45,6 +46,7 @@ pub use host::{
     Address, Allocator, Class, Fault, Frame, Link, Location, Lock, Memory, Observer, Outer,
     Payload, Platform, Reception, Run, Source, Steering, Target, Trace, Transmission, WorkQueues,
 };
+pub use reachability::{Probe, ProbeWait, Reachability};
 pub use settings::Settings;
 pub use status::{ConnectionStatus, FlowStatus};
 pub use util::{Bitmap, Nanos, Serial};

@@ -118,6 +118,14 @@ impl<P: Platform> Engine<P> for Endpoint<P> {
         stateless::encode_datagram(datagram)
     }
 
+    fn encode_probe(plane: u8) -> Header {
+        stateless::encode_probe(plane)
+    }
+
+    fn probed_plane(frame: Frame<'_>) -> Option<u8> {
+        stateless::probed_plane(frame)
+    }
+
     fn receive_unconnected(
         host: &mut impl DeviceHost<P>,
         now: Nanos,

@@ -103,6 +103,38 @@ pub(super) fn encode_datagram(datagram: &Datagram) -> (Header, u16) {
     (control.encode(&base, length.into(), Framing::Udp), port)
 }
 
+/// The upper byte of a probe's id. The lower is its plane.
+const PROBE_ID: u8 = 0xfe;
+
+/// Neither end has a queue pair 0, so the answer is a stateless one and no connection sees it.
+const PROBE_BASE: BaseHeader = BaseHeader {
+    connection_id: 0,
+    flow: 0,
+    destination: 0,
+    source: 0,
+};
+
+/// See [`Engine::encode_probe`](crate::Engine::encode_probe).
+pub(super) fn encode_probe(plane: u8) -> Header {
+    let control = Control {
+        kind: ControlKind::EchoRequest(Echo::default()),
+        id: u16::from_be_bytes([PROBE_ID, plane]),
+        timestamp: 0,
+    };
+    control.encode(&PROBE_BASE, 0, Framing::Udp)
+}
+
+/// See [`Engine::probed_plane`](crate::Engine::probed_plane).
+pub(super) fn probed_plane(frame: Frame<'_>) -> Option<u8> {
+    let packet = parse(frame).ok().filter(|_| !frame.trimmed)?;
+    let Body::Control(control) = packet.body else {
+        return None;
+    };
+    let [mark, plane] = control.id.to_be_bytes();
+    let is_reply = matches!(control.kind, ControlKind::EchoReply(_));
+    (is_reply && mark == PROBE_ID && packet.base == PROBE_BASE).then_some(plane)
+}
+
 /// Drops a packet for a queue pair that is missing, not ready or `failed`, and tells its sender why.
 pub(super) fn refuse<P: Platform>(
     host: &mut impl DeviceHost<P>,
