@@ -71,7 +71,7 @@ static struct ibv_context *open_device(const char *name)
 static void find_gid(struct end *end, const char *address)
 {
 	union ibv_gid wanted = { .raw = { [10] = 0xff, [11] = 0xff } };
-	struct ibv_gid_entry table[32];
+	struct ibv_gid_entry table[128];
 	ssize_t count;
 
 	CHECK(inet_pton(AF_INET, address, &wanted.raw[12]) ||
