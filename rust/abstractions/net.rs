@@ -11,6 +11,7 @@ mod device;
 mod ethernet;
 mod incoming;
 mod ip;
+mod neighbour;
 mod notifier;
 mod outgoing;
 mod route;
@@ -28,6 +29,7 @@ pub use self::{
         EthernetListener, //
     },
     incoming::{
+        Delivery,
         Envelope,
         Incoming,
         Reader,
@@ -37,8 +39,11 @@ pub use self::{
         Datagram,
         UdpHeaders, //
     },
+    neighbour::Neighbour,
     notifier::{
+        AddressNotifier,
         DeviceEvent,
+        Family,
         Notifier, //
     },
     outgoing::{

@@ -22,6 +22,7 @@ mod completion;
 mod device;
 mod events;
 mod fast_region;
+mod gids;
 mod kernel_cq;
 mod kernel_queue;
 mod link;
@@ -44,6 +45,7 @@ pub use self::{
     device::*,
     events::*,
     fast_region::*,
+    gids::*,
     kernel_queue::*,
     link::*,
     mmap::*,

@@ -13,8 +13,10 @@
 #include <linux/workqueue.h>
 #include <linux/xarray.h>
 #include <net/addrconf.h>
+#include <net/arp.h>
 #include <net/ip.h>
 #include <net/ip6_route.h>
+#include <net/ndisc.h>
 #include <net/route.h>
 #include <net/udp.h>
 

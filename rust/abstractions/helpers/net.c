@@ -2,10 +2,15 @@
 
 #include <linux/if_arp.h>
 #include <linux/if_vlan.h>
+#include <linux/inetdevice.h>
 #include <linux/netdevice.h>
+#include <net/addrconf.h>
+#include <net/arp.h>
 #include <net/dst.h>
 #include <net/ip6_fib.h>
 #include <net/ip_fib.h>
+#include <net/l3mdev.h>
+#include <net/ndisc.h>
 #include <net/udp.h>
 
 void rust_helper_dev_hold(struct net_device *dev)
@@ -27,6 +32,68 @@ struct net *rust_helper_dev_net(const struct net_device *dev)
 struct net_device *rust_helper_dev_net_loopback(const struct net_device *dev)
 {
 	return dev_net(dev)->loopback_dev;
+}
+
+u64 rust_helper_dev_net_cookie(const struct net_device *dev)
+{
+	return dev_net(dev)->net_cookie;
+}
+
+int rust_helper_netdev_l3mdev_ifindex(const struct net_device *dev)
+{
+	return l3mdev_master_ifindex_rcu(dev);
+}
+
+struct net_device *rust_helper_netdev_first_lower_rcu(struct net_device *dev)
+{
+	struct list_head *iter = &dev->adj_list.lower;
+
+	return netdev_next_lower_dev_rcu(dev, &iter);
+}
+
+struct in_ifaddr *rust_helper_in_ifaddr_first(const struct net_device *dev)
+{
+	struct in_device *in_dev = __in_dev_get_rcu(dev);
+
+	return in_dev ? rcu_dereference(in_dev->ifa_list) : NULL;
+}
+
+struct in_ifaddr *rust_helper_in_ifaddr_next(const struct in_ifaddr *ifa)
+{
+	return rcu_dereference(ifa->ifa_next);
+}
+
+struct inet6_ifaddr *rust_helper_inet6_ifaddr_first(const struct net_device *dev)
+{
+	struct inet6_dev *idev = __in6_dev_get(dev);
+
+	return idev ? list_first_or_null_rcu(&idev->addr_list, struct inet6_ifaddr, if_list) : NULL;
+}
+
+struct inet6_ifaddr *rust_helper_inet6_ifaddr_next(struct inet6_ifaddr *ifa)
+{
+	return list_next_or_null_rcu(&ifa->idev->addr_list, &ifa->if_list, struct inet6_ifaddr,
+				     if_list);
+}
+
+void rust_helper_neigh_hold(struct neighbour *neigh)
+{
+	neigh_hold(neigh);
+}
+
+void rust_helper_neigh_release(struct neighbour *neigh)
+{
+	neigh_release(neigh);
+}
+
+u8 rust_helper_neigh_state(const struct neighbour *neigh)
+{
+	return READ_ONCE(neigh->nud_state);
+}
+
+void rust_helper_neigh_ha_snapshot(u8 *address, const struct neighbour *neigh)
+{
+	neigh_ha_snapshot(address, neigh, neigh->dev);
 }
 
 unsigned int rust_helper_netdev_mtu(const struct net_device *dev)
@@ -126,6 +193,11 @@ u32 rust_helper_udp_queued(struct sock *sk)
 void rust_helper_udp_drops_inc(struct sock *sk)
 {
 	udp_drops_inc(sk);
+}
+
+void rust_helper_udp_set_err_lookup(struct sock *sk, int (*lookup)(struct sock *, struct sk_buff *))
+{
+	udp_sk(sk)->encap_err_lookup = lookup;
 }
 
 bool rust_helper_ipv6_is_enabled(void)

@@ -2,6 +2,7 @@
 
 #include <linux/skbuff.h>
 #include <net/dst.h>
+#include <net/ip.h>
 #include <net/ip6_checksum.h>
 #include <net/udp.h>
 
@@ -88,6 +89,22 @@ void rust_helper_skb_set_xps_hash(struct sk_buff *skb, u32 hash)
 #endif
 }
 
+void rust_helper_skb_set_tos_priority(struct sk_buff *skb, u8 tos)
+{
+	skb->priority = rt_tos2priority(tos);
+}
+
+void rust_helper_skb_ignore_df(struct sk_buff *skb)
+{
+	skb->ignore_df = 1;
+}
+
+void rust_helper_skb_clear_ip_df(struct sk_buff *skb)
+{
+	ip_hdr(skb)->frag_off = 0;
+	ip_select_ident(dev_net_rcu(dst_dev_rcu(skb_dst(skb))), skb, NULL);
+}
+
 int rust_helper_sock_bytes_queued(const struct socket *socket)
 {
 	return sk_wmem_alloc_get(socket->sk);
@@ -111,6 +128,21 @@ struct net_device **rust_helper_skb_dev_field(struct sk_buff *skb)
 int rust_helper_skb_input_ifindex(const struct sk_buff *skb)
 {
 	return skb->skb_iif;
+}
+
+const struct in_pktinfo *rust_helper_skb_pktinfo(const struct sk_buff *skb)
+{
+	return PKTINFO_SKB_CB(skb);
+}
+
+int rust_helper_skb_ip6_iif(const struct sk_buff *skb)
+{
+	return IP6CB(skb)->iif;
+}
+
+bool rust_helper_skb_has_eth_header(const struct sk_buff *skb)
+{
+	return skb_mac_header_was_set(skb) && skb_mac_header_len(skb) == ETH_HLEN;
 }
 
 u8 rust_helper_skb_pkt_type(const struct sk_buff *skb)

@@ -6,7 +6,11 @@
 
 use crate::bindings;
 use core::{
-    net::Ipv6Addr,
+    iter,
+    net::{
+        Ipv4Addr,
+        Ipv6Addr, //
+    },
     ptr,
     ptr::NonNull, //
 };
@@ -113,17 +117,52 @@ impl NetDevice {
         }
     }
 
-    /// Whether this is a VLAN on top of another device.
-    pub fn is_vlan(&self) -> bool {
+    /// Whether the device is up, but has no carrier.
+    pub fn lacks_carrier(&self) -> bool {
         // SAFETY: By the invariant the device is valid.
-        unsafe { bindings::is_vlan_dev(self.as_raw()) }
+        unsafe {
+            bindings::netif_running(self.as_raw()) && !bindings::netif_carrier_ok(self.as_raw())
+        }
     }
 
     /// The VLAN identifier, if this is a VLAN.
     pub fn vlan_id(&self) -> Option<u16> {
-        self.is_vlan()
+        // SAFETY: By the invariant the device is valid.
+        unsafe { bindings::is_vlan_dev(self.as_raw()) }
             // SAFETY: The device is valid, and is a VLAN.
             .then(|| unsafe { bindings::vlan_dev_vlan_id(self.as_raw()) })
+    }
+
+    /// The index of the VRF that this device is, or is a member of. Zero if there is none.
+    pub fn vrf(&self, _rcu: &rcu::Guard) -> u32 {
+        // SAFETY: By the invariant the device is valid, and the RCU read lock is held.
+        (unsafe { bindings::netdev_l3mdev_ifindex(self.as_raw()) }) as u32
+    }
+
+    /// The device's addresses, tentative ones included. Those of IPv4 are IPv4-mapped.
+    pub fn addresses<'a>(&'a self, _rcu: &'a rcu::Guard) -> impl Iterator<Item = Ipv6Addr> + 'a {
+        // SAFETY: The device is valid, and RCU keeps the entries of both of its lists for `'a`.
+        // The address in an entry never changes.
+        unsafe {
+            let first = bindings::in_ifaddr_first(self.as_raw());
+            let ipv4 = iter::successors(NonNull::new(first), |entry| {
+                NonNull::new(bindings::in_ifaddr_next(entry.as_ptr()))
+            });
+            let first = bindings::inet6_ifaddr_first(self.as_raw());
+            let ipv6 = iter::successors(NonNull::new(first), |entry| {
+                NonNull::new(bindings::inet6_ifaddr_next(entry.as_ptr()))
+            });
+            let ipv4 = ipv4.map(|entry| (*entry.as_ptr()).ifa_address.to_ne_bytes());
+            Iterator::chain(
+                ipv4.map(|address| Ipv4Addr::from(address).to_ipv6_mapped()),
+                ipv6.map(|entry| (*entry.as_ptr()).addr.in6_u.u6_addr8.into()),
+            )
+        }
+    }
+
+    /// Whether `address` is one of the device's.
+    pub fn has_address(&self, address: Ipv6Addr, rcu: &rcu::Guard) -> bool {
+        self.addresses(rcu).any(|own| own == address)
     }
 
     /// The link's speed in Mb/s, if the driver knows it. Takes the RTNL.
@@ -141,6 +180,57 @@ impl NetDevice {
     pub fn is_below(&self, upper: &Self, _rcu: &rcu::Guard) -> bool {
         // SAFETY: Both devices are valid, and the RCU read lock is held.
         unsafe { bindings::netdev_has_upper_dev_all_rcu(self.as_raw(), upper.as_raw()) }
+    }
+
+    /// The first device that this one is stacked on.
+    pub fn first_lower<'a>(&'a self, _rcu: &'a rcu::Guard) -> Option<&'a Self> {
+        // SAFETY: By the invariant the device is valid, and the RCU read lock is held.
+        let lower = unsafe { bindings::netdev_first_lower_rcu(self.as_raw()) };
+        // SAFETY: A device found under RCU lasts until the lock is released, after `'a`.
+        (!lower.is_null()).then(|| unsafe { Self::from_raw(lower) })
+    }
+
+    /// Every device that is stacked on this one, directly or not, in any namespace.
+    pub fn uppers(&self) -> Result<KVec<ARef<Self>>> {
+        /// # Safety
+        ///
+        /// Only the walk below calls this.
+        unsafe extern "C" fn visit(
+            upper: *mut bindings::net_device,
+            walk: *mut bindings::netdev_nested_priv,
+        ) -> c_int {
+            // SAFETY: The walk passes a device that RCU keeps, and the list that it was lent.
+            let (upper, list) = unsafe {
+                let list = (*walk).data.cast::<KVec<ARef<NetDevice>>>();
+                (NetDevice::from_raw(upper), &mut *list)
+            };
+            list.push(upper.into(), GFP_ATOMIC)
+                .map_or(ENOMEM.to_errno(), |()| 0)
+        }
+
+        let mut list = KVec::new();
+        let mut walk = bindings::netdev_nested_priv {
+            data: ptr::from_mut(&mut list).cast(),
+            ..Default::default()
+        };
+        let _rcu = rcu::read_lock();
+        // SAFETY: The device is valid, the RCU read lock is held, and `walk` outlives the call.
+        to_result(unsafe {
+            bindings::netdev_walk_all_upper_dev_rcu(self.as_raw(), Some(visit), &mut walk)
+        })?;
+        Ok(list)
+    }
+
+    /// The device's namespace, unless it is being removed or moved to another.
+    pub fn namespace(&self, _rcu: &rcu::Guard) -> Option<Namespace> {
+        let (raw, index) = (self.as_raw(), self.index() as c_int);
+        // SAFETY: By the invariant the device is valid. A namespace outlasts its registered devices
+        // by a grace period, and its loopback device is not removed before any other.
+        unsafe {
+            let listed = bindings::netdev_is_registered(raw)
+                && bindings::dev_get_by_index_rcu(bindings::dev_net(raw), index) == raw;
+            listed.then(|| Namespace(Self::from_raw(bindings::dev_net_loopback(raw)).into()))
+        }
     }
 
     /// Calls `act` with the device's namespace, and keeps the device registered there meanwhile.
@@ -189,6 +279,12 @@ impl Namespace {
         unsafe { bindings::dev_net(self.0.as_raw()) }
     }
 
+    /// A number that no other namespace has, or will ever have.
+    pub fn cookie(&self) -> u64 {
+        // SAFETY: The device is valid, and keeps its namespace.
+        unsafe { bindings::dev_net_cookie(self.0.as_raw()) }
+    }
+
     /// The device through which the namespace sends to itself.
     pub fn loopback(&self) -> &NetDevice {
         &self.0
@@ -202,21 +298,22 @@ impl Namespace {
         (!device.is_null()).then(|| unsafe { NetDevice::from_raw(device) })
     }
 
-    /// A device that has `address`, which is IPv4 if it is IPv4-mapped.
-    pub fn owner<'a>(&self, address: Ipv6Addr, _rcu: &'a rcu::Guard) -> Option<&'a NetDevice> {
-        let device = match address.to_ipv4_mapped() {
+    /// Whether `address` is local. An IPv6 address must be so in the VRF of `device`.
+    pub fn is_local(&self, address: Ipv6Addr, device: &NetDevice, _rcu: &rcu::Guard) -> bool {
+        let net = self.as_raw();
+        match address.to_ipv4_mapped() {
             // SAFETY: The namespace is valid, and the RCU read lock is held.
             Some(address) => unsafe {
-                bindings::__ip_dev_find(self.as_raw(), address.to_bits().to_be(), false)
+                !bindings::__ip_dev_find(net, address.to_bits().to_be(), false).is_null()
             },
-            None if !super::route::has_ipv6() => return None,
-            // SAFETY: As above, and the address outlives the call.
+            None if !super::route::has_ipv6() => false,
+            // SAFETY: The namespace and the device are valid, and the address outlives the call.
             None => unsafe {
-                bindings::ipv6_dev_find(self.as_raw(), &in6_addr(address), ptr::null_mut())
+                let (address, banned) = (in6_addr(address), bindings::IFA_F_TENTATIVE);
+                bindings::ipv6_chk_addr_and_flags(net, &address, device.as_raw(), true, 0, banned)
+                    != 0
             },
-        };
-        // SAFETY: As in `device`.
-        (!device.is_null()).then(|| unsafe { NetDevice::from_raw(device) })
+        }
     }
 }
 

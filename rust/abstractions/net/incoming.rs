@@ -26,10 +26,20 @@ use kernel::{
     sync::rcu, //
 };
 
+/// What IP knows of a datagram's way to a socket.
+#[derive(Clone, Copy)]
+pub struct Delivery {
+    /// The index of the device that a VRF or the loopback device stands for: the member that
+    /// received the datagram or, if it is from this host, the device with its destination address.
+    pub ifindex: u32,
+    /// Whether its destination is an IPv4 broadcast or multicast address.
+    pub broadcast: bool,
+}
+
 /// The headers that the stack has taken off a buffer.
 pub enum Envelope {
     /// The buffer holds the payloads of UDP datagrams.
-    Udp(UdpHeaders),
+    Udp(UdpHeaders, Delivery),
     /// The buffer holds the payload of an Ethernet frame.
     Ethernet {
         /// The sender's address.
@@ -83,6 +93,17 @@ impl Incoming {
     pub fn ifindex(&self) -> u32 {
         // SAFETY: By the invariant the buffer is valid.
         (unsafe { bindings::skb_input_ifindex(self.0.as_ptr()) }) as u32
+    }
+
+    /// The source address of the Ethernet header that the buffer arrived with, if it had one.
+    pub fn source_mac(&self) -> Option<Mac> {
+        let skb = self.0.as_ptr();
+        // SAFETY: By the invariant the buffer is valid. A header that the stack has taken off is in
+        // the linear area, and one of this length starts with two addresses.
+        unsafe {
+            bindings::skb_has_eth_header(skb)
+                .then(|| bindings::skb_mac_header(skb).cast::<Mac>().add(1).read())
+        }
     }
 
     /// Fills `target` with the bytes at `offset`.

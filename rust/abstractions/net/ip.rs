@@ -15,7 +15,10 @@ use core::net::{
     Ipv4Addr,
     Ipv6Addr, //
 };
-use kernel::prelude::*;
+use kernel::{
+    prelude::*,
+    sync::rcu, //
+};
 use zerocopy::{
     byteorder::network_endian::{
         U16,
@@ -197,6 +200,7 @@ impl UdpHeaders {
 pub struct Datagram {
     draft: Draft,
     ipv4: bool,
+    may_fragment: bool,
 }
 
 impl Datagram {
@@ -213,7 +217,16 @@ impl Datagram {
         // SAFETY: The buffer is ours and has no route yet. It takes its own reference to this one.
         unsafe { bindings::skb_set_route(draft.as_raw(), route.as_raw(), mark) };
         let ipv4 = route.is_ipv4();
-        Ok(Self { draft, ipv4 })
+        Ok(Self {
+            draft,
+            ipv4,
+            may_fragment: false,
+        })
+    }
+
+    /// Lets IP cut the datagram into fragments if it exceeds the route's MTU.
+    pub fn allow_fragments(&mut self) {
+        self.may_fragment = true;
     }
 
     /// Whether [`Self::attach`] would succeed.
@@ -269,7 +282,7 @@ impl Datagram {
             checksum: (!pseudo_sum).to_ne_bytes(),
         };
         // SAFETY: By the invariant all of the headroom is free, and it is more than the headers
-        // take. They are of the route's family, which makes this a valid `Outgoing`.
+        // take.
         unsafe {
             let at = bindings::skb_push_transport_header(skb, size_of::<UdpHeader>() as c_uint);
             at.cast::<UdpHeader>().write(udp);
@@ -283,7 +296,19 @@ impl Datagram {
                     .draft
                     .push_network_header(bindings::ETH_P_IPV6 as u16, headers.ipv6_header(udp_len)),
             }
-            Ok(self.draft.into_outgoing())
         }
+        if self.may_fragment {
+            let _rcu = rcu::read_lock();
+            // SAFETY: The buffer is ours, and has a route and the header of its family. RCU keeps
+            // the namespace of the route's device.
+            unsafe {
+                bindings::skb_ignore_df(skb);
+                if self.ipv4 {
+                    bindings::skb_clear_ip_df(skb);
+                }
+            }
+        }
+        // SAFETY: The buffer has a route, and starts with the IP header of its family.
+        Ok(unsafe { self.draft.into_outgoing() })
     }
 }

@@ -135,6 +135,13 @@ impl Outgoing {
         unsafe { bindings::skb_set_xps_hash(self.0.as_ptr(), hash) };
     }
 
+    /// Sets the priority by which queues and VLANs classify the buffer, as `IP_TOS` does.
+    #[inline]
+    pub fn set_priority(&mut self, traffic_class: u8) {
+        // SAFETY: By the invariant the buffer is valid and ours.
+        unsafe { bindings::skb_set_tos_priority(self.0.as_ptr(), traffic_class) };
+    }
+
     #[inline]
     pub(super) fn as_raw(&mut self) -> *mut sk_buff {
         self.0.as_ptr()

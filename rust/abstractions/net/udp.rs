@@ -9,6 +9,7 @@
 use super::{
     device::in6_addr,
     route::has_ipv6,
+    Delivery,
     Envelope,
     Incoming,
     Namespace,
@@ -110,6 +111,8 @@ const DRAIN_BUDGET: u32 = 256;
 #[repr(align(64))]
 struct Drain<R> {
     receiver: Arc<R>,
+    /// Every socket of a port gets a copy of a broadcast, and only one may pass it on.
+    takes_broadcasts: bool,
     /// Calls to [`Self::data_ready`] that are not yet answered.
     calls: Atomic<u32>,
 }
@@ -131,8 +134,11 @@ impl<R: Receiver> Drain<R> {
         let mut answered = 1u32;
         for _ in 0..DRAIN_BUDGET {
             // SAFETY: The caller keeps `sk`, which is a UDP socket.
-            if let Some((headers, buffer)) = unsafe { dequeue(sk) } {
-                this.receiver.receive(Envelope::Udp(headers), &buffer, &rcu);
+            if let Some((headers, delivery, buffer)) = unsafe { dequeue(sk) } {
+                if this.takes_broadcasts || !delivery.broadcast {
+                    let envelope = Envelope::Udp(headers, delivery);
+                    this.receiver.receive(envelope, &buffer, &rcu);
+                }
                 continue;
             }
             let calls = this.calls.fetch_add(answered.wrapping_neg(), Full);
@@ -170,7 +176,7 @@ unsafe fn discard_queued(sk: *mut bindings::sock) {
 ///
 /// `sk` is a valid UDP socket.
 #[inline]
-unsafe fn dequeue(sk: *mut bindings::sock) -> Option<(UdpHeaders, Incoming)> {
+unsafe fn dequeue(sk: *mut bindings::sock) -> Option<(UdpHeaders, Delivery, Incoming)> {
     // SAFETY: By this function's requirements.
     if unsafe { bindings::udp_queued(sk) } == 0 {
         return None;
@@ -180,48 +186,87 @@ unsafe fn dequeue(sk: *mut bindings::sock) -> Option<(UdpHeaders, Incoming)> {
     let skb = unsafe { bindings::__skb_recv_udp(sk, flags, &mut offset, &mut error) };
     let skb = NonNull::new(skb)?;
     // SAFETY: The buffer comes from a UDP socket's queue, with its reference.
-    Some(unsafe { (UdpHeaders::read(skb.as_ptr()), Incoming::from_raw(skb)) })
+    let (headers, buffer) = unsafe { (UdpHeaders::read(skb.as_ptr()), Incoming::from_raw(skb)) };
+    let delivery = match headers.destination.to_ipv4_mapped() {
+        Some(destination) => {
+            // SAFETY: The buffer is ours, and any bytes of its control block are a valid structure.
+            let info = unsafe { *bindings::skb_pktinfo(skb.as_ptr()) };
+            // This is the address to answer from, which is the destination if that is unicast.
+            let local = info.ipi_spec_dst.s_addr.to_ne_bytes();
+            Delivery {
+                ifindex: info.ipi_ifindex as u32,
+                broadcast: info.ipi_ifindex != 0 && local != destination.octets(),
+            }
+        }
+        None => Delivery {
+            // SAFETY: As above.
+            ifindex: unsafe { bindings::skb_ip6_iif(skb.as_ptr()) } as u32,
+            broadcast: false,
+        },
+    };
+    Some((headers, delivery, buffer))
 }
 
-/// Receives what is sent to a UDP port of a namespace, over IPv4 and IPv6.
+/// Claims every ICMP error about a datagram that was sent to the socket's port.
+extern "C" fn claim_error(_sk: *mut bindings::sock, _skb: *mut bindings::sk_buff) -> c_int {
+    0
+}
+
+/// Receives what is sent to a UDP port of a namespace or of one of its VRFs, over IPv4 and IPv6.
 ///
 /// Each CPU has its own sockets, so that CPUs share no queue. UDP checksums are not verified.
 ///
 /// # Invariants
 ///
-/// The `sk_user_data` of each socket points into `drains`.
+/// The `sk_user_data` of each socket points into `drains`. If `vrf` is not zero, the listener
+/// has called `udp_encap_enable` once.
 pub struct UdpListener<R> {
     sockets: KVec<Socket>,
     drains: KVec<KBox<Drain<R>>>,
+    vrf: u32,
 }
 
 impl<R: Receiver> UdpListener<R> {
-    /// Opens `port`. Fails with `EADDRINUSE` if another socket has it.
-    pub fn new(namespace: &Namespace, port: u16, receiver: &Arc<R>) -> Result<Self> {
+    /// Fails with `EADDRINUSE` if any socket has `port` where a listener in `vrf` would want it.
+    pub fn check_unused(namespace: &Namespace, vrf: u32, port: u16) -> Result {
+        Self::families()
+            .try_for_each(|family| Self::socket(namespace, vrf, family, 0)?.bind(family, port))
+    }
+
+    /// Opens `port` in the VRF with the index `vrf`, or outside all of them if that is zero.
+    ///
+    /// The port is shared with any of root's sockets that allow it: see [`Self::check_unused`].
+    pub fn new(namespace: &Namespace, vrf: u32, port: u16, receiver: &Arc<R>) -> Result<Self> {
+        if vrf != 0 {
+            // Unless a socket in the VRF claims it, ICMP's "fragmentation needed" would lower the
+            // MTU of a route outside. UDP looks for such a socket only while there are tunnels.
+            //
+            // SAFETY: An FFI call with no requirements.
+            unsafe { bindings::udp_encap_enable() };
+        }
         let mut this = Self {
             sockets: KVec::new(),
             drains: KVec::new(),
+            vrf,
         };
-        let families = [
-            Some(bindings::AF_INET),
-            has_ipv6().then_some(bindings::AF_INET6),
-        ];
-        for family in families.into_iter().flatten() {
-            // The sockets below would share the port with any other that allows it.
-            let probe = Self::socket(namespace, family, 0)?;
-            probe.bind(family, port)?;
-            drop(probe);
+        for family in Self::families() {
             for cpu in 0..nr_cpu_ids() {
-                let socket = Self::socket(namespace, family, cpu)?;
+                let socket = Self::socket(namespace, vrf, family, cpu)?;
                 socket.set(bindings::SOL_SOCKET, bindings::SO_REUSEPORT, 1)?;
-                this.adopt(socket, receiver)?.bind(family, port)?;
+                this.adopt(socket, cpu, receiver)?.bind(family, port)?;
             }
         }
         Ok(this)
     }
 
-    fn socket(namespace: &Namespace, family: u32, cpu: u32) -> Result<Socket> {
+    fn families() -> impl Iterator<Item = u32> {
+        let ipv6 = has_ipv6().then_some(bindings::AF_INET6);
+        [Some(bindings::AF_INET), ipv6].into_iter().flatten()
+    }
+
+    fn socket(namespace: &Namespace, vrf: u32, family: u32, cpu: u32) -> Result<Socket> {
         let socket = Socket::new(namespace, family)?;
+        socket.set(bindings::SOL_SOCKET, bindings::SO_BINDTOIFINDEX, vrf)?;
         // Every socket that wants a multicast packet gets a copy.
         let multicast = c_int::from(cpu == 0);
         if family == bindings::AF_INET6 {
@@ -230,6 +275,7 @@ impl<R: Receiver> UdpListener<R> {
             socket.set(bindings::SOL_UDP, bindings::UDP_NO_CHECK6_RX, 1)?;
         } else {
             socket.set(bindings::SOL_IP, bindings::IP_MULTICAST_ALL, multicast)?;
+            socket.set(bindings::SOL_IP, bindings::IP_PKTINFO, 1)?;
         }
         socket.set(bindings::SOL_UDP, bindings::UDP_GRO, 1)?;
         socket.set(bindings::SOL_SOCKET, bindings::SO_INCOMING_CPU, cpu)?;
@@ -241,9 +287,10 @@ impl<R: Receiver> UdpListener<R> {
     }
 
     /// Has `socket`, which is not yet bound, deliver to `receiver`.
-    fn adopt(&mut self, socket: Socket, receiver: &Arc<R>) -> Result<&Socket> {
+    fn adopt(&mut self, socket: Socket, cpu: u32, receiver: &Arc<R>) -> Result<&Socket> {
         let drain = Drain {
             receiver: receiver.clone(),
+            takes_broadcasts: cpu == 0,
             calls: Atomic::new(0),
         };
         self.drains
@@ -254,6 +301,9 @@ impl<R: Receiver> UdpListener<R> {
             let sk = (*socket.socket.as_ptr()).sk;
             (*sk).sk_user_data = ptr::from_ref(drain).cast_mut().cast();
             (*sk).sk_data_ready = Some(Drain::<R>::data_ready);
+            if self.vrf != 0 {
+                bindings::udp_set_err_lookup(sk, Some(claim_error));
+            }
         }
         self.sockets.push(socket, GFP_KERNEL)?;
         self.sockets.last().ok_or(EINVAL)
@@ -263,6 +313,10 @@ impl<R: Receiver> UdpListener<R> {
 impl<R> Drop for UdpListener<R> {
     fn drop(&mut self) {
         self.sockets.clear();
+        if self.vrf != 0 {
+            // SAFETY: By the invariant this undoes our own call.
+            unsafe { bindings::udp_encap_disable() };
+        }
         // SAFETY: An FFI call with no requirements. It waits for the last users of `drains`.
         unsafe { bindings::synchronize_net() };
     }

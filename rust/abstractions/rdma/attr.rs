@@ -95,18 +95,21 @@ c_enum! {
     }
 }
 
-/// Returns the address in an entry of a port's table, and the index of its network device.
+/// Returns the address in an entry of a port's table, with the index of its network device and
+/// the cookie of that device's namespace.
 ///
 /// # Safety
 ///
 /// `entry` must be in a port's table, not a copy.
-pub(super) unsafe fn source_address(entry: &bindings::ib_gid_attr) -> Result<(Gid, i32)> {
-    let _rcu = kernel::sync::rcu::read_lock();
+pub(super) unsafe fn source_address(entry: &bindings::ib_gid_attr) -> Result<(Gid, i32, u64)> {
+    let rcu = kernel::sync::rcu::read_lock();
     // SAFETY: By the function's contract, and the RCU read lock is held.
     let netdev = unsafe { bindings::rdma_read_gid_attr_ndev_rcu(entry) };
     let netdev = kernel::error::from_err_ptr(netdev)?;
     // SAFETY: The RCU read lock keeps the network device alive.
-    Ok((Gid::from_raw(&entry.gid), unsafe { (*netdev).ifindex }))
+    let netdev = unsafe { crate::net::NetDevice::from_raw(netdev) };
+    let netns = netdev.namespace(&rcu).ok_or(ENODEV)?.cookie();
+    Ok((Gid::from_raw(&entry.gid), netdev.index() as i32, netns))
 }
 
 /// An address vector: how to reach a peer.
@@ -118,6 +121,8 @@ pub struct AhAttr {
     pub sgid: Gid,
     /// The index of the network device that holds `sgid`: the port's own, or one above it.
     pub ifindex: i32,
+    /// The cookie of that network device's namespace.
+    pub netns: u64,
     /// The IPv6 flow label.
     pub flow_label: u32,
     /// The place of `sgid` in the port's table.
@@ -137,12 +142,14 @@ impl AhAttr {
     ///
     /// `raw.grh.sgid_attr` must be null or valid.
     pub(super) unsafe fn from_raw(raw: &bindings::rdma_ah_attr) -> Result<Self> {
-        // SAFETY: By the function's contract.
-        let (sgid, ifindex) = unsafe { source_address(raw.grh.sgid_attr.as_ref().ok_or(EINVAL)?) }?;
+        let (sgid, ifindex, netns) =
+            // SAFETY: By the function's contract.
+            unsafe { source_address(raw.grh.sgid_attr.as_ref().ok_or(EINVAL)?) }?;
         Ok(Self {
             dgid: Gid::from_raw(&raw.grh.dgid),
             sgid,
             ifindex,
+            netns,
             flow_label: raw.grh.flow_label,
             sgid_index: raw.grh.sgid_index,
             hop_limit: raw.grh.hop_limit,

@@ -11,7 +11,6 @@
 use super::{
     object::Object,
     ops,
-    Gid,
     Operations,
     PORT, //
 };
@@ -25,10 +24,7 @@ use core::{
     ptr::NonNull, //
 };
 use kernel::{
-    error::{
-        from_err_ptr,
-        to_result, //
-    },
+    error::to_result,
     prelude::*,
     str::CString,
     sync::Arc, //
@@ -154,7 +150,7 @@ impl Handle {
     }
 
     /// Runs `action` while keeping the device registered, or fails with `ENODEV` if it is not.
-    fn registered<R>(
+    pub(super) fn registered<R>(
         &self,
         action: impl FnOnce(*mut bindings::ib_device) -> Result<R>,
     ) -> Result<R> {
@@ -177,20 +173,6 @@ impl Handle {
         Ok(CString::try_from(
             CStr::from_bytes_until_nul(&name).map_err(|_| EINVAL)?,
         )?)
-    }
-
-    /// Returns an entry of the port's address table, with the index of its network device.
-    pub fn gid(&self, index: u8) -> Result<(Gid, i32)> {
-        self.registered(|raw| {
-            // SAFETY: The device is registered.
-            let entry = unsafe { bindings::rdma_get_gid_attr(raw, PORT, index.into()) };
-            let entry = from_err_ptr(entry.cast_mut()).map_err(|_| EINVAL)?;
-            // SAFETY: We hold a reference to the entry.
-            let source = unsafe { super::attr::source_address(&*entry) };
-            // SAFETY: The reference is ours, and the entry is not used again.
-            unsafe { bindings::rdma_put_gid_attr(entry) };
-            source
-        })
     }
 
     /// Tells clients that the port has become active, or has ceased to be.

@@ -18,6 +18,7 @@
 )]
 
 mod device;
+mod gids;
 mod memory;
 mod qp;
 mod queues;
@@ -179,6 +180,9 @@ pub(super) fn table<T: Operations>(module: &'static ThisModule) -> bindings::ib_
         get_dev_fw_str: Some(device::get_dev_fw_str::<T>),
         query_port: Some(device::query_port::<T>),
         query_pkey: Some(device::query_pkey),
+        get_netdev: Some(gids::get_netdev::<T>),
+        add_gid: Some(gids::add_gid),
+        del_gid: Some(gids::del_gid::<T>),
         get_link_layer: Some(device::get_link_layer),
         get_port_immutable: Some(device::get_port_immutable::<T>),
         report_port_event: Some(device::report_port_event),

@@ -29,9 +29,13 @@ use super::{
     UserMemory,
     WindowType, //
 };
+use crate::net::NetDevice;
 use kernel::{
     prelude::*,
-    sync::Arc, //
+    sync::{
+        aref::ARef,
+        Arc, //
+    }, //
 };
 
 /// A device.
@@ -62,6 +66,13 @@ pub trait Operations: Send + Sync + Sized + 'static {
 
     /// Returns the state of the port.
     fn query_port(&self) -> PortAttr;
+
+    /// Returns the network device whose addresses, with those of the devices above it, the core
+    /// puts in the port's table. Must not sleep.
+    fn netdev(&self) -> Option<ARef<NetDevice>>;
+
+    /// Learns that an entry is leaving the port's table, which is locked.
+    fn gid_removed(&self);
 
     /// Returns the counter that has the place `index` in [`Self::COUNTERS`].
     fn counter(&self, index: usize) -> u64;

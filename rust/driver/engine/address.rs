@@ -3,7 +3,7 @@
 //! The addresses that a program gives a connection: pairs, and pools to pair up (spec 10.8).
 
 use crate::{limits::MAX_PATHS, net::Ports};
-use kernel::prelude::*;
+use kernel::{prelude::*, sync::rcu};
 use metaroce_abstractions::{
     alloc::Account,
     error::EADDRNOTAVAIL,
@@ -47,18 +47,23 @@ impl Address {
             uapi::metaroce_address_kind_METAROCE_ADDRESS_DESTINATION_POOL => Kind::Destination,
             _ => return Err(EINVAL),
         };
-        let (sgid, ifindex) = match Gid(given.sgid) {
+        let (sgid, (ifindex, netns)) = match Gid(given.sgid) {
             _ if kind == Kind::Destination => Default::default(),
             sgid if sgid != Gid::default() => (
                 sgid,
-                ports.interface_with(sgid.0.into()).ok_or(EADDRNOTAVAIL)? as i32,
+                ports.interface_with(sgid.0.into()).ok_or(EADDRNOTAVAIL)?,
             ),
-            _ if u32::from(given.port_num) == PORT => ib.gid(given.sgid_index)?,
+            _ if u32::from(given.port_num) == PORT => {
+                let entry = ib.gid(given.sgid_index.into()).or(Err(EINVAL))?;
+                let namespace = entry.netdev.namespace(&rcu::read_lock()).ok_or(ENODEV)?;
+                (entry.gid, (entry.netdev.index(), namespace.cookie()))
+            }
             _ => return Err(EINVAL),
         };
         let av = AhAttr {
             sgid,
-            ifindex,
+            ifindex: ifindex as i32,
+            netns,
             dgid: if kind == Kind::Source {
                 Gid::default()
             } else {
@@ -99,6 +104,13 @@ pub(crate) struct Mark(usize, usize);
 impl Addresses {
     pub(crate) fn pairs(&self) -> &[AhAttr] {
         &self.pairs
+    }
+
+    /// Whether packets that arrive in the namespace `netns` can be for these addresses. Another
+    /// container may well have the same ones.
+    #[inline]
+    pub(crate) fn admit(&self, netns: u64) -> bool {
+        self.pairs.is_empty() || self.pairs.iter().any(|av| av.netns == netns)
     }
 
     /// The position of `dgid` in the destination pool.

@@ -4,6 +4,7 @@
 
 use super::{
     host::{Host, Kernel},
+    peers::Peers,
     time_wait::TimeWaitTable,
     transmit,
 };
@@ -37,6 +38,8 @@ pub(crate) struct Shared {
     pub(crate) counters: Arc<Counters>,
     pub(crate) settings: Arc<DeviceSettings>,
     pub(crate) time_wait: TimeWaitTable,
+    #[pin]
+    pub(super) peers: Peers,
     device: Device,
     #[pin]
     destinations: BhLock<Destinations<Kernel>>,
@@ -56,6 +59,7 @@ impl Shared {
             ports,
             counters,
             settings,
+            peers <- Peers::new(),
             device: Device::default(),
             destinations <- new_bh_lock!(Destinations::default(), "Shared::destinations"),
             held,

@@ -10,12 +10,16 @@ mod device;
 mod host;
 mod memory;
 mod paths;
+mod peers;
 mod time_wait;
 mod transmit;
 
 pub(crate) use self::{
     address::{Address, Addresses},
     device::{Io, Shared},
+    paths::largest_payload,
+    peers::choose_exit,
+    transmit::gather,
 };
 
 use self::{
@@ -26,7 +30,7 @@ use crate::{
     config::ProfileName,
     memory::Pd,
     net::{Flow, Ports},
-    queue::{Data, QueueSet},
+    queue::QueueSet,
 };
 use kernel::{prelude::*, sync::Arc};
 use metaroce_abstractions::{
@@ -66,19 +70,33 @@ pub(crate) fn receive_unconnected(io: &mut Io<'_, '_>, failed: bool) -> Option<(
     MetaRoce::receive_unconnected(&mut Host { io, qp: () }, now, failed)
 }
 
-/// Sends `datagram`, whose payload is `data`.
+/// Takes in the current packet if it answers a probe for datagrams, and tells whether it does.
+pub(crate) fn receive_probe_answer(io: &mut Io<'_, '_>) -> bool {
+    let Some(batch) = &mut io.rx else {
+        return false;
+    };
+    let plane = batch.peek().and_then(MetaRoce::probed_plane);
+    if let Some(plane) = plane {
+        io.shared.peers.answered(batch.origin(), plane, io.now);
+    }
+    plane.is_some()
+}
+
+/// Sends `datagram`, whose payload `fill` writes.
 pub(crate) fn send_datagram(
     io: &mut Io<'_, '_>,
     av: &AhAttr,
     datagram: &Datagram,
-    (pd, data): (&Pd, &Data),
+    fill: impl FnOnce(&mut [u8]) -> Result<(), Fault>,
 ) -> Result<(), Fault> {
     let (header, port) = MetaRoce::encode_datagram(datagram);
-    let flow = Flow {
+    let mut flow = Flow {
         port,
         ..paths::flow_to(av, io.shared.settings.data_dscp())
     };
-    let fill = |room: &mut [u8]| transmit::gather(&pd.keys, data, 0, room);
+    if io.shared.ports.is_multi_plane() {
+        (flow.ifindex, _) = choose_exit(io, av);
+    }
     transmit::append(
         &mut io.tx.writer(&flow),
         &header,

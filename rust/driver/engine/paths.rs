@@ -6,7 +6,7 @@
 //! has a route to the peer. With source routes, each of those counts once for each route.
 
 use super::{address::Addresses, transmit};
-use crate::net::{mac_address, Encapsulation, Flow, Ports};
+use crate::net::{mac_address, Encapsulation, Flow, Ports, MAX_PLANES};
 use core::net::Ipv6Addr;
 use kernel::prelude::*;
 use metaroce_abstractions::{alloc::Account, error::ENETUNREACH, net::Mac, rdma::AhAttr};
@@ -19,6 +19,9 @@ use metaroce_transport::{
 /// How often a busy connection looks for routes that came or went with no change to a plane.
 const REFRESH_INTERVAL: Nanos = 100_000_000;
 
+/// The most that a packet has beside its payload.
+const OVERHEAD: u32 = (MAX_PAYLOAD_HEADER + CRC_LEN) as u32;
+
 const ECT_0: u8 = 2;
 
 /// Over IPv6, a hop limit above this marks a retransmission (spec 4.6).
@@ -30,6 +33,8 @@ struct Route {
     flow: Flow,
     plane: u8,
     source_route: Option<u8>,
+    /// The most bytes in one of its packets, as of the last refresh.
+    mtu: u32,
 }
 
 /// The paths of a connection. Each keeps its index while it is unusable.
@@ -42,7 +47,7 @@ pub(super) struct Paths {
     packet: u32,
     data_dscp: u32,
     ack_class: u8,
-    /// The [generation](Ports::generation) of the last survey, and the time of the next.
+    /// The [generation](Ports::generation) of the last refresh, and the time of the next.
     refreshed: (u32, Nanos),
 }
 
@@ -59,7 +64,7 @@ pub(super) fn ends(av: &AhAttr, framing: Framing, ports: &Ports) -> [Address; 2]
     if framing == Framing::Udp {
         return [av.sgid.0, av.dgid.0];
     }
-    [ports.mac(av.ifindex as u32), peer_mac(av)].map(|mac| mac_address(mac.unwrap_or_default()))
+    [ports.mac(&flow_to(av, 0)), peer_mac(av)].map(|mac| mac_address(mac.unwrap_or_default()))
 }
 
 /// The flow that an address vector describes, over UDP and with no source port.
@@ -68,6 +73,7 @@ pub(super) fn flow_to(av: &AhAttr, dscp: u32) -> Flow {
         source: Ipv6Addr::from(av.sgid.0),
         destination: Ipv6Addr::from(av.dgid.0),
         ifindex: av.ifindex as u32,
+        netns: av.netns,
         flow_label: av.flow_label,
         traffic_class: transmit::chosen_class(av.traffic_class, dscp),
         hop_limit: if av.hop_limit == 0 {
@@ -77,6 +83,21 @@ pub(super) fn flow_to(av: &AhAttr, dscp: u32) -> Flow {
         },
         ..Flow::default()
     }
+}
+
+/// The largest payload whose packets fit every route of the planes to the peer at `av`.
+pub(crate) fn largest_payload(av: &AhAttr, dscp: u32, ports: &Ports) -> Option<u32> {
+    let flow = flow_to(av, dscp);
+    let flows = (0..ports.source_routes().max(1)).map(|route| Flow {
+        port: ports.pin(u16::MAX, route),
+        ..flow
+    });
+    let mtus = flows.flat_map(|flow| {
+        let planes = (0..MAX_PLANES as u8).filter(|plane| ports.present() & (1 << plane) != 0);
+        let exits = planes.filter_map(move |plane| ports.exit(&flow, plane));
+        exits.filter_map(move |ifindex| ports.route_mtu(&Flow { ifindex, ..flow }))
+    });
+    Some(mtus.min()?.saturating_sub(OVERHEAD))
 }
 
 impl Paths {
@@ -97,7 +118,7 @@ impl Paths {
             usable: Default::default(),
             count: 0,
             framing,
-            packet: config.mtu + (MAX_PAYLOAD_HEADER + CRC_LEN) as u32,
+            packet: config.mtu + OVERHEAD,
             data_dscp: config.settings.data_dscp,
             ack_class: transmit::traffic_class(config.settings.ack_dscp),
             refreshed: (0, 0),
@@ -123,16 +144,26 @@ impl Paths {
             self.add_planes(first, ports);
         } else {
             for av in addresses.pairs() {
-                let plane = ports.plane_of(av.ifindex as u32);
+                let plane = ports.plane_of(&flow_to(av, 0));
                 // A pool pairs every port with each of the peer's, which it lists in their order.
                 self.add(av, (plane, addresses.pool_index(av.dgid).or(plane)), ports);
             }
         }
+        // A path that takes packets only in fragments is better than none.
+        let fits = |route: &Route| route.mtu >= self.packet;
+        let paths = || self.routes.iter().zip(&self.usable);
+        if paths().any(|(route, path)| path.is_some() && fits(route)) {
+            let paths = self.routes.iter().zip(&mut self.usable);
+            for (_, path) in paths.filter(|(route, _)| !fits(route)) {
+                *path = None;
+            }
+        }
         if self.usable.iter().all(Option::is_none) {
             // Packets that may be lost are the quickest way to learn that the link is back.
+            let own = ports.plane_of(&flow_to(first, 0)).unwrap_or(0);
             let home = self
                 .routes()
-                .position(|entry| entry.flow.ifindex == first.ifindex as u32);
+                .position(|entry| entry.plane == own && entry.flow.ifindex == first.ifindex as u32);
             self.usable[home.unwrap_or(0)] = Some(Path::default());
             self.count = self.count.max(1);
         }
@@ -149,23 +180,15 @@ impl Paths {
 
     /// Ports are paired one to one (7.5.2).
     fn add_planes(&mut self, av: &AhAttr, ports: &Ports) {
-        let home = ports.plane_of(av.ifindex as u32);
+        let flow = Flow {
+            port: ports.pin(u16::MAX, 0),
+            ..flow_to(av, self.data_dscp)
+        };
         for plane in 0..(u16::BITS - ports.present().leading_zeros()) as u8 {
-            match ports.netdev(plane) {
-                // The address may be on a VLAN above its own plane.
-                Some(_) if home == Some(plane) => self.add(av, (home, home), ports),
-                Some(netdev) => {
-                    self.add(
-                        &AhAttr {
-                            ifindex: netdev.index() as i32,
-                            ..*av
-                        },
-                        (Some(plane), Some(plane)),
-                        ports,
-                    );
-                }
-                None => self.add(&AhAttr { ifindex: 0, ..*av }, (None, None), ports),
-            }
+            let exit = ports.exit(&flow, plane);
+            let ifindex = exit.map_or(av.ifindex, |exit| exit as i32);
+            let plane = exit.and(Some(plane));
+            self.add(&AhAttr { ifindex, ..*av }, (plane, plane), ports);
         }
     }
 
@@ -193,12 +216,11 @@ impl Paths {
                 flow,
                 plane: plane.unwrap_or(0),
                 source_route: (source_routes != 0).then_some(route),
+                mtu: 0,
             };
-            let fits = || {
-                let mtu = ports.route_mtu(&entry.flow(u16::MAX, ports));
-                mtu.is_some_and(|mtu| mtu >= self.packet)
-            };
-            *usable = (ready && fits()).then_some(Path { remote_port });
+            let mtu = ready.then(|| ports.route_mtu(&entry.flow(u16::MAX, ports)));
+            entry.mtu = mtu.flatten().unwrap_or(0);
+            *usable = (entry.mtu != 0).then_some(Path { remote_port });
             self.count += 1;
         }
     }

@@ -45,7 +45,7 @@ pub(super) fn copy(bytes: &[u8], offset: u32, room: &mut [u8]) -> Result<(), Fau
 
 /// The same with the bytes of a request.
 #[inline]
-pub(super) fn gather(keys: &Keys, data: &Data, offset: u32, room: &mut [u8]) -> Result<(), Fault> {
+pub(crate) fn gather(keys: &Keys, data: &Data, offset: u32, room: &mut [u8]) -> Result<(), Fault> {
     match data.inline() {
         Some(bytes) => copy(bytes, offset, room),
         None => keys.gather(data.sges(), offset, room).or(Err(Fault)),

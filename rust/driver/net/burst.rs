@@ -50,15 +50,21 @@ impl Burst {
         segment: u16,
         rcu: &rcu::Guard,
     ) -> Result<Self, Counter> {
+        let mut most = 1;
         let buffer = match flow.encapsulation {
             Encapsulation::Udp => {
                 let route = routes.get(&network.namespace, flow, steering, rcu);
                 let route = route.ok_or(Counter::TxNoRoute)?;
-                if u32::from(segment) > route.payload_limit(rcu) {
+                let mut datagram =
+                    Datagram::new(route, steering.mark).map_err(|_| Counter::TxNoMemory)?;
+                if u32::from(segment) <= route.payload_limit(rcu) {
+                    most = Datagram::MAX_SEGMENTS;
+                } else if u32::from(segment) <= route.device(rcu).mtu() {
+                    // The path's MTU has shrunk, and a connection cannot change its own.
+                    datagram.allow_fragments();
+                } else {
                     return Err(Counter::TxTooBig);
                 }
-                let datagram =
-                    Datagram::new(route, steering.mark).map_err(|_| Counter::TxNoMemory)?;
                 Buffer::Udp(datagram, steering.udp_port)
             }
             Encapsulation::Ethernet(peer) | Encapsulation::Esun(peer) => {
@@ -70,10 +76,6 @@ impl Burst {
                 };
                 Buffer::Ethernet(frame.map_err(reason)?, peer)
             }
-        };
-        let most = match buffer {
-            Buffer::Udp(..) => Datagram::MAX_SEGMENTS,
-            Buffer::Ethernet(..) => 1,
         };
         Ok(Self {
             flow: *flow,

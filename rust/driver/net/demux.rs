@@ -4,7 +4,7 @@
 
 use super::{
     flow::ESUN_LEN,
-    ports::Plane,
+    interfaces::Interface,
     rx::{
         Batch,
         Scratch, //
@@ -14,7 +14,6 @@ use super::{
     Origin, //
 };
 use crate::counters::Counter;
-use core::net::Ipv6Addr;
 use kernel::{
     prelude::*,
     sync::{
@@ -28,7 +27,6 @@ use metaroce_abstractions::{
         Envelope,
         Incoming,
         Namespace,
-        NetDevice,
         Receiver, //
     },
     percpu::PerCpu,
@@ -40,58 +38,67 @@ use metaroce_transport::settings::Framing;
 #[pin_data]
 pub(super) struct Demux {
     namespace: Namespace,
-    /// By interface index.
+    netns: u64,
+    /// By index.
     #[pin]
-    pub(super) planes: RcuTable<Plane>,
+    pub(super) interfaces: RcuTable<Interface>,
     scratch: PerCpu<Scratch>,
 }
 
 impl Demux {
     pub(super) fn new(namespace: Namespace) -> Result<Arc<Self>> {
         let demux = try_pin_init!(Self {
+            netns: namespace.cookie(),
             namespace,
-            planes <- RcuTable::new(),
+            interfaces <- RcuTable::new(),
             scratch: PerCpu::new(Batch::new_scratch)?,
         });
         Arc::pin_init(demux, GFP_KERNEL)
     }
 
-    /// The plane that is the netdev `ifindex`, or lies below it.
-    #[inline]
-    pub(super) fn plane<'a>(
+    /// The interface for a datagram that came by the loopback device, a VRF, or a netdev that is no
+    /// interface. `member` is the netdev that the first two stand for.
+    fn indirect<'a>(
         &'a self,
-        ifindex: u32,
+        (flow, member): (&Flow, u32),
+        buffer: &Incoming,
         rcu: &'a rcu::Guard,
-    ) -> Option<ArcBorrow<'a, Plane>> {
-        let plane = self.planes.get(ifindex, rcu);
-        plane.or_else(|| self.plane_below(self.namespace.device(ifindex, rcu)?, rcu))
+    ) -> Option<ArcBorrow<'a, Interface>> {
+        let netdev = self.namespace.device(buffer.ifindex(), rcu)?;
+        let vrf = netdev.vrf(rcu);
+        let (is_loopback, is_vrf) = (netdev == self.namespace.loopback(), vrf == netdev.index());
+        let interface = (is_loopback || is_vrf).then(|| self.interfaces.get(member, rcu));
+        let interface = interface.flatten().or_else(|| {
+            let mut all = self.interfaces.iter(rcu).map(|(_, interface)| interface);
+            all.find(|it| it.vrf == vrf && it.netdev.has_address(flow.destination, rcu))
+        })?;
+        // With IPV6_FREEBIND, any user's socket can name the peer as its source.
+        let is_from_here = is_loopback || (is_vrf && buffer.source_mac() == Some(netdev.mac()));
+        if is_from_here && !self.namespace.is_local(flow.source, netdev, rcu) {
+            let counters = &interface.plane.ports.counters;
+            counters.inc(metaroce_transport::Counter::DropSourceAddress);
+            return None;
+        }
+        Some(interface)
     }
+}
 
-    fn plane_below<'a>(
-        &'a self,
-        upper: &NetDevice,
-        rcu: &'a rcu::Guard,
-    ) -> Option<ArcBorrow<'a, Plane>> {
-        let mut planes = self.planes.iter(rcu).map(|(_, plane)| plane);
-        planes.find(|plane| plane.netdev.is_below(upper, rcu))
-    }
-
-    /// The index of the netdev that has `address`, and its plane.
-    pub(super) fn owner<'a>(
-        &'a self,
-        address: Ipv6Addr,
-        rcu: &'a rcu::Guard,
-    ) -> Option<(u32, ArcBorrow<'a, Plane>)> {
-        let ifindex = self.namespace.owner(address, rcu)?.index();
-        Some((ifindex, self.plane(ifindex, rcu)?))
-    }
+/// Whether a datagram that came by a container's `interface` has come by its plane too. A macvlan
+/// gets a copy of each frame for a group, and the device joins groups on its lowest plane.
+#[cold]
+fn is_copy(interface: &Interface, flow: &Flow, broadcast: bool) -> bool {
+    let plane = &interface.plane;
+    (broadcast || flow.destination.is_multicast())
+        && interface.vlan.is_none()
+        && u32::from(plane.index) == plane.ports.present().trailing_zeros()
+        // What this host sends does not come back in by the plane.
+        && plane.client.netdev_of(flow.source).is_none()
 }
 
 impl Receiver for Demux {
     fn receive(&self, envelope: Envelope, buffer: &Incoming, rcu: &rcu::Guard) {
-        let ifindex = buffer.ifindex();
         let mut flow = match envelope {
-            Envelope::Udp(headers) => Flow::from_udp(&headers, ifindex),
+            Envelope::Udp(headers, _) => Flow::from_udp(&headers),
             Envelope::Ethernet { source, ethertype } => {
                 let esun = Framing::Esun.ether_type() == Some(ethertype);
                 let framing = if esun {
@@ -100,26 +107,27 @@ impl Receiver for Demux {
                     Framing::Ethernet
                 };
                 Flow {
-                    ifindex,
                     encapsulation: Encapsulation::new(framing, source),
                     ..Flow::default()
                 }
             }
         };
-        let plane = match self.plane(ifindex, rcu) {
-            Some(plane) => plane,
-            None => {
-                // The packet is from this very host, or a route brought it in by another netdev.
-                let Some((ifindex, plane)) = self.owner(flow.destination, rcu) else {
-                    return;
-                };
-                flow.ifindex = ifindex;
-                plane
+        let direct = self.interfaces.get(buffer.ifindex(), rcu);
+        let interface = match (direct.filter(|it| !it.is_proxy), &envelope) {
+            (Some(it), Envelope::Udp(_, delivery)) if it.is_foreign => {
+                Some(it).filter(|it| !is_copy(it, &flow, delivery.broadcast))
             }
+            (None, Envelope::Udp(_, delivery)) => {
+                self.indirect((&flow, delivery.ifindex), buffer, rcu)
+            }
+            (direct, _) => direct,
         };
+        let Some(interface) = interface else { return };
+        (flow.ifindex, flow.netns) = (interface.ifindex, self.netns);
+        let plane = &interface.plane;
         let ports = &plane.ports;
         let wanted = match envelope {
-            Envelope::Udp(headers) => headers.destination_port == ports.udp_port(),
+            Envelope::Udp(headers, _) => headers.destination_port == ports.udp_port(),
             Envelope::Ethernet { ethertype, .. } => Some(ethertype) == ports.ether_type(),
         };
         let mut esun = [0; ESUN_LEN];
@@ -130,20 +138,9 @@ impl Receiver for Demux {
         if start != 0 {
             flow.read_esun(esun);
         }
-        // With IPV6_FREEBIND, any user's socket can name the peer as its source.
-        if matches!(envelope, Envelope::Udp(_))
-            && ifindex == self.namespace.loopback().index()
-            && self.namespace.owner(flow.source, rcu).is_none()
-        {
-            return ports
-                .counters
-                .inc(metaroce_transport::Counter::DropSourceAddress);
-        }
         let origin = Origin {
             flow,
-            vlan: (flow.ifindex != plane.ifindex)
-                .then(|| self.namespace.device(flow.ifindex, rcu)?.vlan_id())
-                .flatten(),
+            vlan: interface.vlan,
         };
         let mut batch = Batch::new(ports, origin, buffer, start, &self.scratch);
         plane.client.receive(&mut batch);

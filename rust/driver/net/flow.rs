@@ -78,6 +78,8 @@ pub(crate) struct Flow {
     pub(crate) flow_label: u32,
     /// The netdev that the packet should leave by, or arrived on.
     pub(crate) ifindex: u32,
+    /// The cookie of that netdev's namespace.
+    pub(crate) netns: u64,
     /// The sender's GID. IPv4 addresses are IPv4-mapped.
     pub(crate) source: Ipv6Addr,
     /// The recipient's GID.
@@ -94,6 +96,7 @@ impl Default for Flow {
             hop_limit: 0,
             flow_label: 0,
             ifindex: 0,
+            netns: 0,
             source: Ipv6Addr::UNSPECIFIED,
             destination: Ipv6Addr::UNSPECIFIED,
             encapsulation: Encapsulation::Udp,
@@ -102,15 +105,14 @@ impl Default for Flow {
 }
 
 impl Flow {
-    /// The flow of a datagram that arrived on `ifindex`.
+    /// The flow of a datagram, but for where it arrived.
     #[inline]
-    pub(super) fn from_udp(headers: &UdpHeaders, ifindex: u32) -> Self {
+    pub(super) fn from_udp(headers: &UdpHeaders) -> Self {
         Self {
             port: headers.source_port,
             traffic_class: headers.traffic_class,
             hop_limit: headers.hop_limit,
             flow_label: headers.flow_label,
-            ifindex,
             source: headers.source,
             destination: headers.destination,
             ..Self::default()
@@ -165,7 +167,7 @@ impl Flow {
 pub(crate) struct Origin {
     /// The headers as they were received: the source is the peer. Layer 2 has no GIDs.
     pub(crate) flow: Flow,
-    /// The VLAN above the plane, if the packets came through one.
+    /// The VLAN of the netdev that they arrived on.
     pub(crate) vlan: Option<u16>,
 }
 

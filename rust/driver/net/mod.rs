@@ -8,16 +8,18 @@
 //!            Client <-- Batch  <-- Demux      <-- GRO socket or link
 //! ```
 //!
-//! A device has one [`Ports`], with up to 16 planes. The planes of a namespace share its sockets,
-//! and each CPU's pages and routes.
+//! A device has one [`Ports`], with up to 16 planes. It sends and receives on those and on
+//! the netdevs above them. The netdevs of a namespace share its sockets, and each CPU's routes.
 //!
-//! Lock order: RTNL, the registry, a queue pair's lock, then an [`TxQueue`] or a CPU's cache.
+//! Lock order: RTNL, the registry, a queue pair's lock, then a [`TxQueue`] or a CPU's cache.
 
 mod burst;
 mod demux;
+mod exits;
 mod flow;
+mod interfaces;
+mod neighbours;
 mod network;
-
 mod pages;
 mod ports;
 mod registry;

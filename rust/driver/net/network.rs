@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What the planes of one network namespace share for sending.
+//! What the interfaces of one network namespace share for sending.
 
 use super::{
     demux::Demux,
@@ -10,7 +10,11 @@ use super::{
 };
 use kernel::{
     prelude::*,
-    sync::Arc, //
+    sync::{
+        rcu,
+        Arc,
+        ArcBorrow, //
+    }, //
 };
 use metaroce_abstractions::{
     net::{Namespace, SendBuffer},
@@ -22,7 +26,8 @@ use metaroce_abstractions::{
     },
     sync::{
         BhGuard,
-        BhLock, //
+        BhLock,
+        RcuTable, //
     }, //
 };
 
@@ -67,9 +72,11 @@ impl Shrink for Caches {
     }
 }
 
-/// A namespace that has planes. It must be dropped in process context.
+/// A namespace that has interfaces. It must be dropped in process context.
 pub(super) struct Network {
     pub(super) namespace: Namespace,
+    /// Its [cookie](Namespace::cookie), by which an address names it without keeping it.
+    pub(super) netns: u64,
     pub(super) demux: Arc<Demux>,
     pub(super) caches: Shrinker<Caches>,
     send_buffers: KVec<SendBuffer>,
@@ -83,6 +90,7 @@ impl Network {
         }
         let network = Self {
             send_buffers,
+            netns: namespace.cookie(),
             demux: Demux::new(namespace.clone())?,
             namespace,
             caches: Shrinker::register(c"metaroce-packets", Caches::new()?)?,
@@ -95,5 +103,44 @@ impl Network {
     pub(super) fn send_buffer(&self, flow: &Flow) -> Option<&SendBuffer> {
         let hash = (flow.destination.to_bits() as u32).wrapping_add(flow.ifindex.wrapping_mul(17));
         self.send_buffers.get(hash as usize % SEND_BUFFERS)
+    }
+}
+
+/// Every [`Network`], as the data path finds them.
+#[pin_data]
+pub(super) struct Networks {
+    /// By the low half of the cookie.
+    #[pin]
+    table: RcuTable<Network>,
+}
+
+impl Networks {
+    pub(super) fn new() -> Result<Arc<Self>> {
+        Arc::pin_init(pin_init!(Self { table <- RcuTable::new() }), GFP_KERNEL)
+    }
+
+    pub(super) fn insert(&self, network: &Arc<Network>) -> Result {
+        self.table.publish(network.netns as u32, network.clone())
+    }
+
+    /// Takes `network` out, and waits until the data path has let go of it.
+    pub(super) fn remove(&self, network: &Network) {
+        self.table.remove(network.netns as u32);
+    }
+
+    pub(super) fn get<'a>(
+        &'a self,
+        netns: u64,
+        rcu: &'a rcu::Guard,
+    ) -> Option<ArcBorrow<'a, Network>> {
+        let network = self.table.get(netns as u32, rcu);
+        network.filter(|network| network.netns == netns)
+    }
+
+    pub(super) fn iter<'a>(
+        &'a self,
+        rcu: &'a rcu::Guard,
+    ) -> impl Iterator<Item = ArcBorrow<'a, Network>> {
+        self.table.iter(rcu).map(|(_, network)| network)
     }
 }

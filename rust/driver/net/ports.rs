@@ -5,14 +5,14 @@
 //! Only the [registry](super::registry) changes them.
 
 use super::{
-    network::Network,
-    routes::{
-        self,
-        Steering, //
+    network::{
+        Network,
+        Networks, //
     },
+    registry,
+    routes::Steering,
     source_routes::SourceRoutes,
     Batch,
-    Encapsulation,
     Flow,
     Membership, //
 };
@@ -36,7 +36,7 @@ use kernel::{
     }, //
 };
 use metaroce_abstractions::{
-    net::{Mac, NetDevice},
+    net::NetDevice,
     sync::RcuCell, //
 };
 use metaroce_transport::Settings;
@@ -49,17 +49,19 @@ pub(crate) trait Client: Send + Sync {
     /// Takes packets, in softirq context and under RCU.
     fn receive(&self, batch: &mut Batch<'_>);
 
-    /// Learns that a plane came, went or changed. It may sleep, but the RTNL may be held.
-    ///
-    /// It must not add, remove or drain a plane, nor configure or close the ports.
+    /// Learns that a plane came, went or changed. So may the netdevs above it have, and their
+    /// addresses. It must not sleep.
     fn planes_changed(&self);
+
+    /// The netdev of the first GID that is `address`. It must not sleep.
+    fn netdev_of(&self, address: Ipv6Addr) -> Option<ARef<NetDevice>>;
 }
 
 /// A netdev that carries a device's packets.
 pub(super) struct Plane {
     pub(super) index: u8,
-    /// The netdev's index when it was added. It changes only as the netdev leaves its namespace.
-    pub(super) ifindex: u32,
+    /// The cookie of the netdev's namespace. It ceases to be a plane if it leaves that.
+    pub(super) netns: u64,
     pub(super) netdev: ARef<NetDevice>,
     /// The link's speed, or zero while it is unknown.
     pub(super) mbps: Atomic<u32>,
@@ -71,8 +73,9 @@ pub(super) struct Plane {
 #[pin_data]
 pub(crate) struct Ports {
     pub(super) counters: Arc<Counters>,
-    /// Set while there is a plane.
-    pub(super) network: RcuCell<Network>,
+    /// The namespace of the planes, while there are any.
+    pub(super) home: RcuCell<Network>,
+    pub(super) networks: Arc<Networks>,
     pub(super) planes: [RcuCell<Plane>; MAX_PLANES],
     /// Set from [`Self::attach`] to [`Self::close`].
     #[pin]
@@ -80,6 +83,8 @@ pub(crate) struct Ports {
     present: Atomic<u32>,
     ready: Atomic<u32>,
     pub(super) drained: Atomic<u32>,
+    /// For each plane, whether its GIDs are to stay out of the table until its link is back.
+    pub(super) withdrawn: [Atomic<bool>; MAX_PLANES],
     gbps: Atomic<u32>,
     generation: Atomic<u32>,
     udp_port: Atomic<u32>,
@@ -93,14 +98,17 @@ pub(crate) struct Ports {
 impl Ports {
     /// Creates ports with no plane, and the default settings.
     pub(crate) fn new(counters: Arc<Counters>) -> Result<Arc<Self>> {
+        let networks = registry::networks()?;
         let ports = pin_init!(Self {
             counters,
-            network: RcuCell::new(),
+            home: RcuCell::new(),
+            networks,
             planes: [const { RcuCell::new() }; MAX_PLANES],
             client <- new_mutex!(None, "Ports::client"),
             present: Atomic::new(0),
             ready: Atomic::new(0),
             drained: Atomic::new(0),
+            withdrawn: [const { Atomic::new(false) }; MAX_PLANES],
             gbps: Atomic::new(0),
             generation: Atomic::new(0),
             udp_port: Atomic::new(0),
@@ -126,6 +134,16 @@ impl Ports {
         self.source_routes.apply(settings);
     }
 
+    /// Whether a plane that is up has a routable address that `netdev` has too.
+    fn has_stand_in(&self, netdev: &NetDevice) -> bool {
+        let rcu = rcu::read_lock();
+        let mut routable = (netdev.addresses(&rcu)).filter(|it| !it.is_unicast_link_local());
+        routable.any(|address| {
+            let mut planes = self.planes(&rcu);
+            planes.any(|plane| plane.netdev.is_up() && plane.netdev.has_address(address, &rcu))
+        })
+    }
+
     /// Works the sets of planes out again.
     pub(super) fn refresh(&self) {
         let drained = self.drained.load(Relaxed);
@@ -138,6 +156,16 @@ impl Ports {
                 mbps = mbps.saturating_add(plane.mbps.load(Relaxed));
             }
         }
+        for (plane, withdrawn) in (0..).zip(&self.withdrawn) {
+            match self.netdev(plane).filter(|netdev| !netdev.is_up()) {
+                None => withdrawn.store(false, Relaxed),
+                // The core can use no GID of a link that was taken down, yet it may come first.
+                Some(netdev) if !netdev.lacks_carrier() && self.has_stand_in(&netdev) => {
+                    withdrawn.store(true, Relaxed)
+                }
+                Some(_) => {}
+            }
+        }
         self.present.store(present, Relaxed);
         self.drained.store(drained & present, Relaxed);
         self.ready.store(ready, Relaxed);
@@ -147,8 +175,19 @@ impl Ports {
     }
 
     #[inline]
-    pub(super) fn network<'a>(&'a self, rcu: &'a rcu::Guard) -> Option<ArcBorrow<'a, Network>> {
-        self.network.get(rcu)
+    pub(super) fn home<'a>(&'a self, rcu: &'a rcu::Guard) -> Option<ArcBorrow<'a, Network>> {
+        self.home.get(rcu)
+    }
+
+    /// The namespace with the cookie `netns`, if it has an interface.
+    #[inline]
+    pub(super) fn network<'a>(
+        &'a self,
+        netns: u64,
+        rcu: &'a rcu::Guard,
+    ) -> Option<ArcBorrow<'a, Network>> {
+        let home = self.home(rcu).filter(|home| home.netns == netns);
+        home.or_else(|| self.networks.get(netns, rcu))
     }
 
     fn planes<'a>(&'a self, rcu: &'a rcu::Guard) -> impl Iterator<Item = ArcBorrow<'a, Plane>> {
@@ -205,6 +244,18 @@ impl Ports {
         self.drained.load(Relaxed) as u16
     }
 
+    /// Whether the GIDs of `plane` are to stay out of the table.
+    pub(crate) fn is_withdrawn(&self, plane: u8) -> bool {
+        (self.withdrawn.get(usize::from(plane))).is_some_and(|it| it.load(Relaxed))
+            && self.netdev(plane).is_some_and(|netdev| !netdev.is_up())
+    }
+
+    /// Whether there is more than one plane.
+    #[inline]
+    pub(crate) fn is_multi_plane(&self) -> bool {
+        self.present().count_ones() > 1
+    }
+
     /// The sum of the ready planes' speeds in Gb/s, rounded up. Zero if it is unknown.
     #[inline]
     pub(crate) fn gbps(&self) -> u16 {
@@ -238,46 +289,10 @@ impl Ports {
         least.unwrap_or(0)
     }
 
-    /// The plane that is the netdev `ifindex`, or lies below it.
-    pub(crate) fn plane_of(&self, ifindex: u32) -> Option<u8> {
-        let rcu = rcu::read_lock();
-        let network = self.network(&rcu)?;
-        let plane = network.demux.plane(ifindex, &rcu)?;
-        core::ptr::eq(&*plane.ports, self).then_some(plane.index)
-    }
-
-    /// The index of the netdev that has `address`, if that is a plane or lies above one.
-    pub(crate) fn interface_with(&self, address: Ipv6Addr) -> Option<u32> {
-        let rcu = rcu::read_lock();
-        let network = self.network(&rcu)?;
-        let (ifindex, plane) = network.demux.owner(address, &rcu)?;
-        core::ptr::eq(&*plane.ports, self).then_some(ifindex)
-    }
-
-    /// The Ethernet address of the netdev `ifindex`.
-    pub(crate) fn mac(&self, ifindex: u32) -> Option<Mac> {
-        let rcu = rcu::read_lock();
-        Some(self.network(&rcu)?.namespace.device(ifindex, &rcu)?.mac())
-    }
-
     /// The bytes for the destination of `flow` that wait in this host's queues.
     pub(crate) fn backlog(&self, flow: &Flow) -> Option<u32> {
         let rcu = rcu::read_lock();
-        Some(self.network(&rcu)?.send_buffer(flow)?.queued())
-    }
-
-    /// The most bytes that a packet on `flow` may have, with its mCRC, if the destination is on
-    /// this host or can be reached through the flow's netdev. Interrupts must be on.
-    pub(crate) fn route_mtu(&self, flow: &Flow) -> Option<u32> {
-        let rcu = rcu::read_lock();
-        let network = self.network(&rcu)?;
-        let namespace = &network.namespace;
-        if flow.encapsulation != Encapsulation::Udp {
-            let mtu = namespace.device(flow.ifindex, &rcu)?.mtu();
-            return mtu.checked_sub(flow.encapsulation.header_len() as u32);
-        }
-        let choice = routes::choose(namespace, flow, self.steering(flow), &rcu).ok()?;
-        choice.as_asked.then(|| choice.route.payload_limit(&rcu))
+        Some(self.network(flow.netns, &rcu)?.send_buffer(flow)?.queued())
     }
 
     /// Receives a multicast group on the lowest plane, until the result is dropped. Takes the RTNL.

@@ -1,10 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Every plane of every device: adding and removing them, and opening the listeners they need.
+//! Every plane of every device: adding and removing them, and following their netdevs.
 
 use super::{
-    demux::Demux,
-    network::Network,
+    interfaces::Interfaces,
+    neighbours::Resolver,
+    network::Networks,
     ports::{
         Plane,
         MAX_PLANES, //
@@ -28,12 +29,12 @@ use kernel::{
 };
 use metaroce_abstractions::{
     net::{
+        AddressNotifier,
         DeviceEvent,
-        EthernetListener,
+        Family,
         Namespace,
         NetDevice,
-        Notifier,
-        UdpListener, //
+        Notifier, //
     },
     sync::RcuCell,
     work::{
@@ -53,27 +54,46 @@ struct Shared {
     /// Reads the links' speeds, which takes a lock that is held during some netdev events.
     #[pin]
     measure: Work<Shared>,
+    /// Tells the devices of new and lost addresses, whose events may come in any context.
+    #[pin]
+    readdress: Work<Shared>,
+    networks: Arc<Networks>,
+    resolver: Arc<Resolver>,
 }
 
 /// The module's hold on the network stack. It must outlive every device.
 pub(crate) struct Stack {
     _notifier: Pin<KBox<Notifier>>,
+    _address_notifiers: [Pin<KBox<AddressNotifier>>; 2],
 }
 
 impl Stack {
     /// Starts following netdevs.
     pub(crate) fn new() -> Result<Self> {
-        let shared = pin_init!(Shared {
-            registry <- new_mutex!(Registry::default(), "Shared::registry"),
+        let watch =
+            |family| KBox::pin_init(AddressNotifier::new(family, address_event), GFP_KERNEL);
+        // From here on, dropping it undoes the rest.
+        let this = Self {
+            _notifier: KBox::pin_init(Notifier::new(netdev_event), GFP_KERNEL)?,
+            _address_notifiers: [watch(Family::Ipv4)?, watch(Family::Ipv6)?],
+        };
+        let networks = Networks::new()?;
+        let registry = Registry {
+            entries: KVec::new(),
+            interfaces: Interfaces::new(networks.clone()),
+        };
+        let shared = try_pin_init!(Shared {
+            registry <- new_mutex!(registry, "Shared::registry"),
             measure <- Work::new(Context::Process),
+            readdress <- Work::new(Context::Process),
+            resolver: Resolver::new(networks.clone())?,
+            networks,
         });
         let shared: Arc<Shared> = Arc::pin_init(shared, GFP_KERNEL)?;
-        let notifier = KBox::pin_init(Notifier::new(netdev_event), GFP_KERNEL)?;
+        SHARED.replace(Some(shared.clone()));
         shared.measure.attach(shared.clone(), measure)?;
-        SHARED.replace(Some(shared));
-        Ok(Self {
-            _notifier: notifier,
-        })
+        shared.readdress.attach(shared.clone(), readdress)?;
+        Ok(this)
     }
 }
 
@@ -81,8 +101,15 @@ impl Drop for Stack {
     fn drop(&mut self) {
         if let Some(shared) = SHARED.replace(None) {
             shared.measure.shutdown();
+            shared.readdress.shutdown();
+            shared.resolver.shutdown();
         }
     }
+}
+
+pub(super) fn networks() -> Result<Arc<Networks>> {
+    let rcu = rcu::read_lock();
+    Ok(SHARED.get(&rcu).ok_or(ENODEV)?.networks.clone())
 }
 
 fn with_registry<R>(act: impl FnOnce(&mut Registry) -> Result<R>) -> Result<R> {
@@ -92,15 +119,36 @@ fn with_registry<R>(act: impl FnOnce(&mut Registry) -> Result<R>) -> Result<R> {
 }
 
 fn netdev_event(netdev: &NetDevice, event: DeviceEvent) {
-    // Most netdevs are no plane, and that is the only failure.
+    // Without a registry there is no plane either.
     let _ = with_registry(|registry| {
-        let position = registry.position(|plane| *plane.netdev == *netdev)?;
-        match event {
-            DeviceEvent::Changed => registry.link_changed(position),
-            DeviceEvent::Removed => announce(&*registry.remove(position)?),
+        match (event, registry.position(|plane| *plane.netdev == *netdev)) {
+            (DeviceEvent::Changed, Ok(position)) => registry.link_changed(position),
+            (DeviceEvent::Changed, Err(_)) => registry.announce_below(netdev),
+            (DeviceEvent::Removed, Ok(position)) => announce(&*registry.remove(position)?),
+            (DeviceEvent::Removed | DeviceEvent::Restacked, _) => {
+                if registry.interfaces.contains(netdev) || registry.below(netdev).next().is_some() {
+                    registry.update_interfaces();
+                    registry.announce_below(netdev);
+                }
+            }
         }
         Ok(())
     });
+}
+
+fn address_event() {
+    if let Some(shared) = SHARED.get(&rcu::read_lock()) {
+        shared.readdress.schedule();
+    }
+}
+
+/// The RDMA core itself follows the addresses of a device with one plane.
+fn readdress(shared: ArcBorrow<'_, Shared>) {
+    for Entry { plane, .. } in shared.registry.lock().entries.iter() {
+        if plane.ports.is_multi_plane() {
+            plane.client.planes_changed();
+        }
+    }
 }
 
 fn measure(shared: ArcBorrow<'_, Shared>) {
@@ -125,71 +173,22 @@ fn measure(shared: ArcBorrow<'_, Shared>) {
 fn announce(plane: &Plane) {
     plane.ports.refresh();
     plane.client.planes_changed();
-}
-
-/// What a listener receives.
-#[derive(Clone, Copy, PartialEq)]
-enum Service {
-    UdpPort(u16),
-    EtherType(u16),
-}
-
-/// The services of a device. Datagram queue pairs use UDP whatever the encapsulation.
-fn services(udp_port: u16, ether_type: Option<u16>) -> impl Iterator<Item = Service> {
-    [
-        Some(Service::UdpPort(udp_port)),
-        ether_type.map(Service::EtherType),
-    ]
-    .into_iter()
-    .flatten()
-}
-
-/// An open service of a namespace, which its devices share.
-struct Listener {
-    network: Arc<Network>,
-    service: Service,
-    _udp: Option<UdpListener<Demux>>,
-    _ethernet: Option<Pin<KBox<EthernetListener<Demux>>>>,
-}
-
-impl Listener {
-    fn open(network: &Arc<Network>, service: Service) -> Result<Self> {
-        let (namespace, demux) = (&network.namespace, &network.demux);
-        let (udp, ethernet) = match service {
-            Service::UdpPort(port) => {
-                let listener = UdpListener::new(namespace, port, demux)
-                    .inspect_err(|error| pr_warn!("cannot open UDP port {port}: {error:?}\n"))?;
-                (Some(listener), None)
-            }
-            Service::EtherType(ether_type) => {
-                let listener = EthernetListener::new(namespace, ether_type, demux);
-                (None, Some(KBox::pin_init(listener, GFP_KERNEL)?))
-            }
-        };
-        Ok(Self {
-            network: network.clone(),
-            service,
-            _udp: udp,
-            _ethernet: ethernet,
-        })
-    }
-
-    fn serves(&self, network: &Arc<Network>, service: Service) -> bool {
-        Arc::ptr_eq(&self.network, network) && self.service == service
+    if let Some(shared) = SHARED.get(&rcu::read_lock()) {
+        if plane.ports.is_multi_plane() {
+            shared.resolver.start();
+        }
     }
 }
 
 struct Entry {
     plane: Arc<Plane>,
-    network: Arc<Network>,
     /// Whether the link's speed has been read since it last changed.
     measured: bool,
 }
 
-#[derive(Default)]
 struct Registry {
     entries: KVec<Entry>,
-    listeners: KVec<Listener>,
+    interfaces: Interfaces,
 }
 
 impl Registry {
@@ -204,46 +203,30 @@ impl Registry {
         self.position(|plane| ptr::eq(&*plane.ports, ports) && plane.index == index)
     }
 
-    fn network_of(&self, ports: &Ports) -> Option<Arc<Network>> {
-        let entry = self
-            .entries
-            .iter()
-            .find(|entry| ptr::eq(&*entry.plane.ports, ports))?;
-        Some(entry.network.clone())
+    /// The planes that are `netdev`, or lie below it.
+    fn below<'a>(&'a self, netdev: &'a NetDevice) -> impl Iterator<Item = &'a Plane> {
+        let planes = self.entries.iter().map(|entry| &*entry.plane);
+        planes.filter(move |plane| {
+            *plane.netdev == *netdev || plane.netdev.is_below(netdev, &rcu::read_lock())
+        })
     }
 
-    fn listen(&mut self, network: &Arc<Network>, wanted: impl Iterator<Item = Service>) -> Result {
-        for service in wanted {
-            if !self
-                .listeners
-                .iter()
-                .any(|listener| listener.serves(network, service))
-            {
-                self.listeners
-                    .push(Listener::open(network, service)?, GFP_KERNEL)?;
-            }
-        }
-        Ok(())
+    fn announce_below(&self, netdev: &NetDevice) {
+        self.below(netdev).for_each(announce);
     }
 
-    fn close_unused_listeners(&mut self) {
-        self.listeners.retain(|listener| {
-            self.entries.iter().any(|Entry { plane, network, .. }| {
-                services(plane.ports.udp_port(), plane.ports.ether_type())
-                    .any(|service| listener.serves(network, service))
-            })
-        });
+    fn update_interfaces(&mut self) {
+        let planes = self.entries.iter().map(|entry| &entry.plane);
+        self.interfaces.update(planes);
     }
 
+    /// The caller updates the interfaces if this fails.
     fn add(&mut self, ports: &Arc<Ports>, netdev: &NetDevice, namespace: Namespace) -> Result {
         let client = ports.client.lock().clone().ok_or(ENODEV)?;
         if self.position(|plane| *plane.netdev == *netdev).is_ok() {
             return Err(EEXIST);
         }
-        if self
-            .network_of(ports)
-            .is_some_and(|network| network.namespace != namespace)
-        {
+        if (ports.home(&rcu::read_lock())).is_some_and(|home| home.namespace != namespace) {
             return Err(EXDEV);
         }
         let index = ports.present().trailing_ones() as usize;
@@ -251,37 +234,31 @@ impl Registry {
             pr_warn!("a device has at most {MAX_PLANES} planes\n");
             ENOSPC
         })?;
-        let network = match self
-            .entries
-            .iter()
-            .find(|entry| entry.network.namespace == namespace)
-        {
-            Some(entry) => entry.network.clone(),
-            None => Network::new(namespace)?,
-        };
+        let network = (self.interfaces).listen(netdev, ports.udp_port(), ports.ether_type())?;
         let plane = Plane {
             index: index as u8,
-            ifindex: netdev.index(),
+            netns: network.netns,
             netdev: netdev.into(),
             mbps: Atomic::new(0),
             ports: ports.clone(),
             client,
         };
         let plane = Arc::new(plane, GFP_KERNEL)?;
-        self.entries.reserve(1, GFP_KERNEL)?;
-        self.listen(&network, services(ports.udp_port(), ports.ether_type()))?;
-        network.demux.planes.publish(plane.ifindex, plane.clone())?;
-
-        if ports.present() == 0 {
-            ports.network.replace(Some(network.clone()));
-        }
-        slot.replace(Some(plane.clone()));
         let entry = Entry {
             plane: plane.clone(),
-            network,
             measured: false,
         };
         self.entries.push(entry, GFP_KERNEL)?;
+        self.update_interfaces();
+        if !self.interfaces.contains(netdev) {
+            self.entries.pop();
+            return Err(ENOMEM);
+        }
+
+        if ports.present() == 0 {
+            ports.home.replace(Some(network));
+        }
+        slot.replace(Some(plane));
         self.link_changed(self.entries.len() - 1);
         Ok(())
     }
@@ -297,13 +274,13 @@ impl Registry {
 
     /// Takes a plane out, and waits until the data path has let go of it.
     fn remove(&mut self, position: usize) -> Result<Arc<Plane>> {
-        let Entry { plane, network, .. } = self.entries.remove(position)?;
-        network.demux.planes.remove(plane.ifindex);
-        plane.ports.planes[usize::from(plane.index)].replace(None);
-        if self.network_of(&plane.ports).is_none() {
-            plane.ports.network.replace(None);
+        let Entry { plane, .. } = self.entries.remove(position)?;
+        let ports = &plane.ports;
+        ports.planes[usize::from(plane.index)].replace(None);
+        if self.position(|it| Arc::ptr_eq(&it.ports, ports)).is_err() {
+            ports.home.replace(None);
         }
-        self.close_unused_listeners();
+        self.update_interfaces();
         Ok(plane)
     }
 }
@@ -318,7 +295,7 @@ impl Ports {
         netdev.with_namespace(|namespace| {
             with_registry(|registry| {
                 registry.add(self, netdev, namespace).inspect_err(|_| {
-                    registry.close_unused_listeners();
+                    registry.update_interfaces();
                 })
             })
         })
@@ -348,16 +325,24 @@ impl Ports {
         })
     }
 
-    /// Takes on the UDP port, the encapsulation and the other settings of the network, or fails and keeps the old.
+    /// Takes on the settings of the network, or fails and keeps the old. Only the planes can make
+    /// it fail: a container that uses the UDP port otherwise goes without the device.
     pub(crate) fn configure(&self, settings: &Settings) -> Result {
         with_registry(|registry| {
-            let wanted = services(settings.udp_port as u16, settings.framing().ether_type());
-            let network = registry.network_of(self);
-            let result = network.map_or(Ok(()), |network| registry.listen(&network, wanted));
+            let (udp_port, ether_type) =
+                (settings.udp_port as u16, settings.framing().ether_type());
+            let result = (0..MAX_PLANES as u8)
+                .filter_map(|plane| self.netdev(plane))
+                .try_for_each(|it| {
+                    registry
+                        .interfaces
+                        .listen(&it, udp_port, ether_type)
+                        .map(drop)
+                });
             if result.is_ok() {
                 self.apply(settings);
             }
-            registry.close_unused_listeners();
+            registry.update_interfaces();
             result
         })
     }

@@ -50,11 +50,14 @@ pub(super) fn choose(
         route,
         as_asked: true,
     };
-    // Naming a device turns multipath hashing off, so ask without one first.
-    let preferred = match lookup(0) {
+    let netdev = namespace.device(flow.ifindex, rcu);
+    let vrf = netdev.map_or(0, |netdev| netdev.vrf(rcu));
+    // Naming a device turns multipath hashing off, so ask with only its VRF first.
+    let preferred = match lookup(vrf) {
         Ok(route) => {
             let device = route.device(rcu);
-            if device.index() == flow.ifindex || device == namespace.loopback() {
+            // A VRF is its own loopback device.
+            if [flow.ifindex, vrf].contains(&device.index()) || device == namespace.loopback() {
                 return Ok(as_asked(route));
             }
             Ok(route)

@@ -30,7 +30,7 @@ use metaroce_abstractions::{
 };
 use metaroce_transport::framing::CRC_LEN;
 
-/// The times that an outbox goes back for bursts that others have left. The last time it gives up
+/// The times that a [`TxBatch`] goes back for bursts that others have left. The last time it gives up
 /// its turn first: a little reordering is better than a CPU that never gets away.
 const MAX_ROUNDS: u32 = 16;
 
@@ -38,13 +38,13 @@ const MAX_ROUNDS: u32 = 16;
 /// them. Its peer would take a packet that overtook another for a sign of loss.
 #[pin_data]
 pub(crate) struct TxQueue {
-    /// While an outbox is transmitting, the bursts that others have left for it.
+    /// While a [`TxBatch`] is transmitting, the bursts that others have left for it.
     #[pin]
     waiting: BhLock<Option<OutgoingQueue>>,
 }
 
 impl TxQueue {
-    /// Creates an idle egress.
+    /// Creates an idle queue.
     pub(crate) fn new() -> impl PinInit<Self> {
         pin_init!(Self {
             waiting <- new_bh_lock!(None, "TxQueue::waiting"),
@@ -62,7 +62,7 @@ pub(crate) struct TxBatch<'a> {
     chunk: Option<Chunk>,
     open: Option<Burst>,
     closed: OutgoingQueue,
-    /// If it is this outbox's turn to transmit, the bursts that come first.
+    /// If it is this batch's turn to transmit, the bursts that come first.
     to_transmit: Option<OutgoingQueue>,
     /// Whether its bursts are charged to a send buffer.
     is_counted: bool,
@@ -72,7 +72,7 @@ pub(crate) struct TxBatch<'a> {
 }
 
 impl<'a> TxBatch<'a> {
-    /// Starts an empty outbox.
+    /// Starts an empty batch.
     #[inline]
     pub(crate) fn new(ports: &'a Ports, tx_queue: &'a TxQueue) -> Self {
         Self {
@@ -119,8 +119,11 @@ impl<'a> TxBatch<'a> {
         if !continues {
             self.close();
         }
-        let network = self.ports.network(&self.rcu).ok_or(Counter::TxNoRoute)?;
-        let mut cache = network.caches.local();
+        // Pages come from the planes' namespace, and routes from the flow's.
+        let home = self.ports.home(&self.rcu).ok_or(Counter::TxNoRoute)?;
+        let network = self.ports.network(flow.netns, &self.rcu);
+        let network = network.ok_or(Counter::TxNoRoute)?;
+        let mut cache = home.caches.local();
         if self
             .chunk
             .as_ref()
@@ -132,6 +135,10 @@ impl<'a> TxBatch<'a> {
             self.chunk = Some(cache.pages.take(size).map_err(|_| Counter::TxNoMemory)?);
         }
         if self.open.is_none() {
+            if network.netns != home.netns {
+                drop(cache);
+                cache = network.caches.local();
+            }
             let (routes, steering) = (&mut cache.routes, self.ports.steering(flow));
             self.open = Some(Burst::open(
                 &network, routes, flow, steering, size, &self.rcu,
@@ -150,8 +157,9 @@ impl<'a> TxBatch<'a> {
         let flow = *burst.flow();
         if let Some(mut outgoing) = burst.close(&self.ports.counters) {
             outgoing.pin_queue(flow.port.into());
+            outgoing.set_priority(flow.traffic_class);
             if self.is_counted {
-                let network = self.ports.network(&self.rcu);
+                let network = self.ports.network(flow.netns, &self.rcu);
                 if let Some(buffer) = network.as_deref().and_then(|it| it.send_buffer(&flow)) {
                     buffer.charge(&mut outgoing);
                 }
@@ -160,7 +168,7 @@ impl<'a> TxBatch<'a> {
         }
     }
 
-    /// Fixes the place of the packets added so far among those of the egress.
+    /// Fixes the place of the packets added so far among those of the [`TxQueue`].
     #[inline]
     pub(crate) fn commit(&mut self) {
         if self.open.is_some() || !self.closed.is_empty() {
@@ -180,7 +188,7 @@ impl<'a> TxBatch<'a> {
     }
 
     fn transmit(&mut self) {
-        if let Some((chunk, network)) = self.chunk.take().zip(self.ports.network(&self.rcu)) {
+        if let Some((chunk, network)) = self.chunk.take().zip(self.ports.home(&self.rcu)) {
             network.caches.local().pages.put(chunk);
         }
         let mut rounds = 0;
@@ -213,11 +221,11 @@ impl Drop for TxBatch<'_> {
     }
 }
 
-/// Adds packets of one flow to an outbox.
+/// Adds packets of one flow to a [`TxBatch`].
 ///
 /// # Invariants
 ///
-/// The outbox's open burst, if it has one, is on `flow`.
+/// The batch's open burst, if it has one, is on `flow`.
 pub(crate) struct PacketWriter<'o, 'a> {
     batch: &'o mut TxBatch<'a>,
     flow: &'o Flow,

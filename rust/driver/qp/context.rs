@@ -2,7 +2,7 @@
 
 //! The QP context: the state that a QP's tags share, entered through [`QpContext::run`].
 
-use super::{datagram::Destinations, QueuePairs};
+use super::{cm::Proposal, datagram::Destinations, QueuePairs};
 use crate::{
     config::ProfileName,
     engine::{Endpoint, Io},
@@ -24,7 +24,7 @@ use metaroce_abstractions::{
     timer::{self, Timer},
     work::{Context, Work},
 };
-use metaroce_transport::{device::DoorbellCoalescer, Input, Nanos};
+use metaroce_transport::{device::DoorbellCoalescer, Input, Nanos, ProbeWait};
 
 /// The new packets that may be sent under one hold of the lock. Deferred work sends the rest.
 pub(super) const BUDGET: u32 = 128;
@@ -47,6 +47,7 @@ pub(crate) struct QpContext {
     pub(super) profile: Option<ProfileName>,
     /// The addresses of a kernel client's datagrams.
     pub(crate) destinations: Option<Pin<KBox<Destinations>>>,
+    pub(super) proposal: Proposal,
     /// When the last send doorbell returned.
     doorbell_returned: Atomic<u64>,
     #[pin]
@@ -67,7 +68,8 @@ pub(super) struct State {
     pub(super) endpoint: Endpoint,
     pub(super) coalescer: DoorbellCoalescer,
     /// When to read the rings again.
-    retry: Nanos,
+    pub(super) retry: Nanos,
+    pub(super) probe_wait: ProbeWait,
     /// When the timer expires. Until it does, this only moves earlier.
     armed: Nanos,
 }
@@ -91,6 +93,7 @@ impl QpContext {
             endpoint: Endpoint::new(number, pd.clone()),
             coalescer: DoorbellCoalescer::default(),
             retry: NEVER,
+            probe_wait: ProbeWait::default(),
             armed: NEVER,
         };
         let qp = pin_init!(Self {
@@ -99,6 +102,7 @@ impl QpContext {
             qp_type,
             profile,
             destinations,
+            proposal: Proposal::new(),
             doorbell_returned: Atomic::new(0),
             state <- new_bh_lock!(state, "QpContext::state"),
             tx_queue <- TxQueue::new(),

@@ -2,22 +2,25 @@
 
 //! Sending and receiving on UD queue pairs and queue pair 1.
 
-use super::context::{is_datagram, QpContext, State, BUDGET};
+use super::{
+    cm,
+    context::{is_datagram, QpContext, State, BUDGET},
+};
 use crate::{
     counters::Counter,
     engine::{self, Io},
     memory::Ah,
     net::Batch,
-    queue::{DatagramInfo, Destination, Producer, SendQueue, Work},
+    queue::{Data, DatagramInfo, Destination, Producer, SendQueue, Work},
 };
-use kernel::prelude::*;
+use kernel::{prelude::*, sync::rcu};
 use metaroce_abstractions::{
     new_irq_lock,
     rdma::{AhAttr, Mtu, QpCap, QpState, QpType, SendWr},
     sync::IrqLock,
 };
 use metaroce_transport::{
-    self as transport, Arrival, ArrivalKind, Datagram, Operation, Request, Status, Trailer,
+    self as transport, Arrival, ArrivalKind, Datagram, Nanos, Operation, Request, Status, Trailer,
 };
 
 const QPN_MASK: u32 = 0xff_ffff;
@@ -27,6 +30,9 @@ const GSI_QKEY: u32 = 0x8001_0000;
 
 /// In a request's Q_Key, this bit stands for the queue pair's own.
 const OWN_QKEY: u32 = 1 << 31;
+
+/// How often a send queue looks for the answer to a probe.
+const PROBE_POLL: Nanos = 250_000;
 
 /// The addresses of the datagrams in a kernel client's send queue. It may destroy a handle in any
 /// context, so they are copied as it posts.
@@ -73,9 +79,42 @@ impl State {
         }
     }
 
+    fn address(&self, qp: &QpContext, ah_num: u32) -> Option<AhAttr> {
+        match &qp.destinations {
+            Some(destinations) => destinations.get(ah_num),
+            None => self.endpoint.pd.address(ah_num),
+        }
+    }
+
+    /// Whether the next request must wait until it is known which plane reaches its peer.
+    fn awaits_probe(&mut self, qp: &QpContext, io: &mut Io<'_, '_>) -> bool {
+        let queues = self.queues.get(0).filter(|_| self.queues.sending);
+        let av = queues.and_then(|it| self.address(qp, it.send.next_ah_num()?));
+        av.is_some_and(|av| {
+            let (_, is_confirmed) = engine::choose_exit(io, &av);
+            self.probe_wait.must_wait(is_confirmed, io.now)
+        })
+    }
+
+    /// The path MTU that `data` must propose, if it is a request to connect one of our queue pairs.
+    fn proposed_mtu(&self, qp: &QpContext, av: &AhAttr, data: &Data) -> Option<Mtu> {
+        (qp.qp_type == QpType::Gsi).then_some(())?;
+        let mut head = [0; cm::HEAD_LEN];
+        engine::gather(&self.endpoint.pd.keys, data, 0, &mut head).ok()?;
+        let request = cm::Request::parse(&head)?;
+        let (rcu, shared) = (rcu::read_lock(), &qp.qps.shared);
+        let room = || engine::largest_payload(av, shared.settings.data_dscp(), &shared.ports);
+        let connecting = qp.qps.table.get(request.qp, &rcu)?;
+        Some(connecting.proposal.make(&request, room))
+    }
+
     /// Sends and completes the requests that wait.
     pub(super) fn send_datagrams(&mut self, qp: &QpContext, io: &mut Io<'_, '_>) {
         for _ in 0..BUDGET {
+            if io.shared.ports.is_multi_plane() && self.awaits_probe(qp, io) {
+                self.retry = self.retry.min(io.now.saturating_add(PROBE_POLL));
+                return;
+            }
             let Some((request, work, to)) = self.queues.next_request(0) else {
                 return;
             };
@@ -104,10 +143,7 @@ impl State {
             Operation::Invalid(status) => return Err(status),
             _ => return Err(Status::LocalOperation),
         };
-        let av = match &qp.destinations {
-            Some(destinations) => destinations.get(to.ah_num),
-            None => pd.address(to.ah_num),
-        };
+        let av = self.address(qp, to.ah_num);
         let (av, data) = av.zip(work.data()).ok_or(Status::LocalOperation)?;
         // InfiniBand asks that a datagram beyond the MTU be lost without an error.
         if request.length > Mtu::Bytes4096.bytes() {
@@ -126,7 +162,15 @@ impl State {
             immediate,
             solicited: request.solicited,
         };
-        engine::send_datagram(io, &av, &datagram, (pd, data)).or(Err(Status::LocalProtection))?;
+        let path_mtu = self.proposed_mtu(qp, &av, data);
+        let fill = |room: &mut [u8]| {
+            engine::gather(&pd.keys, data, 0, room)?;
+            if let Some(mtu) = path_mtu {
+                cm::set_path_mtu(room, mtu);
+            }
+            Ok(())
+        };
+        engine::send_datagram(io, &av, &datagram, fill).or(Err(Status::LocalProtection))?;
         counters.inc(Counter::DatagramsSent);
         Ok(())
     }
@@ -160,6 +204,14 @@ impl State {
             .get(*offset as usize..)
             .and_then(|rest| rest.get(..datagram.length.into()))
             .unwrap_or_default();
+        let (ports, is_management) = (&qp.qps.shared.ports, qp.qp_type == QpType::Gsi);
+        // The request comes again, and then finds the right GID.
+        if is_management
+            && cm::is_for_listener(payload)
+            && ports.withdraw_hiding_gids(origin).is_some()
+        {
+            return counters.inc(transport::Counter::DropNoQp);
+        }
         let arrival = Arrival {
             kind: ArrivalKind::Send,
             length: (network.len() + payload.len()) as u32,
@@ -181,7 +233,11 @@ impl State {
         let info = DatagramInfo {
             src_qp: datagram.source & QPN_MASK,
             ipv4: origin.flow.source.to_ipv4_mapped().is_some(),
-            vlan: origin.vlan,
+            vlan: if is_management {
+                ports.vlan_of(origin)
+            } else {
+                origin.vlan
+            },
         };
         self.queues
             .complete_receive(0, &receive, outcome, Some(info));

@@ -11,6 +11,7 @@
 //! Lock order: a queue pair's lock comes before every spinlock that the module waits for. No two are
 //! held at once.
 
+mod cm;
 mod context;
 mod datagram;
 mod describe;

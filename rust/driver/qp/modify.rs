@@ -151,6 +151,10 @@ impl State {
             return Ok(());
         }
 
+        if let Some(proposed) = qp.proposal.get(new.rq_psn).filter(|_| connects) {
+            new.path_mtu = new.path_mtu.min(proposed);
+        }
+
         let mark = self.endpoint.addresses.mark();
         self.set_psns(change.tag, &new);
         let mut addresses = change.addresses.into_iter().flatten();

@@ -36,7 +36,13 @@ impl QueuePairs {
                         batch.advance();
                     }
                 }),
-                Some(qp) => qp.run(Some(batch), |state, io| state.handle(io, Input::Packets)),
+                Some(qp) => qp.run(Some(batch), |state, io| match &mut io.rx {
+                    Some(batch) if !state.endpoint.addresses.admit(batch.origin().flow.netns) => {
+                        self.shared.counters.inc(Counter::DropSourceAddress);
+                        batch.advance();
+                    }
+                    _ => state.handle(io, Input::Packets),
+                }),
             }
         }
     }
@@ -46,7 +52,10 @@ impl QueuePairs {
     fn receive_without_qp(&self, batch: &mut Batch<'_>, rcu: &rcu::Guard) {
         let mut io = self.io(Some(batch), &self.tx_queue);
         io.now = timer::now();
-        let datagram = engine::receive_unconnected(&mut io, false);
+        let datagram = match engine::receive_probe_answer(&mut io) {
+            true => None,
+            false => engine::receive_unconnected(&mut io, false),
+        };
         drop(io);
         if let Some(datagram) = &datagram {
             let group = Gid(batch.origin().flow.destination.octets());

@@ -176,6 +176,11 @@ impl SendQueue {
         )))
     }
 
+    /// The address handle that the next request names. A program may yet change it.
+    pub(crate) fn next_ah_num(&self) -> Option<u32> {
+        self.peek().map(|(_, wqe)| wqe.ah_num)
+    }
+
     #[inline]
     fn peek(&self) -> Option<(u32, SendWqe)> {
         let index = self.consumer.peek()?;

@@ -2,7 +2,11 @@
 
 //! A device: one verbs port over one or more planes.
 
-use super::{link::Devices, qp::QueuePair};
+use super::{
+    gids::{self, Gids},
+    link::Devices,
+    qp::QueuePair,
+};
 use crate::{
     counters::{self, Counter, PortCounter},
     limits::{self, Quotas},
@@ -11,9 +15,11 @@ use crate::{
     qp::QueuePairs,
     queue::{self, Wake},
 };
+use core::net::Ipv6Addr;
 use kernel::{
     prelude::*,
     sync::{
+        aref::ARef,
         atomic::{
             Atomic,
             Relaxed, //
@@ -49,6 +55,7 @@ pub(crate) struct Device {
     pub(crate) ports: Arc<net::Ports>,
     pub(crate) qps: Arc<QueuePairs>,
     devices: Arc<Devices>,
+    gids: Gids,
     /// Tells the core of changes to the planes, which cannot be done under the RTNL lock.
     #[pin]
     report: Work<Device>,
@@ -76,6 +83,7 @@ impl Device {
             ports: qps.shared.ports.clone(),
             qps,
             devices,
+            gids: Gids::new(),
             report <- Work::new(Context::Process),
             reported_netdev: Atomic::new(netdev.index()),
             reported_active: Atomic::new(netdev.is_up()),
@@ -106,6 +114,8 @@ impl Device {
         let Some(first) = this.ports.first() else {
             return this.remove();
         };
+        // This fails for want of memory, or during removal. Any later change makes up for it.
+        let _ = this.gids.update(&this.ib, &this.ports);
         if this.reported_netdev.load(Relaxed) != first.index() && this.ib.set_netdev(&first).is_ok()
         {
             this.reported_netdev.store(first.index(), Relaxed);
@@ -143,6 +153,10 @@ impl net::Client for Device {
 
     fn planes_changed(&self) {
         self.report.schedule();
+    }
+
+    fn netdev_of(&self, address: Ipv6Addr) -> Option<ARef<NetDevice>> {
+        Some(self.ib.find_gid(rdma::Gid(address.octets())).ok()?.netdev)
     }
 }
 
@@ -190,7 +204,7 @@ impl rdma::Operations for Device {
         max_multicast_qps: limits::MAX_MULTICAST_QPS,
         max_fast_reg_pages: limits::MAX_FAST_PAGES,
         max_message: limits::MAX_MESSAGE,
-        gid_table_len: 128,
+        gid_table_len: gids::TABLE_LEN as u32,
         // 4.096 us << 12 is 17 ms: a softirq can be put off for a few ticks.
         ack_delay: 12,
     };
@@ -213,6 +227,14 @@ impl rdma::Operations for Device {
             mtu,
             qkey_violations: self.qps.shared.counters.get(Counter::DropQkey),
         }
+    }
+
+    fn netdev(&self) -> Option<ARef<NetDevice>> {
+        self.gids.netdev(&self.ports)
+    }
+
+    fn gid_removed(&self) {
+        self.report.schedule();
     }
 
     fn counter(&self, index: usize) -> u64 {

@@ -5,6 +5,7 @@
 
 mod create_qp;
 mod device;
+mod gids;
 mod link;
 mod qp;
 

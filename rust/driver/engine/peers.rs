@@ -1,0 +1,145 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The plane by which each peer's datagrams leave, on a device that has several.
+
+use super::{device::Io, paths, transmit, MetaRoce};
+use crate::net::{Flow, Origin, Ports, MAX_PLANES};
+use core::net::Ipv6Addr;
+use kernel::{prelude::*, rbtree::RBTree};
+use metaroce_abstractions::{new_bh_lock, rdma::AhAttr, sync::BhLock};
+use metaroce_transport::{Engine as _, Nanos, Probe, Reachability};
+
+/// With one more, all are forgotten and probed again.
+const MAX_PEERS: usize = 8192;
+
+/// A namespace, a local address and a remote one.
+type Key = (u64, Ipv6Addr, Ipv6Addr);
+
+struct Peer {
+    reachability: Reachability,
+    /// The [generation](Ports::generation) that it was learned in.
+    generation: u32,
+    /// For each plane that is ready and has a route to the peer, the netdev to leave by.
+    exits: [Option<u32>; MAX_PLANES],
+}
+
+#[derive(Default)]
+struct Table {
+    peers: RBTree<Key, Peer>,
+    count: usize,
+}
+
+/// The peers that datagrams were sent to.
+#[pin_data]
+pub(crate) struct Peers {
+    #[pin]
+    table: BhLock<Table>,
+}
+
+impl Table {
+    fn entry(&mut self, key: Key, generation: u32) -> Option<&mut Peer> {
+        let unknown = || Peer {
+            reachability: Reachability::default(),
+            generation,
+            exits: [None; MAX_PLANES],
+        };
+        if self.peers.get(&key).is_none() {
+            if self.count >= MAX_PEERS {
+                *self = Self::default();
+            }
+            let flags = GFP_ATOMIC | kernel::alloc::flags::__GFP_NOWARN;
+            (self.peers.try_create_and_insert(key, unknown(), flags)).ok()?;
+            self.count += 1;
+        }
+        let peer = self.peers.get_mut(&key)?;
+        if peer.generation != generation {
+            *peer = unknown();
+        }
+        Some(peer)
+    }
+}
+
+impl Peer {
+    /// Looks the routes up again, and returns the planes to probe.
+    #[cold]
+    fn prepare(&mut self, probe: Probe, flow: &Flow, ports: &Ports, now: Nanos) -> u16 {
+        let mut routed = 0u16;
+        for (plane, exit) in (0..).zip(&mut self.exits) {
+            let has_route = |&ifindex: &u32| ports.route_mtu(&Flow { ifindex, ..*flow }).is_some();
+            let ready = ports.ready() & (1 << plane) != 0;
+            *exit = ready
+                .then(|| ports.exit(flow, plane))
+                .flatten()
+                .filter(has_route);
+            routed |= u16::from(exit.is_some()) << plane;
+        }
+        if routed.count_ones() <= 1 {
+            // There is nothing to choose.
+            self.reachability
+                .answered(routed.trailing_zeros() as u8, now);
+            return 0;
+        }
+        match probe {
+            Probe::One(plane) if routed & (1 << plane) != 0 => 1 << plane,
+            _ => routed,
+        }
+    }
+
+    /// The netdev of the plane that answered last, or else the GID's own, or else any.
+    fn exit(&self, own: u32) -> u32 {
+        let exits = || self.exits.iter().flatten().copied();
+        (self.reachability.plane())
+            .and_then(|plane| *self.exits.get(usize::from(plane))?)
+            .or_else(|| exits().find(|&exit| exit == own))
+            .or_else(|| exits().next())
+            .unwrap_or(own)
+    }
+}
+
+impl Peers {
+    pub(super) fn new() -> impl PinInit<Self> {
+        pin_init!(Self { table <- new_bh_lock!(Table::default(), "Peers::table") })
+    }
+
+    /// Takes in the answer to a probe on `plane`.
+    pub(super) fn answered(&self, Origin { flow, .. }: &Origin, plane: u8, now: Nanos) {
+        let key = (flow.netns, flow.destination, flow.source);
+        if let Some(peer) = self.table.lock().peers.get_mut(&key) {
+            if usize::from(plane) < MAX_PLANES {
+                peer.reachability.answered(plane, now);
+            }
+        }
+    }
+}
+
+/// Sends the probes that are due for a datagram to `av`. Returns the netdev that it is to leave by,
+/// and whether that is known to reach the peer.
+pub(crate) fn choose_exit(io: &mut Io<'_, '_>, av: &AhAttr) -> (u32, bool) {
+    let (ports, own) = (&io.shared.ports, av.ifindex as u32);
+    let flow = Flow {
+        port: metaroce_transport::framing::FIRST_SOURCE_PORT,
+        ..paths::flow_to(av, io.shared.settings.data_dscp())
+    };
+    if flow.destination.to_canonical().is_multicast() {
+        return (own, true);
+    }
+    let mut table = io.shared.peers.table.lock();
+    let key = (flow.netns, flow.source, flow.destination);
+    let Some(peer) = table.entry(key, ports.generation()) else {
+        return (own, true);
+    };
+    let probe = peer.reachability.poll(io.now);
+    let planes = probe.map_or(0, |probe| peer.prepare(probe, &flow, ports, io.now));
+    let (exits, exit) = (peer.exits, peer.exit(own));
+    let is_confirmed = peer.reachability.is_confirmed(io.now);
+    drop(table);
+
+    for (plane, exit) in (0..).zip(exits) {
+        if let Some(ifindex) = exit.filter(|_| planes & (1 << plane) != 0) {
+            let (flow, header) = (Flow { ifindex, ..flow }, MetaRoce::encode_probe(plane));
+            // Only a payload can fail.
+            let _ = transmit::append(&mut io.tx.writer(&flow), &header, 0, |_| Ok(()));
+        }
+    }
+    (exit, is_confirmed)
+}
