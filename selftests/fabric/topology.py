@@ -48,7 +48,8 @@ def queue_statistics(router: Namespace, kind: str) -> dict[str, int]:
     return dict(next(qdisc for qdisc in qdiscs if qdisc["kind"] == kind))
 
 
-def _route_to_hosts(net: Fabric, plane: int) -> None:
+def route_to_hosts(net: Fabric, plane: int) -> None:
+    """Tell the router of a plane the way to the hosts' first addresses."""
     routes = [
         f"route replace {address} via {gateway}"
         for host in net.hosts
@@ -76,7 +77,7 @@ def planes(count: int, faults: Faults | None = None) -> Iterator[Fabric]:
             ]
             host.batch("ip", *routes)
         for plane in range(count):
-            _route_to_hosts(net, plane)
+            route_to_hosts(net, plane)
         yield net
 
 
@@ -86,7 +87,13 @@ def set_carrier(net: Fabric, plane: int, host: Host, up: bool) -> None:
     router.sysctl("net.ipv6.conf.all.keep_addr_on_down", 1)
     router.batch("ip", f"link set {netdev} {'up' if up else 'down'}")
     if up:
-        _route_to_hosts(net, plane)
+        route_to_hosts(net, plane)
+
+
+def enslave(host: Host) -> None:
+    """Put a host's first link in the VRF `red`. It keeps its addresses, but not its routes."""
+    host.sysctl("net.ipv6.conf.all.keep_addr_on_down", 1)
+    host.batch("ip", "link add red up type vrf table 10", f"link set {host.netdev} master red")
 
 
 def _attach(host: Host, leaf: Host, side: int, spines: int, mtu: int) -> None:
