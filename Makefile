@@ -14,6 +14,8 @@ prefix ?= /usr
 CARGO ?= cargo
 
 out := $(abspath $(O))
+# To Kbuild, O on a command line names the kernel's own build tree.
+MAKEOVERRIDES := $(filter-out O=% O:=%,$(MAKEOVERRIDES))
 ifdef KDIR
 override KDIR := $(abspath $(KDIR))
 KVER := $(file <$(KDIR)/include/config/kernel.release)

@@ -167,6 +167,7 @@ class Build:
             self.for_kernel / "stage",
             [*sources, TREE / "scripts/bindgen.mk", self.kernel.directory / "recipe"],
             [
+                f"O={self.directory}",
                 f"KDIR={self.kernel.directory}/build",
                 f"MODULE_O={self.for_kernel}/module",
                 "install-module",

@@ -21,11 +21,15 @@ def refusal(*variables):
     return make.stderr
 
 
-def refusal_of_tree(options, compiler=None):
+def configure(directory, options, compiler=None):
     compiler = compiler or run("rustc --version").strip()
     lines = [f'CONFIG_RUSTC_VERSION_TEXT="{compiler}"', *(f"CONFIG_{name}=y" for name in options)]
+    Path(directory, ".config").write_text("\n".join(lines))
+
+
+def refusal_of_tree(options, compiler=None):
     with tempfile.TemporaryDirectory() as directory:
-        Path(directory, ".config").write_text("\n".join(lines))
+        configure(directory, options, compiler)
         return refusal(f"KDIR={directory}")
 
 
@@ -51,6 +55,19 @@ def test_the_wrong_compiler():
 
 def test_a_tree_that_was_never_built():
     expect(refusal_of_tree(USABLE), "no Rust metadata", "Build the kernel")
+
+
+def test_the_output_directory_is_not_taken_for_the_kernel_s():
+    """Kbuild heeds O if it comes from a command line. The lab builds the real module this way."""
+    with tempfile.TemporaryDirectory() as directory:
+        configure(directory, USABLE)
+        Path(directory, "rust").mkdir()
+        for name in ("rust/libkernel.rmeta", "Module.symvers"):
+            Path(directory, name).touch()
+        Path(directory, "Makefile").write_text("modules:\n\t@echo O: $(origin O), MO: $(MO)\n")
+        make = ["make", "-C", TREE, "module", f"KDIR={directory}", f"O={directory}/out"]
+        output = run(make, env={"MAKEFLAGS": ""})
+    assert f"MO: {directory}/out/" in output and "O: command line" not in output, output
 
 
 def test_secure_boot():
