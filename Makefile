@@ -8,6 +8,8 @@
 #   RDMA_CORE=DIR   the source of the installed libibverbs; by default apt fetches it
 #   O=DIR           where the products go
 #   DESTDIR=DIR     install below DIR
+#   ARCH=arm64 CROSS_COMPILE=aarch64-linux-gnu-
+#                   cross-compile
 
 O ?= build
 prefix ?= /usr
@@ -16,6 +18,9 @@ CARGO ?= cargo
 out := $(abspath $(O))
 # To Kbuild, O on a command line names the kernel's own build tree.
 MAKEOVERRIDES := $(filter-out O=% O:=%,$(MAKEOVERRIDES))
+ifdef CROSS_COMPILE
+CC := $(CROSS_COMPILE)gcc
+endif
 ifdef KDIR
 override KDIR := $(abspath $(KDIR))
 KVER := $(file <$(KDIR)/include/config/kernel.release)
@@ -30,7 +35,7 @@ override MODULE_O := $(abspath $(MODULE_O))
 
 # Downloads stay with the products, where `sudo make install` finds them again.
 cached := METAROCE_CACHE=$(or $(METAROCE_CACHE),$(out))
-provider_make = $(MAKE) -C rdma-core-provider O=$(out)/provider prefix=$(prefix)
+provider_make = $(MAKE) -C rdma-core-provider O=$(out)/provider prefix=$(prefix) CC='$(CC)'
 cli_make = $(MAKE) -C rust/cli O=$(out)/cli prefix=$(prefix) CARGO=$(CARGO)
 with_rdma_core = source=$(or $(RDMA_CORE),$$($(cached) scripts/rdma-core-source)) && \
 	$(provider_make) RDMA_CORE="$$(realpath "$$source")"
@@ -64,7 +69,7 @@ endif
 
 install-module: module
 	install -D -m 644 $(MODULE_O)/metaroce.ko $(installed_module)
-	strip --strip-debug $(installed_module)
+	$(CROSS_COMPILE)strip --strip-debug $(installed_module)
 
 install-provider: provider
 	+@$(with_rdma_core) install

@@ -1,13 +1,17 @@
 # SPDX-License-Identifier: GPL-2.0
 #
 # Included last by each suite's Makefile. Builds each C file of the suite into a program that the
-# tests use, or NAME.bpf.c into an object.
+# tests use, or NAME.bpf.c into an object. It leaves out the files in `omitted`.
 
 selftests := $(abspath $(dir $(lastword $(MAKEFILE_LIST))))
 OUTPUT ?= $(selftests)/../build/selftests/$(notdir $(CURDIR))
+ifdef CROSS_COMPILE
+CC := $(CROSS_COMPILE)gcc
+AR := $(CROSS_COMPILE)ar
+endif
 multiarch := $(shell $(CC) -print-multiarch)
 
-TEST_GEN_FILES := $(patsubst %.bpf,%.bpf.o,$(basename $(wildcard *.c)))
+TEST_GEN_FILES := $(patsubst %.bpf,%.bpf.o,$(basename $(filter-out $(omitted),$(wildcard *.c))))
 
 CFLAGS += -O2 -g -Wall -Wextra -Werror -D_GNU_SOURCE= -I$(selftests)/lib -I$(selftests)/../uapi
 LDLIBS += -lmetaroce -libverbs -lrdmacm -lpthread

@@ -1,13 +1,21 @@
 # SPDX-License-Identifier: GPL-2.0
 #
-#   make [O=DIR] [DESTDIR=DIR] [prefix=/usr] all|install|uninstall
+#   make [O=DIR] [DESTDIR=DIR] [prefix=/usr] [CROSS_COMPILE=PREFIX] all|install|uninstall
 
 O ?= ../../build/cli
 prefix ?= /usr
 CARGO ?= cargo
 
+ifdef CROSS_COMPILE
+cpu := $(firstword $(subst -, ,$(shell $(CROSS_COMPILE)gcc -dumpmachine)))
+target := $(cpu)-unknown-linux-gnu
+cross := --target $(target) --config 'target.$(target).linker="$(CROSS_COMPILE)gcc"'
+# The program writes its own manual.
+EMULATOR ?= qemu-$(cpu)
+endif
+
 root := $(DESTDIR)$(prefix)
-program := $(O)/release/metaroce
+program := $(O)$(if $(target),/$(target))/release/metaroce
 manual := $(O)/manual
 sources := Cargo.toml ../Cargo.toml ../Cargo.lock $(shell find src ../transport/src -name '*.rs')
 
@@ -26,12 +34,12 @@ all: $(manual)/metaroce.1
 # is worth the time that more optimising takes.
 $(program): $(sources)
 	CARGO_PROFILE_RELEASE_OPT_LEVEL=1 CARGO_PROFILE_RELEASE_STRIP=true \
-		$(CARGO) build --quiet --locked --release --target-dir $(O)
+		$(CARGO) build --quiet --locked --release --target-dir $(O) $(cross)
 	touch $@
 
 $(manual)/metaroce.1: $(program)
 	rm -rf $(manual)
-	$(program) manual $(manual)
+	$(EMULATOR) $(program) manual $(manual)
 
 install: all
 	install -D -t $(root)/bin $(program)
