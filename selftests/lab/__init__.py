@@ -8,6 +8,8 @@ from pathlib import Path
 LAB = Path(__file__).resolve().parent
 TREE = LAB.parent.parent
 CACHE = Path(os.environ["METAROCE_CACHE"])
+# The guest's, in Debian's words. The lab itself runs on amd64.
+ARCH = os.environ.get("METAROCE_ARCH", "amd64")
 
 
 class LabError(Exception):

@@ -3,12 +3,13 @@
 
 import argparse
 import os
+import re
 import signal
 import sys
 from contextlib import ExitStack
 from pathlib import Path
 
-from . import LabError, say
+from . import ARCH, LabError, debs, say
 from .build import Build, Kernel
 from .cable import Plug, cable
 from .machine import Machine, Settings, supervise
@@ -23,6 +24,15 @@ def positive(text: str) -> int:
     return int(text)
 
 
+def package_names(text: str) -> list[str]:
+    """Parse names that commas or spaces separate."""
+    names = text.replace(",", " ").split()
+    for name in names:
+        if not re.fullmatch(r"[a-z0-9][a-z0-9+.-]+", name):
+            raise argparse.ArgumentTypeError(f"{name!r} is not the name of a package")
+    return names
+
+
 def parse_arguments() -> argparse.Namespace:
     """Read the command line, and exit if it is wrong."""
     parser = argparse.ArgumentParser(
@@ -34,6 +44,8 @@ def parse_arguments() -> argparse.Namespace:
         "reports a fault or the time runs out.",
     )
     add = parser.add_argument
+    # `run` has acted on this one, by choosing the build root.
+    add("--arch", choices=("amd64", "arm64"), help="(default: $METAROCE_ARCH or amd64)")
     add("--counted", action="store_true", help="one CPU, on the instruction-counted clock")
     add("--cpus", type=positive, metavar="N", help="number of CPUs (default: 2)")
     add("--memory", type=positive, default=4, metavar="GIB", help="memory (default: 4)")
@@ -45,6 +57,14 @@ def parse_arguments() -> argparse.Namespace:
         help="Linux version (default: $METAROCE_KERNEL_SERIES or 7.2)",
     )
     add("--share", action="append", default=[], metavar="DIR", help="show DIR in the guest")
+    add(
+        "--packages",
+        action="extend",
+        type=package_names,
+        default=[],
+        metavar="NAMES",
+        help="install these Debian packages in the guest",
+    )
     add("--timeout", type=positive, metavar="SECONDS", help="limit on the time after the build")
     add("--pair", action="store_true", help="run COMMAND in two VMs joined by virtio-net")
     add("--clean", action="store_true", help="leave metaroce out of the guest")
@@ -53,6 +73,8 @@ def parse_arguments() -> argparse.Namespace:
     arguments = parser.parse_args()
     if arguments.counted and (arguments.pair or arguments.cpus not in (None, 1)):
         parser.error("--counted runs one VM with one CPU")
+    if ARCH != "amd64" and (arguments.counted or arguments.kernel == "debug"):
+        parser.error("--counted and --kernel debug are for amd64")
     if arguments.pair and not arguments.command:
         parser.error("--pair needs a command")
     return arguments
@@ -62,6 +84,7 @@ def run(arguments: argparse.Namespace) -> int:
     """Build, boot and return the command's exit status."""
     kernel = Kernel(arguments.kernel_series, arguments.kernel)
     build = Build(kernel)
+    packages = debs.download(arguments.packages)
     stages = []
     if arguments.clean:
         kernel.make()
@@ -74,6 +97,7 @@ def run(arguments: argparse.Namespace) -> int:
         kernel=kernel,
         modules=kernel.modules if arguments.clean else build.modules(),
         stages=stages,
+        packages=packages,
         shares=[Path(os.path.normpath(directory / share)) for share in arguments.share],
         directory=directory,
         command=arguments.command,

@@ -24,7 +24,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO, Self
 
-from . import CACHE, LAB, TREE, LabError, qemu
+from . import ARCH, CACHE, LAB, TREE, LabError, qemu
 from .build import Kernel
 from .cable import Plug
 from .template import WAITING, Monitor
@@ -50,6 +50,7 @@ class Settings:
     kernel: Kernel
     modules: Path
     stages: list[Path]
+    packages: list[Path]
     shares: list[Path]
     directory: Path
     command: list[str]
@@ -96,7 +97,11 @@ class Machine:
             directory = Path(cleanup.enter_context(tempfile.TemporaryDirectory(".run", dir=CACHE)))
             self._write_job(directory)
             processor = qemu.processor(settings.kernel, settings.counted)
-            if processor == qemu.KVM:
+            if ARCH == "arm64":
+                # Without ACPI it has no NVDIMM, and no vmgenid for the copies of a template.
+                options = qemu.memory_and_disk(settings.memory_gib) + qemu.boot(settings.kernel)
+                cleanup.enter_context(self._qemu(directory, processor + options))
+            elif processor == qemu.KVM:
                 options = qemu.memory(settings.memory_gib, None, qemu.ROOT_IMAGE, write_back=False)
                 options += qemu.boot(settings.kernel)
                 cleanup.enter_context(self._qemu(directory, processor + options))
@@ -176,6 +181,8 @@ class Machine:
         lines = (f"{name}=({shlex.join(words)})\n" for name, words in job.items())
         (directory / "job").write_text("".join(lines), errors="surrogateescape")
         shutil.copy(LAB / "init", directory)
+        for package in settings.packages:
+            os.link(package, directory / package.name)
         if settings.stages:
             trees = [word for stage in settings.stages for word in ("-C", str(stage), ".")]
             subprocess.check_call(["tar", "-cf", str(directory / "stage.tar"), *trees])
@@ -185,6 +192,8 @@ class Machine:
         """Run the guest from a template, which is made first if this hardware has none."""
         settings = self.settings
         options = processor + qemu.boot(settings.kernel, "lab_template=1")
+        # Makes the copies of a template draw different random numbers.
+        options += ["-device", "vmgenid"]
         hardware = (
             (options, settings.cpus, settings.memory_gib, len(settings.shares), self.node),
             (bool(settings.command), self.link.is_tap if self.link else None),
@@ -251,8 +260,6 @@ class Machine:
         settings = self.settings
         options = ["-smp", str(settings.cpus), "-serial", "chardev:console"]
         options += ["-mon", "monitor,mode=control", "-device", "virtio-serial-pci,max_ports=6"]
-        # Makes the copies of a template draw different random numbers.
-        options += ["-device", "vmgenid"]
         for name in VIRTIO_PORTS:
             options += ["-device", f"virtserialport,chardev={name},name={name}"]
         if not settings.command:

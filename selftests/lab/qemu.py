@@ -4,22 +4,48 @@
 import os
 import platform
 import subprocess
+from dataclasses import dataclass
 from pathlib import Path
 
-from . import CACHE, say
+from . import ARCH, CACHE, say
 from .build import Kernel
 
+
+@dataclass(frozen=True)
+class Board:
+    """What QEMU and the kernel must be told for one architecture."""
+
+    emulator: str
+    machine: str
+    cpu: str
+    kernel_arguments: str
+
+
+BOARD = {
+    "amd64": Board(
+        emulator="/usr/bin/qemu-system-x86_64",
+        machine="pc,nvdimm=on,usb=off",
+        # Emulated string instructions move one byte at a time, so keep memcpy away from them.
+        cpu="max,-erms,-fsrm",
+        kernel_arguments="console=ttyS0 no_timer_check tsc=reliable",
+    ),
+    "arm64": Board(
+        emulator="/usr/bin/qemu-system-aarch64",
+        machine="virt,gic-version=3",
+        # Later models have pointer authentication, which is slow to emulate.
+        cpu="neoverse-n1",
+        kernel_arguments="console=ttyAMA0 lab_disk=/dev/vda",
+    ),
+}[ARCH]
 BASE = [
-    *("/usr/bin/qemu-system-x86_64", "-nodefaults", "-no-user-config", "-no-reboot"),
-    *("-display", "none", "-machine", "pc,nvdimm=on,usb=off"),
+    *(BOARD.emulator, "-nodefaults", "-no-user-config", "-no-reboot"),
+    *("-display", "none", "-machine", BOARD.machine),
 ]
 KVM = ["-accel", "kvm", "-cpu", "host"]
-# Emulated string instructions move one byte at a time, so keep memcpy away from them.
-EMULATED_CPU = ["-cpu", "max,-erms,-fsrm"]
+EMULATED_CPU = ["-cpu", BOARD.cpu]
 KERNEL_ARGUMENTS = (
-    "console=ttyS0 loglevel=5 panic=-1 oops=panic panic_on_warn=1 softlockup_panic=1 "
-    "hung_task_panic=1 sysctl.kernel.panic_on_rcu_stall=1 kasan.fault=panic "
-    "no_timer_check tsc=reliable cryptomgr.notests"
+    f"{BOARD.kernel_arguments} loglevel=5 panic=-1 oops=panic panic_on_warn=1 softlockup_panic=1 "
+    "hung_task_panic=1 sysctl.kernel.panic_on_rcu_stall=1 kasan.fault=panic cryptomgr.notests"
 )
 ROOT_IMAGE = CACHE / "root.img"
 TRIAL_SECONDS = 8
@@ -46,6 +72,8 @@ def boots_under_kvm(kernel: Kernel) -> bool:
 
 def use_kvm(kernel: Kernel) -> bool:
     """Whether KVM works. On some nested hosts it opens and then hangs, so it gets one trial."""
+    if ARCH != "amd64":
+        return False
     if chosen := os.environ.get("METAROCE_ACCEL"):
         return chosen == "kvm"
     if not os.access("/dev/kvm", os.R_OK | os.W_OK):
@@ -90,6 +118,15 @@ def memory(gib: int, ram: Path | None, root: Path, write_back: bool) -> list[str
         *("-machine", "memory-backend=ram"),
         *("-object", f"memory-backend-file,mem-path={escape(root)},{mapping},id=root,size={size}"),
         *("-device", "nvdimm,memdev=root"),
+    ]
+
+
+def memory_and_disk(gib: int) -> list[str]:
+    """RAM, and the root image as a disk, for a machine that has no persistent memory."""
+    return [
+        *("-m", f"{gib}G"),
+        *("-drive", f"file={escape(ROOT_IMAGE)},format=raw,if=none,id=root,snapshot=on"),
+        *("-device", "virtio-blk-pci,drive=root"),
     ]
 
 

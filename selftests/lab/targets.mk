@@ -4,6 +4,7 @@
 #
 #   TESTS='verbs cli/*doctor*'  run only these suites or programs
 #   ARGS=...                    options for demo, bench and profile
+#   METAROCE_ARCH=arm64         cross-compile, and emulate that machine
 
 enter := selftests/lab/enter
 lab := selftests/lab/run
@@ -11,7 +12,7 @@ check = selftests/run $(foreach pattern,$(TESTS),--only '$(pattern)')
 SOAK_SECONDS ?= 1800
 
 .PHONY: test lint unit selftests test-long test-debug test-install soak format deb
-.PHONY: clippy-module
+.PHONY: clippy-module test-arm64
 
 test: ## run the linters, the unit tests and the quick selftests
 	@$(check) lint unit quick
@@ -36,6 +37,9 @@ test-long: ## run the selftests that `make test` leaves out
 
 test-debug: ## run the quick selftests and the fault injection on the debug kernel
 	@$(check) --kernel debug quick debug
+
+test-arm64: ## cross-compile for arm64, and run the quick verbs selftests, or TESTS, there
+	@METAROCE_ARCH=arm64 $(check) $(if $(TESTS),,--only verbs) quick
 
 soak: ## run mixed traffic with shifting faults on the debug kernel, for SOAK_SECONDS
 	@$(check) --kernel debug --soak-seconds $(SOAK_SECONDS) soak

@@ -2,6 +2,7 @@
 """Finds the checks of each group."""
 
 import os
+import re
 import subprocess
 import sys
 from collections.abc import Callable, Iterator
@@ -87,6 +88,12 @@ def tiers_of(program: Path) -> set[str]:
     return {line.partition(" ")[0] for line in listing.stdout.splitlines()} & TIERS.keys()
 
 
+def packages_of(programs: list[Path]) -> list[str]:
+    """The Debian packages that the programs' "# Packages:" lines ask the lab to install."""
+    text = "".join(program.read_text() for program in programs)
+    return sorted({*" ".join(re.findall(r"^# Packages: (.*)", text, re.MULTILINE)).split()})
+
+
 def selftest(programs: list[Path], tier_name: str, kernel: str, soak_seconds: int) -> Check:
     """The cases that some programs of one suite have in a tier."""
     tier, suite, names = TIERS[tier_name], programs[0].parent, [path.name for path in programs]
@@ -100,6 +107,7 @@ def selftest(programs: list[Path], tier_name: str, kernel: str, soak_seconds: in
         command = ["timeout", str(seconds), *command]
     else:
         lab = [str(LAB / "run"), *tier.lab, "--kernel", kernel, "--timeout", str(seconds)]
+        lab += [f"--packages={name}" for name in packages_of(programs)]
         command = ["env", "METAROCE_NO_BUILD=1", *lab, "--", *command]
     name = suite.name if tier.shared else f"{suite.name}/{names[0]}"
     return Check(name, command, from_ktap, suite, tier.lab is not None)

@@ -29,6 +29,11 @@ def test_streams_status_and_shares_pass_through():
         assert Path(directory, "user").read_text() == "0\n"
 
 
+def test_an_unknown_package_fails_the_run():
+    run = boot("true", "--packages", "metaroce-no-such-package")
+    assert run.status == LAB_FAILED and "cannot download" in run.stderr, run.output
+
+
 def test_a_kernel_warning_fails_the_run():
     run = boot("echo '<4>WARNING: planted' >/dev/kmsg")
     assert run.status == LAB_FAILED and "WARNING: planted" in run.stderr, run.output
