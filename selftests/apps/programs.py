@@ -2,12 +2,16 @@
 """The user-space programs under test: how each is run, and what it must print."""
 
 import re
-from dataclasses import dataclass
+import shutil
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
 
 from lib import ktap
 from lib.fabric import Fabric, Faults
 from lib.process import CommandError, Process
-from lib.traffic import crossing
+from lib.traffic import crossing, over
 
 KIB = 1024
 LOSSY = Faults(loss=1, reorder=25, delay_ms=0.5)
@@ -83,6 +87,29 @@ def _finish(server: Process, client: Process) -> None:
         raise
 
 
+Program = Callable[[Fabric], None]
+
+
+def on_both_links(programs: Mapping[str, Program]) -> Iterator[ktap.Case]:
+    """The cases NAME/clean and NAME/lossy of each program."""
+
+    def run(program: Program, faults: Faults | None) -> None:
+        if faults and isinstance(program, Pair) and program.unreliable:
+            faults = replace(faults, loss=0)
+        with over(faults) as net:
+            program(net)
+
+    for name, program in programs.items():
+        for link, faults in (("clean", None), ("lossy", LOSSY)):
+            yield ktap.Case(f"{name}/{link}", partial(run, program, faults))
+
+
+def require(file: str, packages: str) -> None:
+    """Skip the case unless a command, or a file with an absolute path, is installed."""
+    if not (Path(file).exists() if file.startswith("/") else shutil.which(file)):
+        raise ktap.Skip(f"needs the lab's --packages {packages}")
+
+
 def pingpong(kind: str, options: str = "", size: int = 8 * KIB) -> Pair:
     """One of libibverbs' examples, checking its buffer."""
     command = f"ibv_{kind}_pingpong -d {{dev}} -g {{gid}} -c -s {size} -n 200 {options}"
@@ -116,22 +143,6 @@ def fio(verb: str) -> Pair:
     command = "fio --name=rdma --thread --ioengine=rdma --port=8998 --bs=4k --size=2m --iodepth=16"
     client = f"{command} --rw=write --hostname={{peer}} --verb={verb}"
     return Pair(f"{command} --rw=read", client, 2048 * KIB, r"issued rwts: total=0,512,")
-
-
-def open_mpi(net: Fabric) -> None:
-    """Four ranks, two on each device. They share a namespace, to reach their launcher."""
-    # mpirun 5.0.7 crashes on a list of programs, so each rank picks its own device.
-    rank = (
-        f"devices=({net.a.device} {net.b.device}); "
-        "UCX_NET_DEVICES=${devices[OMPI_COMM_WORLD_RANK % 2]}:1 exec apps_collectives"
-    )
-    command = (
-        f"env {UCX_TRANSPORTS} mpirun --allow-run-as-root --oversubscribe -np 4 --mca pml ucx "
-        f"--mca pml_ucx_devices any bash -c '{rank}'"
-    )
-    with crossing(net.hosts, 3 * 8 * 256 * KIB):
-        output = net.a.run(command, timeout=300)
-    assert output.count("of 4 checked its results") == 4, output
 
 
 PERFTESTS = [

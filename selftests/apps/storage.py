@@ -6,7 +6,7 @@ import json
 import os
 import signal
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -49,8 +49,8 @@ def _move_home(host: Host, peer: Host, table: int, stack: ExitStack) -> Host:
 
 
 @contextmanager
-def _in_initial_namespace(net: Fabric) -> Iterator[tuple[Host, Host]]:
-    """Both hosts, in the only namespace where NVMe over RDMA works."""
+def in_initial_namespace(net: Fabric) -> Iterator[tuple[Host, Host]]:
+    """Both hosts, in the only namespace where most of the kernel's clients work."""
     home = Namespace(None)
     with ExitStack() as stack:
         hosts = _move_home(net.a, net.b, 1, stack), _move_home(net.b, net.a, 2, stack)
@@ -64,6 +64,32 @@ def _in_initial_namespace(net: Fabric) -> Iterator[tuple[Host, Host]]:
         yield hosts
 
 
+def make_item(stack: ExitStack, directory: Path, settings: Mapping[str, str] | None = None) -> None:
+    """Make a directory in configfs, which lasts as long as `stack`, and write to its files."""
+    directory.mkdir()
+    stack.callback(directory.rmdir)
+    for name, value in (settings or {}).items():
+        (directory / name).write_text(value)
+
+
+def make_link(stack: ExitStack, link: Path, target: Path) -> None:
+    """Make a symbolic link, which lasts as long as `stack`."""
+    link.symlink_to(target)
+    stack.callback(link.unlink)
+
+
+def verify_disk(hosts: tuple[Host, Host], disk: Path) -> None:
+    """fio writes blocks of mixed sizes in random order, then reads and verifies them."""
+    with crossing(hosts, 2 * SIZE):
+        report = run(
+            f"fio --name=verify --filename={disk} --direct=1 --ioengine=libaio "
+            "--iodepth=16 --rw=randwrite --bsrange=4k-256k --verify=crc32c "
+            "--verify_fatal=1 --verify_state_save=0 --output-format=json"
+        )
+    (job,) = json.loads(report)["jobs"]
+    assert job["error"] == 0 and job["read"]["io_bytes"] == SIZE, report
+
+
 @contextmanager
 def _nvme_target(address: str, backing: str) -> Iterator[None]:
     run("modprobe -a nvmet-rdma nvme-rdma loop")
@@ -73,24 +99,16 @@ def _nvme_target(address: str, backing: str) -> Iterator[None]:
     listener = {"trtype": "rdma", "adrfam": "ipv4", "traddr": address, "trsvcid": str(NVME_PORT)}
     with ExitStack() as stack:
         stack.callback(run, f"losetup --detach {disk}")
-        for directory, settings in (
-            (subsystem, {"attr_allow_any_host": "1"}),
-            (subsystem / "namespaces/1", {"device_path": disk, "enable": "1"}),
-            (port, {f"addr_{name}": value for name, value in listener.items()}),
-        ):
-            directory.mkdir()
-            stack.callback(directory.rmdir)
-            for name, value in settings.items():
-                (directory / name).write_text(value)
-        export = port / "subsystems" / SUBSYSTEM
-        export.symlink_to(subsystem)
-        stack.callback(export.unlink)
+        make_item(stack, subsystem, {"attr_allow_any_host": "1"})
+        make_item(stack, subsystem / "namespaces/1", {"device_path": disk, "enable": "1"})
+        make_item(stack, port, {f"addr_{name}": value for name, value in listener.items()})
+        make_link(stack, port / "subsystems" / SUBSYSTEM, subsystem)
         yield
 
 
 def nvme(net: Fabric) -> None:
-    """fio writes blocks of mixed sizes in random order, then reads and verifies them."""
-    with _in_initial_namespace(net) as hosts, tempfile.NamedTemporaryFile() as backing:
+    """nvme-cli connects to the kernel's target, and fio verifies the disk."""
+    with in_initial_namespace(net) as hosts, tempfile.NamedTemporaryFile() as backing:
         initiator, target = hosts
         backing.truncate(SIZE)
         with _nvme_target(target.ipv4, backing.name), ExitStack() as stack:
@@ -100,14 +118,7 @@ def nvme(net: Fabric) -> None:
             )
             stack.callback(run, f"nvme disconnect -n {SUBSYSTEM}")
             disk = wait_for(lambda: next(Path("/dev").glob("nvme*n1"), None), "the NVMe disk")
-            with crossing(hosts, 2 * SIZE):
-                report = run(
-                    f"fio --name=verify --filename={disk} --direct=1 --ioengine=libaio "
-                    "--iodepth=16 --rw=randwrite --bsrange=4k-256k --verify=crc32c "
-                    "--verify_fatal=1 --verify_state_save=0 --output-format=json"
-                )
-            (job,) = json.loads(report)["jobs"]
-            assert job["error"] == 0 and job["read"]["io_bytes"] == SIZE, report
+            verify_disk(hosts, disk)
 
 
 @contextmanager

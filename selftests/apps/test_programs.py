@@ -2,15 +2,11 @@
 # SPDX-License-Identifier: GPL-2.0
 """Unmodified programs, each on a clean and on a lossy link."""
 
-from dataclasses import replace
-from functools import partial
-
 from apps import programs, storage
-from lib import ktap, traffic
+from lib import ktap
 
 PROGRAMS = {
     **programs.PAIRS,
-    "open_mpi": programs.open_mpi,
     "nvme": storage.nvme,
     "nfs": storage.nfs,
 }
@@ -28,20 +24,6 @@ QUICK = {
     "nvme/clean",
 }
 
-
-def run(program, faults):
-    if faults and isinstance(program, programs.Pair) and program.unreliable:
-        faults = replace(faults, loss=0)
-    with traffic.over(faults) as net:
-        program(net)
-
-
-CASES = {
-    f"{name}/{link}": partial(run, program, faults)
-    for name, program in PROGRAMS.items()
-    for link, faults in (("clean", None), ("lossy", programs.LOSSY))
-}
-assert CASES.keys() >= QUICK
-ktap.main(
-    ktap.Case(name, test, "quick" if name in QUICK else "long") for name, test in CASES.items()
-)
+CASES = list(programs.on_both_links(PROGRAMS))
+assert {case.name for case in CASES} >= QUICK
+ktap.main(case._replace(tier="quick" if case.name in QUICK else "long") for case in CASES)
