@@ -14,7 +14,7 @@ from pathlib import Path
 from lib.fabric import Fabric
 from lib.host import Host, Namespace
 from lib.process import run, wait_for
-from lib.traffic import DRIVER, crossing
+from lib.traffic import crossing
 
 SIZE = 8 << 20
 SUBSYSTEM = "nqn.2014-08.org.nvmexpress:uuid:00000000-0000-4000-8000-000000000001"
@@ -29,7 +29,7 @@ def _move_home(host: Host, peer: Host, table: int, stack: ExitStack) -> Host:
     via = "" if hop["dst"] == peer.ipv4 else f"via {hop['dst']} onlink"
     host.delete_device()
     host.batch("ip", f"link set {host.netdev} down", f"link set {host.netdev} name {link} netns 1")
-    moved = Host(None, host.device, [replace(host.ports[0], netdev=link)])
+    moved = Host(None, host.device, [replace(host.ports[0], netdev=link)], host.driver)
     rule = f"priority {table} from {host.ipv4} to {peer.ipv4} iif lo lookup {table}"
     # Deleting it would take the router's end, and its count of drops, along.
     stack.callback(run, f"ip link set {link} netns {host.netns}")
@@ -59,7 +59,7 @@ def in_initial_namespace(net: Fabric) -> Iterator[tuple[Host, Host]]:
             home.batch, "ip", "rule add priority 0 lookup local", "rule delete priority 3"
         )
         for host in hosts:
-            host.add_device(DRIVER)
+            host.add_device(host.driver)
             stack.callback(host.delete_device)
         yield hosts
 

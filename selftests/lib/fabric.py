@@ -5,6 +5,9 @@
     routed    a ethP 10.P.1.1 --- to_a [ router P ] to_b --- 10.P.2.1 ethP b
 
 P is the plane, from 0. IPv6 addresses follow suit: 10.P.S.H has fd00:P:S::H beside it.
+
+A `driver` is one of those of `Host.add_device`, or a's and then b's: "rocev2+rxe". None leaves the
+hosts without devices.
 """
 
 import itertools
@@ -55,11 +58,17 @@ class Fabric:
     a: Host
     b: Host
     routers: list[Namespace] = field(default_factory=list)
+    # Makes `address`, and so the placeholders, IPv6.
+    ipv6: bool = False
 
     @property
     def hosts(self) -> tuple[Host, Host]:
         """Both hosts."""
         return self.a, self.b
+
+    def address(self, host: Host) -> str:
+        """The address that the host's RDMA traffic uses."""
+        return host.ipv6 if self.ipv6 else host.ipv4
 
     def _links(self, plane: int | None, toward: Host | None) -> list[tuple[Namespace, list[str]]]:
         if not self.routers:
@@ -97,9 +106,9 @@ class Fabric:
         peer = self.b if host is self.a else self.a
         values: dict[str, Callable[[], object]] = {
             "{dev}": lambda: host.device,
-            "{gid}": host.gid_index,
-            "{addr}": lambda: host.ipv4,
-            "{peer}": lambda: peer.ipv4,
+            "{gid}": lambda: host.gid_index(self.address(host)),
+            "{addr}": lambda: self.address(host),
+            "{peer}": lambda: self.address(peer),
         }
         argv = words(command)
         for key, value in values.items():
@@ -116,9 +125,9 @@ class Fabric:
     ) -> Iterator[tuple[Process, Process]]:
         """Start `server` on b, and `client` on a once the server listens, as in `Host.serve`.
 
-        Both are expanded. The default client is the server's command with b's address added.
+        Both are expanded. The default client is the server's command with b's IPv4 address added.
         """
-        client = client or [*words(server), "{peer}"]
+        client = client or [*words(server), self.b.ipv4]
         with (
             self.b.serve(self.expand(server, self.b), env, port) as serving,
             self.a.spawn(self.expand(client, self.a), env) as calling,
@@ -212,15 +221,27 @@ def _connect(spaces: list[Namespace], cables: list[tuple[_End, _End]], mtu: int)
             space.ports = [near.port for near, _ in own]
 
 
+def each_end(driver: str) -> tuple[str, str]:
+    """The drivers of hosts a and b."""
+    a, _, b = driver.partition("+")
+    return a, b or a
+
+
+def _free_names(driver: str) -> Iterator[str]:
+    taken: set[str] = set()
+    for end in each_end(driver):
+        names = (f"{'rxe' if end == 'rxe' else 'mr'}{number}" for number in itertools.count())
+        name = next(
+            n for n in names if n not in taken and not os.path.exists(f"/sys/class/infiniband/{n}")
+        )
+        taken.add(name)
+        yield name
+
+
 @contextmanager
 def _hosts(driver: str | None, routers: int) -> Iterator[Fabric]:
     roles = ["a", "b", *(f"router{plane}_" for plane in range(routers))]
-    prefix = "rxe" if driver == "rxe" else "mr"
-    free = (
-        name
-        for name in (f"{prefix}{number}" for number in itertools.count())
-        if not os.path.exists(f"/sys/class/infiniband/{name}")
-    )
+    free = _free_names(driver or "metaroce")
     with namespaces(*roles) as (a, b, *between), ExitStack() as devices:
         fabric = Fabric(Host(a.netns, next(free)), Host(b.netns, next(free)), between)
         for host in fabric.hosts:
@@ -231,15 +252,15 @@ def _hosts(driver: str | None, routers: int) -> Iterator[Fabric]:
 def _add_devices(fabric: Fabric, driver: str | None) -> None:
     if not driver:
         return
-    for host in fabric.hosts:
-        host.add_device(driver)
+    for host, end in zip(fabric.hosts, each_end(driver), strict=True):
+        host.add_device(end)
         state = host.sysfs / "ports/1/state"
         wait_for(lambda: "ACTIVE" in state.read_text(), f"{host.device} to come up")  # noqa: B023
 
 
 @contextmanager
 def direct(driver: str | None = "metaroce", planes: int = 1, mtu: int = MTU) -> Iterator[Fabric]:
-    """Hosts joined by a veth pair per plane. `driver` is "metaroce", "rxe", or None for none."""
+    """Hosts joined by a veth pair per plane."""
     with _hosts(driver, routers=0) as fabric:
         cables = [
             (_End(fabric.a, f"eth{plane}", plane, 0, 1), _End(fabric.b, f"eth{plane}", plane, 0, 2))

@@ -74,22 +74,28 @@ static int run_test(const struct test *test)
 	return status ? EXIT_FAILURE : EXIT_SUCCESS;
 }
 
-static bool chosen(const struct test *test, char **names)
+static bool named(const struct test *test, char **names)
 {
-	if (!*names)
-		return true;
-	while (*names && strcmp(*names, test->name))
+	while (*names && strcmp(*names + (**names == '!'), test->name))
 		names++;
 	return *names;
 }
 
+/* The names are either all of cases to run, or all of the form !NAME, of cases to leave out. */
+static bool chosen(const struct test *test, char **names)
+{
+	return named(test, names) == (*names && **names != '!');
+}
+
 static int run_tests(char **names, int wanted)
 {
-	int count = 0, number = 0, status = EXIT_SUCCESS;
+	int count = 0, known = 0, number = 0, status = EXIT_SUCCESS;
 
-	for (struct test *test = tests; test; test = test->next)
+	for (struct test *test = tests; test; test = test->next) {
 		count += chosen(test, names);
-	if (count < wanted)
+		known += named(test, names);
+	}
+	if (known < wanted)
 		FAIL("no such case");
 	printf("KTAP version 1\n1..%d\n", count);
 	for (struct test *test = tests; test; test = test->next) {
@@ -110,8 +116,11 @@ static int run_tests(char **names, int wanted)
 /* A program that has no cases, such as fabric_stream, brings its own. */
 __attribute__((weak)) int main(int argc, char **argv)
 {
+	const char *timeout = getenv("SELFTEST_ACK_TIMEOUT");
 	int option;
 
+	if (timeout)
+		setup.timeout = atoi(timeout);
 	while ((option = getopt(argc, argv, "x:")) == 'x')
 		disruption = optarg;
 	if (option != -1 || argc - optind < 4) {

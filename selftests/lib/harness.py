@@ -28,11 +28,12 @@ def start(
     effort: int = 1,
     env: Mapping[str, str] | None = None,
 ) -> Process:
-    """Start a program, or some of its cases. It gets two `ends`: by default a and b, over IPv4.
+    """Start a program, or some of its cases. It gets two `ends`: by default a and b.
 
+    Cases named as !NAME are left out, and then all others run.
     `disruption` is the shell command for disrupt(), and `effort` the factor for scaled().
     """
-    ends = ends or [(host, host.ipv4) for host in net.hosts]
+    ends = ends or [(host, net.address(host)) for host in net.hosts]
     ports = [word for host, address in ends for word in (host.device, address)]
     env = {"ROBUST_EFFORT": os.environ.get("ROBUST_EFFORT") or str(effort), **(env or {})}
     cases = os.environ.get("SELFTEST_C_CASES", cases)

@@ -81,6 +81,8 @@ class Host(Namespace):
 
     device: str
     ports: list[Port] = field(default_factory=list)
+    # What `add_device` last made.
+    driver: str = "metaroce"
 
     @property
     def netdev(self) -> str:
@@ -108,11 +110,17 @@ class Host(Namespace):
         return Path("/sys/kernel/config/metaroce", self.device)
 
     def add_device(self, driver: str = "metaroce") -> None:
-        """Create the device on every plane, and wait for its GIDs. rxe takes only the first."""
-        ports = self.ports if driver == "metaroce" else self.ports[:1]
+        """Create the device on every plane, and wait for its GIDs. rxe takes only the first.
+
+        `driver` is "rxe", or the module's protocol: "metaroce", "rocev2" or "auto".
+        """
+        self.driver = driver
+        kind, ports = ("rxe", self.ports[:1]) if driver == "rxe" else ("metaroce", self.ports)
         self.batch(
-            "rdma", *(f"link add {self.device} type {driver} netdev {p.netdev}" for p in ports)
+            "rdma", *(f"link add {self.device} type {kind} netdev {p.netdev}" for p in ports)
         )
+        if driver != kind:
+            configure(self, protocol=driver)
         self.gid_index()
 
     def delete_device(self) -> None:

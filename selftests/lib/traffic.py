@@ -11,7 +11,6 @@ from .host import Host
 
 # SELFTEST_DRIVER=rxe tells a fault of a test or a program from a fault of the module.
 DRIVER = os.environ.get("SELFTEST_DRIVER", "metaroce")
-RECEIVED_BYTES = "rcvd_bytes" if DRIVER == "rxe" else "rx_bytes"
 
 
 @contextmanager
@@ -28,15 +27,20 @@ def crossing(hosts: tuple[Host, ...], payload: int) -> Iterator[None]:
     """Require that every device receives something, and all together at least `payload` bytes."""
     with counting(*hosts) as moved:
         yield
-    received = [counters[RECEIVED_BYTES] for counters in moved]
+    received = [
+        counters["rcvd_bytes" if host.driver == "rxe" else "rx_bytes"]
+        for host, counters in zip(hosts, moved, strict=True)
+    ]
     assert all(received) and sum(received) >= payload, f"received {received}, not {payload} bytes"
 
 
 @contextmanager
-def over(faults: fabric.Faults | None, mtu: int = fabric.MTU) -> Iterator[fabric.Fabric]:
+def over(
+    faults: fabric.Faults | None, mtu: int = fabric.MTU, driver: str = DRIVER
+) -> Iterator[fabric.Fabric]:
     """A cable, which keeps batches whole, or a router with `faults`, whose loss must occur."""
     with (
-        fabric.routed(faults, DRIVER, mtu=mtu) if faults else fabric.direct(DRIVER, mtu=mtu) as net
+        fabric.routed(faults, driver, mtu=mtu) if faults else fabric.direct(driver, mtu=mtu) as net
     ):
         yield net
         assert not (faults and faults.loss) or net.drops(), "the link lost nothing"
