@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A device's counters, as `rdma statistic` shows them: the driver's own, then the transport's.
-//! InfiniBand's port counters are made from them.
+//! A device's counters: the driver's own, then the transport's. `rdma statistic` shows the port's,
+//! and sysfs the rest too. InfiniBand's port counters are made from them.
 
 use kernel::prelude::*;
 use metaroce_abstractions::{
@@ -45,6 +45,9 @@ counters! {
 /// How many counters there are.
 pub(crate) const COUNT: usize = DRIVER_NAMES.len() + transport::Counter::ALL.len();
 
+/// How many of the first counters are the port's.
+pub(crate) const ON_PORT: usize = DRIVER_NAMES.len() + transport::Counter::ON_PORT;
+
 /// The name of each counter, by index.
 pub(crate) static NAMES: [&CStr; COUNT] = {
     let mut names = [c""; COUNT];
@@ -59,11 +62,11 @@ pub(crate) static NAMES: [&CStr; COUNT] = {
     names
 };
 
-// The RDMA core puts all counters in one netlink message of a page, or else shows none. This is what
-// remains of that beside the longest device name.
+// The RDMA core puts a port's counters in one netlink message of a page, or else shows none. This is
+// what remains of that beside the longest device name.
 const _: () = {
     let (mut bytes, mut index) = (0, 0);
-    while index < COUNT {
+    while index < ON_PORT {
         bytes += 20 + (NAMES[index].count_bytes() + 1).next_multiple_of(4);
         index += 1;
     }

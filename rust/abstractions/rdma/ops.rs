@@ -149,7 +149,7 @@ unsafe fn post_list<W>(
     status(|| result.inspect_err(|_| unsafe { bad.write(wr) }))
 }
 
-/// Lists the port's counters in the core's form.
+/// Lists the counters in the core's form.
 pub(super) fn counter_descriptions<T: Operations>() -> Result<KVec<bindings::rdma_stat_desc>> {
     let mut list = KVec::with_capacity(T::COUNTERS.len(), GFP_KERNEL)?;
     for name in T::COUNTERS {
@@ -186,6 +186,7 @@ pub(super) fn table<T: Operations>(module: &'static ThisModule) -> bindings::ib_
         get_link_layer: Some(device::get_link_layer),
         get_port_immutable: Some(device::get_port_immutable::<T>),
         report_port_event: Some(device::report_port_event),
+        alloc_hw_device_stats: Some(device::alloc_hw_device_stats::<T>),
         alloc_hw_port_stats: Some(device::alloc_hw_port_stats::<T>),
         get_hw_stats: Some(device::get_hw_stats::<T>),
         process_mad: Some(device::process_mad::<T>),

@@ -61,8 +61,10 @@ pub trait Operations: Send + Sync + Sized + 'static {
     const ABI_VERSION: u32;
     /// What the device can do.
     const ATTR: DeviceAttr;
-    /// The names of the port's counters.
+    /// The names of the port's counters, and then of the device's.
     const COUNTERS: &'static [&'static CStr];
+    /// How many of them are the port's.
+    const COUNTERS_ON_PORT: usize;
 
     /// Returns the state of the port.
     fn query_port(&self) -> PortAttr;

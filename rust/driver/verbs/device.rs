@@ -172,6 +172,7 @@ impl rdma::Operations for Device {
     const DRIVER_ID: u32 = uapi::METAROCE_DRIVER_ID;
     const ABI_VERSION: u32 = uapi::METAROCE_ABI_VERSION;
     const COUNTERS: &'static [&'static CStr] = &counters::NAMES;
+    const COUNTERS_ON_PORT: usize = counters::ON_PORT;
     const ATTR: DeviceAttr = DeviceAttr {
         vendor_id: VENDOR_ID,
         vendor_part_id: 1,

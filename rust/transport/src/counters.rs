@@ -14,7 +14,7 @@ macro_rules! counters {
             /// Every counter.
             pub const ALL: &[Self] = &[$(Self::$variant),*];
 
-            /// The name under which `rdma statistic` shows it.
+            /// Its name in sysfs.
             pub const fn name(self) -> &'static str {
                 match self {
                     $(Self::$variant => $name,)*
@@ -88,7 +88,7 @@ counters! {
     NakOperationalReceived "nak_operational_received" "Operational-error NAKs received.";
     NakUnknownReceived "nak_unknown_received" "NAKs received with a reserved code.";
 
-    DropCrc "drop_crc" "Packets with a wrong mCRC.";
+    DropCrc "drop_crc" "Packets with a wrong mCRC or ICRC.";
     DropShort "drop_short" "Packets shorter than their opcode allows.";
     DropVersion "drop_version" "Packets whose version is not zero.";
     DropTransport "drop_transport" "Packets whose opcode is not MetaRoCE's.";
@@ -132,9 +132,25 @@ counters! {
     RttUnder16ms "rtt_under_16ms" "Round trips from 4 to 16 ms.";
     RttUnder64ms "rtt_under_64ms" "Round trips from 16 to 64 ms.";
     RttOver64ms "rtt_over_64ms" "Round trips of 64 ms and more.";
+
+    DropProtocol "drop_protocol" "Packets in a protocol that their queue pair, or the setting `protocol`, rules out.";
+    DropCopy "drop_copy" "RoCEv2 copies of datagrams that were sent in both protocols.";
+    AutoProbes "auto_probes" "Packets sent to learn a peer's protocol.";
+    AutoMetaRoce "auto_metaroce" "Connections for which `auto` chose MetaRoCE.";
+    AutoRoceV2 "auto_rocev2" "Connections for which `auto` chose RoCEv2.";
+
+    DropUcSequence "drop_uc_sequence" "UC packets that are late, repeated, or part of a message that has lost a packet or was dropped.";
+    DropUcNoReceive "drop_uc_no_receive" "UC messages that found no receive.";
+    DropUcInvalid "drop_uc_invalid" "UC messages with a wrong key, range or length, or too long for their receive.";
+    DropUcNotPresent "drop_uc_not_present" "UC messages for an on-demand page that was missing.";
+    DropUcStalled "drop_uc_stalled" "UC messages not sent, because this host's queue to the link stood still.";
 }
 
 impl Counter {
+    /// How many of the first counters are a port's. `rdma statistic` has room for no more, so the
+    /// rest are the device's.
+    pub const ON_PORT: usize = Self::RttOver64ms as usize + 1;
+
     /// The bucket of the round-trip histogram (4.5.1) for a time in nanoseconds.
     #[inline]
     pub(crate) fn for_rtt(rtt: u64) -> Self {

@@ -23,6 +23,7 @@ use crate::{
 use core::{
     fmt::Write,
     mem,
+    ops::Range,
     ptr::{
         self,
         NonNull, //
@@ -158,12 +159,31 @@ pub(super) extern "C" fn report_port_event(
 ) {
 }
 
+/// The places in [`Operations::COUNTERS`] of the counters of `port`. Port zero is the device.
+fn counters_of<T: Operations>(port: u32) -> Range<usize> {
+    let on_port = T::COUNTERS_ON_PORT.min(T::COUNTERS.len());
+    match port {
+        0 => on_port..T::COUNTERS.len(),
+        _ => 0..on_port,
+    }
+}
+
+pub(super) unsafe extern "C" fn alloc_hw_device_stats<T: Operations>(
+    device: *mut bindings::ib_device,
+) -> *mut bindings::rdma_hw_stats {
+    // SAFETY: The two callbacks have the same contract.
+    unsafe { alloc_hw_port_stats::<T>(device, 0) }
+}
+
 pub(super) unsafe extern "C" fn alloc_hw_port_stats<T: Operations>(
     device: *mut bindings::ib_device,
-    _port: u32,
+    port: u32,
 ) -> *mut bindings::rdma_hw_stats {
     // SAFETY: By the core's contract.
-    let counters = unsafe { &DeviceObject::<T>::data(device).counters };
+    let all = unsafe { &DeviceObject::<T>::data(device).counters };
+    let Some(counters) = all.get(counters_of::<T>(port)) else {
+        return ptr::null_mut();
+    };
     // SAFETY: The descriptions last until `dealloc_driver`, when the core no longer reads them.
     unsafe { bindings::rdma_alloc_hw_stats_struct(counters.as_ptr(), counters.len() as c_int, 0) }
 }
@@ -171,17 +191,18 @@ pub(super) unsafe extern "C" fn alloc_hw_port_stats<T: Operations>(
 pub(super) unsafe extern "C" fn get_hw_stats<T: Operations>(
     device: *mut bindings::ib_device,
     stats: *mut bindings::rdma_hw_stats,
-    _port: u32,
+    port: u32,
     _index: c_int,
 ) -> c_int {
     // SAFETY: By the core's contract.
     let (driver, values) =
         unsafe { (driver::<T>(device), (&raw mut (*stats).value).cast::<u64>()) };
-    for index in 0..T::COUNTERS.len() {
-        // SAFETY: `alloc_hw_port_stats` made room for that many, and the core holds their lock.
-        unsafe { values.add(index).write(driver.counter(index)) };
+    for (place, index) in counters_of::<T>(port).enumerate() {
+        // SAFETY: The core passes the `stats` that were allocated for `port`, which have room for
+        // that many, and holds their lock.
+        unsafe { values.add(place).write(driver.counter(index)) };
     }
-    T::COUNTERS.len() as c_int
+    counters_of::<T>(port).len() as c_int
 }
 
 /// Answers only the core's own requests. One from the network has a completion, and goes on to the

@@ -15,7 +15,7 @@ macro_rules! choice {
 
             /// The variant that is stored as `value`.
             #[inline]
-            pub(crate) fn from_value(value: u32) -> Self {
+            pub fn from_value(value: u32) -> Self {
                 match value {
                     $(value if value == Self::$variant as u32 => Self::$variant,)*
                     _ => Self::default(),
@@ -23,6 +23,19 @@ macro_rules! choice {
             }
         }
     };
+}
+
+choice! {
+    /// The protocols that may be spoken with a peer.
+    Protocols {
+        /// MetaRoCE alone.
+        #[default]
+        MetaRoce = "metaroce",
+        /// RoCEv2 alone.
+        RoceV2 = "rocev2",
+        /// MetaRoCE if the peer has it, and otherwise RoCEv2.
+        Auto = "auto",
+    }
 }
 
 choice! {

@@ -8,7 +8,7 @@ mod kind;
 use core::fmt;
 use Kind::{Choice, Decimal, Integer, Switch};
 
-pub use choice::{CcAlgorithm, Framing, SackMode};
+pub use choice::{CcAlgorithm, Framing, Protocols, SackMode};
 pub use kind::{Kind, UNIT};
 
 macro_rules! settings {
@@ -81,8 +81,10 @@ macro_rules! settings {
 }
 
 settings! {
+    Protocol protocol: Profile, Choice(Protocols::NAMES), Protocols::MetaRoce as u32,
+        "The protocol. With `auto`, that is MetaRoCE for the peers that have it and RoCEv2 for the rest.";
     UdpPort udp_port: Device, Integer(1, 65535), 2766,
-        "The UDP destination port.";
+        "The UDP destination port of MetaRoCE.";
     Encapsulation encapsulation: Device, Choice(Framing::NAMES), Framing::Udp as u32,
         "What carries packets.";
     DeviceHoldMib device_hold_mib: Device, Integer(0, 4096), 64,
@@ -197,6 +199,9 @@ settings! {
         "Extension: send and act on trim notices even if the peer does not greet.";
 }
 
+/// The UDP destination port of RoCEv2.
+pub const ROCE_PORT: u16 = 4791;
+
 /// The text of a profile's setting while the device's value applies.
 pub const INHERIT: &str = "inherit";
 
@@ -295,10 +300,10 @@ impl Settings {
 
     /// Checks the rules that bind two settings.
     pub fn check(&self) -> Result<(), Invalid> {
-        const ROCE_PORT: u32 = 4791;
-
-        let broken = if self.udp_port == ROCE_PORT {
+        let broken = if self.udp_port == ROCE_PORT.into() {
             "udp_port must not be RoCEv2's"
+        } else if self.protocols() != Protocols::MetaRoce && self.framing() != Framing::Udp {
+            "protocol must be metaroce unless encapsulation is udp"
         } else if self.rto_min_us > self.rto_max_ms.saturating_mul(1000) {
             "rto_min_us must not exceed rto_max_ms"
         } else if self.max_ack_age.saturating_mul(self.fwnd_max) >= 1 << 15 {
@@ -310,6 +315,12 @@ impl Settings {
             return Ok(());
         };
         Err(Invalid::Conflict(broken))
+    }
+
+    /// The setting `protocol`.
+    #[inline]
+    pub fn protocols(&self) -> Protocols {
+        Protocols::from_value(self.protocol)
     }
 
     /// The setting `encapsulation`.
