@@ -34,7 +34,6 @@ use kernel::{
 pub(super) struct DeviceData<T> {
     pub(super) driver: Arc<T>,
     pub(super) counters: KVec<bindings::rdma_stat_desc>,
-    
 }
 
 pub(super) type DeviceObject<T> = Object<bindings::ib_device, DeviceData<T>>;
@@ -91,7 +90,7 @@ impl<T: Operations> NewDevice<T> {
     /// `module` must be the one that holds the driver's [`Registration`](super::Registration).
     pub fn register(self, module: &'static ThisModule, name: &CStr, driver: Arc<T>) -> Result {
         let counters = ops::counter_descriptions::<T>().inspect_err(|_| driver.removed())?;
-        
+
         let raw = self.handle.as_raw();
         // SAFETY: By the invariant the device has no data yet. Only the pointer to its operations
         // can lead anyone else to the data, and the table is copied.
