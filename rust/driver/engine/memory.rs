@@ -43,7 +43,7 @@ impl<'q> Qp<'q> {
         self.rights
             .contains(right)
             .then_some(self.keys)
-            .ok_or(Fault)
+            .ok_or(Fault::Denied)
     }
 
     #[inline]
@@ -60,12 +60,12 @@ impl<'q> Qp<'q> {
                 Place::Remote(remote(address, key)),
             ),
             Target::Buffer(buffer, offset) => {
-                let keys = &self.queues.get(tag).ok_or(Fault)?.receive_pd.keys;
+                let keys = &self.queues.get(tag).ok_or(Fault::Denied)?.receive_pd.keys;
                 (keys, Place::List(buffer.data.sges(), offset))
             }
             Target::Work(work, offset) => (
                 self.keys,
-                Place::List(work.data().ok_or(Fault)?.sges(), offset),
+                Place::List(work.data().ok_or(Fault::Denied)?.sges(), offset),
             ),
         })
     }
@@ -122,7 +122,7 @@ impl Memory<Kernel> for Host<'_, '_, '_, Qp<'_>> {
         let right = right_for(access);
         let (keys, remote) = (self.qp.keys_for(right)?, remote(reth.address, reth.key));
         keys.check(remote, reth.length.into(), right, self.qp.number(tag))
-            .or(Err(Fault))
+            .or(Err(Fault::Denied))
     }
 
     #[inline]
@@ -147,7 +147,7 @@ impl Memory<Kernel> for Host<'_, '_, '_, Qp<'_>> {
             (keys, Place::Remote(remote)) => keys.write(remote, bytes, self.qp.number(tag)),
             (keys, Place::List(list, offset)) => keys.scatter(list, offset, bytes),
         }
-        .or(Err(Fault))
+        .or(Err(Fault::Denied))
     }
 
     #[inline]
@@ -195,7 +195,7 @@ impl Memory<Kernel> for Host<'_, '_, '_, Qp<'_>> {
         let keys = self.qp.keys_for(rdma::Access::REMOTE_ATOMIC)?;
         let remote = remote(atomic.address, atomic.key);
         keys.atomic(remote, self.qp.number(tag), |old| atomic.apply(old))
-            .or(Err(Fault))
+            .or(Err(Fault::Denied))
     }
 
     fn invalidate(&mut self, tag: u8, key: u32) -> Result<(), Fault> {
@@ -203,6 +203,6 @@ impl Memory<Kernel> for Host<'_, '_, '_, Qp<'_>> {
         self.qp
             .keys
             .invalidate(key, memory::Origin::Remote, number)
-            .or(Err(Fault))
+            .or(Err(Fault::Denied))
     }
 }

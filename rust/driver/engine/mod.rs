@@ -167,6 +167,7 @@ impl Endpoint {
             local_qp: self.number,
             remote_qp: attr.dest_qp_num,
             mtu: attr.path_mtu.bytes(),
+            reliable: qp_type != QpType::Uc,
             ordered_placement: qp_type != QpType::Driver,
             rnr_timer: rnr_timer(qp_type, attr),
             settings,

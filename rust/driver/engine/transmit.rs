@@ -31,7 +31,8 @@ pub(super) fn chosen_class(given: u8, dscp: u32) -> u8 {
 #[inline]
 pub(super) fn part(bytes: &[u8], offset: u32, length: usize) -> Result<&[u8], Fault> {
     let rest = bytes.get(offset as usize..);
-    rest.and_then(|rest| rest.get(..length)).ok_or(Fault)
+    rest.and_then(|rest| rest.get(..length))
+        .ok_or(Fault::Denied)
 }
 
 /// Fills `room` with `bytes` from `offset` on.
@@ -48,7 +49,9 @@ pub(super) fn copy(bytes: &[u8], offset: u32, room: &mut [u8]) -> Result<(), Fau
 pub(crate) fn gather(keys: &Keys, data: &Data, offset: u32, room: &mut [u8]) -> Result<(), Fault> {
     match data.inline() {
         Some(bytes) => copy(bytes, offset, room),
-        None => keys.gather(data.sges(), offset, room).or(Err(Fault)),
+        None => keys
+            .gather(data.sges(), offset, room)
+            .or(Err(Fault::Denied)),
     }
 }
 
@@ -107,15 +110,17 @@ impl Qp<'_> {
         &self,
         writer: &mut PacketWriter<'_, '_>,
         run: &mut impl Run<'a, Kernel>,
-    ) -> Option<Result<(), u32>> {
+    ) -> Option<Result<(), (u32, Fault)>> {
         let (payload, packets) = run.shape();
         let each = payload.length() as usize;
         let length = each.checked_mul(packets as usize)?;
         self.with_payload(payload, length, |mut span| {
             (span.length() == length).then(|| {
                 run.each(|header, _| {
-                    let part = span.take_front(each).ok_or(Fault)?;
-                    append(writer, header, each, |room| part.read(room).ok_or(Fault))
+                    let part = span.take_front(each).ok_or(Fault::Denied)?;
+                    append(writer, header, each, |room| {
+                        part.read(room).ok_or(Fault::Denied)
+                    })
                 })
             })
         })?
@@ -136,7 +141,7 @@ impl Transmission<Kernel> for Host<'_, '_, '_, Qp<'_>> {
         &mut self,
         steering: Steering,
         mut run: impl Run<'a, Kernel>,
-    ) -> Result<(), u32> {
+    ) -> Result<(), (u32, Fault)> {
         let (qp, ports) = (&self.qp, &self.io.shared.ports);
         let Some(flow) = qp.paths.and_then(|paths| paths.flow(steering, ports)) else {
             return Ok(());
@@ -156,12 +161,12 @@ impl Transmission<Kernel> for Host<'_, '_, '_, Qp<'_>> {
                     Payload::None => Ok(()),
                     Payload::Bytes(bytes) => copy(bytes, 0, room),
                     Payload::Work { work, offset, .. } => {
-                        gather(qp.keys, work.data().ok_or(Fault)?, offset, room)
+                        gather(qp.keys, work.data().ok_or(Fault::Denied)?, offset, room)
                     }
                     Payload::Remote { .. } => qp
                         .with_payload(payload, room.len(), |span| span.read(room))
                         .flatten()
-                        .ok_or(Fault),
+                        .ok_or(Fault::Denied),
                 },
             )
         })

@@ -16,6 +16,8 @@ pub struct Config {
     pub remote_qp: u32,
     /// The payload of a full packet: a power of two from 256 to 8192.
     pub mtu: u32,
+    /// Whether lost packets are sent again. They are not on `IBV_QPT_UC`.
+    pub reliable: bool,
     /// Whether writes and reads take effect in order, as programs expect of `IBV_QPT_RC`.
     pub ordered_placement: bool,
     /// The minimum RNR backoff to ask of the peer. It overrides the setting `brnr_backoff`.

@@ -39,6 +39,8 @@ pub enum Input<'a> {
     RequestPosted(u8),
     /// A tag's receive queue is no longer empty.
     ReceivePosted(u8),
+    /// The accesses that met [`Fault::NotPresent`](crate::Fault::NotPresent) are worth trying again.
+    PagesPresent,
     /// The current packet is for it. It takes that one, and those that follow for it too.
     Packets,
     /// Its [`deadline`](Engine::deadline) has come.

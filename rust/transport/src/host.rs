@@ -124,7 +124,11 @@ pub trait Transmission<P: Platform> {
     ///
     /// Fails, with the number that were sent, only if a payload's memory refuses the access. A
     /// packet for which there is no memory or no route is lost like any other.
-    fn transmit<'a>(&mut self, steering: Steering, run: impl Run<'a, P>) -> Result<(), u32>;
+    fn transmit<'a>(
+        &mut self,
+        steering: Steering,
+        run: impl Run<'a, P>,
+    ) -> Result<(), (u32, Fault)>;
 
     /// About how many bytes for the peer wait in this host's own queues, on the path that has least.
     /// The host need count only what is sent after such a call, until the engine returns.
@@ -183,9 +187,15 @@ pub struct Outer {
     pub multicast: bool,
 }
 
-/// Memory refused an access.
+/// Why memory refused an access.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
-pub struct Fault;
+pub enum Fault {
+    /// The key, its range or its rights do not allow it.
+    Denied,
+    /// An on-demand page is missing. The host fetches it, and then sends
+    /// [`Input::PagesPresent`](crate::Input::PagesPresent). Part of a copy may have been made.
+    NotPresent,
+}
 
 /// Names a byte of memory, so that writes through different keys can be seen to overlap.
 #[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
@@ -289,7 +299,7 @@ pub trait Run<'a, P: Platform> {
     fn each(
         &mut self,
         send: impl FnMut(&Header, Payload<'a, P>) -> Result<(), Fault>,
-    ) -> Result<(), u32>;
+    ) -> Result<(), (u32, Fault)>;
 }
 
 impl<'a, P: Platform> Run<'a, P> for (&Header, Payload<'a, P>) {
@@ -300,8 +310,8 @@ impl<'a, P: Platform> Run<'a, P> for (&Header, Payload<'a, P>) {
     fn each(
         &mut self,
         mut send: impl FnMut(&Header, Payload<'a, P>) -> Result<(), Fault>,
-    ) -> Result<(), u32> {
-        send(self.0, self.1).or(Err(0))
+    ) -> Result<(), (u32, Fault)> {
+        send(self.0, self.1).map_err(|fault| (0, fault))
     }
 }
 

@@ -24,7 +24,7 @@ pub(super) fn locate(key: u32, address: u64, length: u32) -> Result<u64, Fault> 
     address
         .checked_sub(base_of(key))
         .filter(|start| key != BAD_KEY && *start <= SIZE - u64::from(length))
-        .ok_or(Fault)
+        .ok_or(Fault::Denied)
 }
 
 /// How much of something is in use.

@@ -63,6 +63,7 @@ impl Setup {
                 ordered_placement: true,
                 rnr_timer: None,
                 has_profile: false,
+                reliable: true,
                 settings,
             },
             limits: Limits::default(),

@@ -71,7 +71,7 @@ impl Local {
         assert!(end <= self.length.into(), "{self:?} accessed up to {end}");
         (end <= self.accessible.into())
             .then_some(offset.into())
-            .ok_or(Fault)
+            .ok_or(Fault::Denied)
     }
 }
 
@@ -368,7 +368,7 @@ impl Memory<Sim> for Services {
 
     fn invalidate(&mut self, tag: u8, key: u32) -> Result<(), Fault> {
         if key == BAD_KEY {
-            return Err(Fault);
+            return Err(Fault::Denied);
         }
         self.events.push(Event::Invalidated(tag, key));
         Ok(())
@@ -428,7 +428,11 @@ impl Transmission<Sim> for Services {
         self.device.backlog.get()
     }
 
-    fn transmit<'a>(&mut self, steering: Steering, mut run: impl Run<'a, Sim>) -> Result<(), u32> {
+    fn transmit<'a>(
+        &mut self,
+        steering: Steering,
+        mut run: impl Run<'a, Sim>,
+    ) -> Result<(), (u32, Fault)> {
         run.each(|header, payload| self.send(steering, header, payload))
     }
 }

@@ -161,7 +161,7 @@ impl Transmission<Self> for Stub {
         0
     }
 
-    fn transmit<'a>(&mut self, _: Steering, _: impl Run<'a, Self>) -> Result<(), u32> {
+    fn transmit<'a>(&mut self, _: Steering, _: impl Run<'a, Self>) -> Result<(), (u32, Fault)> {
         Ok(())
     }
 }
@@ -246,6 +246,7 @@ impl Bench {
             ordered_placement: true,
             rnr_timer: None,
             has_profile: false,
+            reliable: true,
             settings,
         };
         let write = Request {

@@ -181,7 +181,11 @@ impl<P: Platform> Connection<P> {
             }
             // It goes on answering requests, with NAKs.
             Input::Fail => layers.close_all(cx, None),
-            Input::ReceivePosted(_) | Input::Packets | Input::Reset | Input::Destroy => {}
+            Input::ReceivePosted(_)
+            | Input::PagesPresent
+            | Input::Packets
+            | Input::Reset
+            | Input::Destroy => {}
         }
     }
 

@@ -320,12 +320,12 @@ impl<'a, P: Platform> Run<'a, P> for DataRun<'a, P> {
     fn each(
         &mut self,
         mut send: impl FnMut(&Header, Payload<'a, P>) -> Result<(), Fault>,
-    ) -> Result<(), u32> {
+    ) -> Result<(), (u32, Fault)> {
         for sent in 0..self.packets {
             if sent.wrapping_add(1) == self.packets && self.ack_request {
                 self.header.set_bits(FLAGS_OFFSET, ACK_REQUEST);
             }
-            send(self.header, self.payload).map_err(|_| sent)?;
+            send(self.header, self.payload).map_err(|fault| (sent, fault))?;
             self.header.increment(FSN_OFFSET);
             self.header.increment(POSN_OFFSET);
             self.payload.step();

@@ -525,5 +525,5 @@ fn send<P: Platform>(
         packets,
         ack_request: fields.ends_burst,
     };
-    cx.host.transmit(steering, run)
+    cx.host.transmit(steering, run).map_err(|(sent, _)| sent)
 }
