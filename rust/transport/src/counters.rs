@@ -144,6 +144,17 @@ counters! {
     DropUcInvalid "drop_uc_invalid" "UC messages with a wrong key, range or length, or too long for their receive.";
     DropUcNotPresent "drop_uc_not_present" "UC messages for an on-demand page that was missing.";
     DropUcStalled "drop_uc_stalled" "UC messages not sent, because this host's queue to the link stood still.";
+
+    OutOfSequence "out_of_sequence" "RoCEv2 requests dropped because an earlier one is missing.";
+    OutOfBuffer "out_of_buffer" "RoCEv2 requests that found no receive.";
+    PacketSeqErr "packet_seq_err" "RoCEv2 sequence-error NAKs received.";
+    ImpliedNakSeqErr "implied_nak_seq_err" "RoCEv2 retries because a later packet showed a response to be missing.";
+    RnrNakRetryErr "rnr_nak_retry_err" "RoCEv2 RNR NAKs received.";
+    RoceAdpRetrans "roce_adp_retrans" "RoCEv2 retries before the queue pair's timeout.";
+    NpCnpSent "np_cnp_sent" "RoCEv2 congestion notifications sent.";
+    RpCnpHandled "rp_cnp_handled" "RoCEv2 congestion notifications that reduced a rate.";
+    DropPkey "drop_pkey" "RoCEv2 packets of another partition than the default.";
+    DropNotPresent "drop_not_present" "Packets left to be sent again, because an on-demand page was missing.";
 }
 
 impl Counter {
