@@ -155,6 +155,9 @@ counters! {
     RpCnpHandled "rp_cnp_handled" "RoCEv2 congestion notifications that reduced a rate.";
     DropPkey "drop_pkey" "RoCEv2 packets of another partition than the default.";
     DropNotPresent "drop_not_present" "Packets left to be sent again, because an on-demand page was missing.";
+
+    PageFaults "page_faults" "Fetches of on-demand pages that an access found missing.";
+    PageFaultErrors "page_fault_errors" "Those that failed, so that the access was refused.";
 }
 
 impl Counter {
