@@ -290,7 +290,7 @@ struct bystander *start_bystander(void);
 void finish_bystander(struct bystander *bystander);
 
 void become_nobody(void);
-/* One of the counters that `rdma statistic` shows. */
+/* One of the device's counters. */
 uint64_t counter(const struct end *end, const char *name);
 
 #endif

@@ -147,12 +147,13 @@ class Host(Namespace):
         return int(wait_for(find, f"the GID of {address} on {self.device}"))
 
     def counters(self) -> dict[str, int]:
-        """The device's counters, as `rdma statistic` shows them."""
+        """The device's counters, both those of `rdma statistic` and those of sysfs alone."""
         (link,) = json.loads(run(f"rdma -j statistic show link {self.device}/1"))
+        files = {file.name: int(file.read_text()) for file in self.sysfs.glob("hw_counters/*")}
         return {
             name: value
-            for name, value in link.items()
-            if isinstance(value, int) and name not in ("ifindex", "port")
+            for name, value in (link | files).items()
+            if isinstance(value, int) and name not in ("ifindex", "port", "lifespan")
         }
 
     def cm_listeners(self) -> set[int]:

@@ -178,13 +178,19 @@ void become_nobody(void)
 
 uint64_t counter(const struct end *end, const char *name)
 {
-	char command[128], word[64] = "";
+	const char *device = ibv_get_device_name(end->context->device);
+	char command[256], word[64] = "";
 	uint64_t value;
 	FILE *output;
 
-	/* Inside a namespace, sysfs has no counters. */
-	snprintf(command, sizeof(command), "rdma statistic show link %s/1",
-		 ibv_get_device_name(end->context->device));
+	snprintf(command, sizeof(command), "/sys/class/infiniband/%s/hw_counters/%s", device, name);
+	if ((output = fopen(command, "r"))) {
+		CHECK_EQ(fscanf(output, "%lu", &value), 1);
+		fclose(output);
+		return value;
+	}
+	/* Netlink shows the port's also inside a namespace, whose own sysfs has no counters. */
+	snprintf(command, sizeof(command), "rdma statistic show link %s/1", device);
 	CHECK(output = popen(command, "r"));
 	while (strcmp(word, name))
 		CHECK_EQ(fscanf(output, "%63s", word), 1);
