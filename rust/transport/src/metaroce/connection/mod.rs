@@ -173,6 +173,7 @@ impl<P: Platform> Connection<P> {
             }
             Input::ReceivePosted(tag) if layers.tags.take_rnr(tag) => layers.send_cancel(cx, tag),
             Input::Timer => layers.timer(cx),
+            Input::PagesPresent => layers.pages_present(cx),
             Input::FailTag(tag) => {
                 if let Some(slot) = layers.tags.slot(tag) {
                     layers.tags.close(cx.host, slot, None);
@@ -182,7 +183,6 @@ impl<P: Platform> Connection<P> {
             // It goes on answering requests, with NAKs.
             Input::Fail => layers.close_all(cx, None),
             Input::ReceivePosted(_)
-            | Input::PagesPresent
             | Input::Packets
             | Input::Reset
             | Input::Destroy => {}
@@ -456,6 +456,11 @@ impl<P: Platform> Layers<P> {
         let verdict = self.sender.timer(cx, &mut self.tags);
         self.check_retries(cx, verdict);
         self.tags.timer(cx);
+        for slot in self.tags.slots() {
+            if let Some(tag) = self.tags.take_keepalive(cx, slot) {
+                self.send_cancel(cx, tag);
+            }
+        }
         self.process_dirty(cx);
         if self
             .used
@@ -465,6 +470,19 @@ impl<P: Platform> Layers<P> {
             self.tags.shrink();
             self.sender.shrink();
         }
+    }
+
+    #[cold]
+    fn pages_present(&mut self, cx: &mut Cx<'_, impl Host<P>>) {
+        self.prediction = None;
+        self.sender.pages_present(cx.now);
+        for slot in self.tags.slots() {
+            if let Some(tag) = self.tags.pages_present(cx, slot) {
+                self.send_cancel(cx, tag);
+            }
+        }
+        self.process_dirty(cx);
+        self.note_use(cx);
     }
 
     #[inline]

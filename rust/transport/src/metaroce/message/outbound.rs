@@ -40,6 +40,10 @@ pub(crate) struct Outbound<P: Platform, T> {
     refused: Ring<P, Position>,
     /// The packets from the cursor on.
     backlog: u32,
+    /// Whether the packets that were sent last came from the cursor.
+    sent_new: bool,
+    /// Nothing is sent while a page is missing, at this end or at the peer.
+    pub(crate) paused: bool,
 }
 
 impl<P: Platform, T> Default for Outbound<P, T> {
@@ -49,6 +53,8 @@ impl<P: Platform, T> Default for Outbound<P, T> {
             cursor: (0, 0),
             refused: Ring::default(),
             backlog: 0,
+            sent_new: false,
+            paused: false,
         }
     }
 }
@@ -116,6 +122,7 @@ impl<P: Platform, T> Outbound<P, T> {
     pub(crate) fn peek(&mut self) -> Option<Position> {
         self.first_refused()
             .or((self.backlog != 0).then_some(self.cursor))
+            .filter(|_| !self.paused)
     }
 
     /// How many packets from [`Outbound::peek`] on are new, and not the last of their message.
@@ -143,7 +150,19 @@ impl<P: Platform, T> Outbound<P, T> {
         {
             item.retried = true;
         }
+        self.sent_new = first;
         first
+    }
+
+    /// Undoes the latest [`Outbound::advance`] for its last `packets`, from `first` on, and pauses.
+    pub(crate) fn take_back(&mut self, host: &mut impl Host<P>, first: Position, packets: u32) {
+        if self.sent_new {
+            (self.cursor, self.backlog) = (first, self.backlog.saturating_add(packets));
+        } else {
+            // This needs no memory, as its slot is still free.
+            self.refuse(host, first);
+        }
+        self.paused = true;
     }
 
     /// Notes the delivery of some of an item's packets. Returns whether those were the last.

@@ -137,7 +137,7 @@ impl<P: Platform> Receiver<P> {
                     self.note(cx, tags, packet, false, true);
                 }
             }
-            Err(Refusal::NotReady) => {
+            Err(Refusal::NotReady | Refusal::NotPresent) => {
                 let backoff = Backoff::new(cx.config.settings.hrnr_backoff);
                 self.reject(cx, tags, packet, AckStatus::Hrnr(backoff));
             }

@@ -3,6 +3,8 @@
 //! A tag's requester: turns work requests into packets, and their acks into completions.
 
 mod order;
+mod paging;
+mod response;
 mod rnr;
 mod work;
 
@@ -12,12 +14,13 @@ use crate::{
         context::Cx,
         message::{
             outbound::{Outbound, Position},
-            Expected, Incoming, Outcome, Outgoing,
+            Outcome, Outgoing,
         },
     },
     util::{nanos, MS},
-    Config, Counter, Host, Limits, Nanos, Operation, Platform, Request, Serial, Status, Target,
+    Config, Counter, Host, Limits, Nanos, Operation, Platform, Request, Serial, Status,
 };
+use paging::HeldResponses;
 use rnr::{ReceiveCredit, RnrTimer};
 use work::Work;
 
@@ -62,6 +65,7 @@ pub(crate) struct Requester<P: Platform> {
     newest: Option<Serial>,
     rnr: RnrTimer,
     credit: ReceiveCredit,
+    held: HeldResponses<P>,
     /// The earliest request that has failed. Nothing from it on is sent.
     failure: Option<(u32, Status)>,
     /// When the oldest request became the oldest.
@@ -109,6 +113,7 @@ impl<P: Platform> Requester<P> {
             newest: None,
             rnr: RnrTimer::default(),
             credit: ReceiveCredit::default(),
+            held: HeldResponses::default(),
             failure: None,
             head_since: 0,
             confirmed: 0,
@@ -143,7 +148,8 @@ impl<P: Platform> Requester<P> {
     pub(crate) fn awaited(&self) -> Option<Awaited> {
         let item = self.queue.items.front()?;
         if item.value.unanswered != 0 {
-            (item.delivered != 0 || self.confirmed != 0).then_some(Awaited::Response)
+            let has_arrived = item.delivered != 0 || self.confirmed != 0;
+            (has_arrived && !self.held.is_waiting).then_some(Awaited::Response)
         } else {
             (item.delivered >= item.packets).then_some(Awaited::Cdmsn)
         }
@@ -309,54 +315,6 @@ impl<P: Platform> Requester<P> {
         true
     }
 
-    /// Handles a packet of a response. Returns whether it matches a request.
-    #[inline]
-    pub(crate) fn respond(
-        &mut self,
-        cx: &mut Cx<'_, impl Host<P>>,
-        packet: &Incoming<'_>,
-        limits: &mut RequesterLimits,
-    ) -> bool {
-        let Some(index) = self.find(packet.data.msn) else {
-            return false;
-        };
-        if !self.is_live(index) {
-            return true;
-        }
-        let Some(Item { value: work, .. }) = self.queue.items.get_mut(index) else {
-            return false;
-        };
-        if work.unanswered == 0 {
-            return false;
-        }
-        self.probe.restart(cx.now);
-        match work.answer(cx, packet) {
-            Err(status) => self.fail(index, status),
-            Ok(()) if work.unanswered == 0 => {
-                limits.reads = limits.reads.saturating_sub(1);
-                self.accepted(index);
-                self.complete_early(cx, index);
-            }
-            Ok(()) => {}
-        }
-        true
-    }
-
-    /// See `Tags::place_predicted`.
-    #[inline]
-    pub(crate) fn place_predicted(
-        &mut self,
-        config: &Config,
-        expected: &Expected,
-        place: impl FnOnce(Target<'_, P>, u32) -> u32,
-    ) -> Option<()> {
-        let index = self
-            .find(expected.msn)
-            .filter(|index| self.is_live(*index))?;
-        let item = self.queue.items.get_mut(index)?;
-        item.value.place_predicted(config, expected, place)
-    }
-
     /// The index of the outstanding request that has sent a message with this MSN.
     #[inline]
     pub(crate) fn find(&self, msn: Serial) -> Option<u32> {
@@ -440,7 +398,13 @@ impl<P: Platform> Requester<P> {
     }
 
     /// Flushes every request, and takes no more (5.3.3).
-    pub(crate) fn flush(&mut self, host: &mut impl Host<P>, limits: &mut RequesterLimits) {
+    pub(crate) fn flush(
+        &mut self,
+        host: &mut impl Host<P>,
+        limits: &mut RequesterLimits,
+        held: &mut u32,
+    ) {
+        self.held.clear(held);
         let mut queue = core::mem::take(&mut self.queue);
         for index in queue.items.indices_from(0) {
             let Some(item) = queue.items.take(index) else {

@@ -51,6 +51,13 @@ impl RnrTimer {
         probe
     }
 
+    /// Notes that the packet did not go out after all.
+    pub(super) fn take_back(&mut self, index: u32) {
+        if self.is_probing(index) {
+            self.state = State::ProbeDue;
+        }
+    }
+
     /// Whether the request with this index is the current probe.
     #[inline]
     pub(super) fn is_probing(&self, index: u32) -> bool {

@@ -11,7 +11,7 @@ use crate::{
         message::{Expected, Incoming, Outgoing, EMPTY_WRITE},
         wire::{DataKind, WriteEnd, MAX_PACKETS},
     },
-    Config, Host, Operation, Payload, Platform, Rdma, Request, Reth, Serial, Source, Status,
+    Config, Fault, Host, Operation, Payload, Platform, Rdma, Request, Reth, Serial, Source, Status,
     Target, Trailer,
 };
 
@@ -36,6 +36,14 @@ pub(super) struct Shape {
     pub(super) responses: u32,
     pub(super) messages: u32,
     pub(super) consumes_receive: bool,
+}
+
+/// Why a packet of a response was not placed.
+pub(super) enum Unplaced {
+    /// Its request fails.
+    Failed(Status),
+    /// A page is missing at this offset and length of the request's memory.
+    NotPresent((u32, u32)),
 }
 
 impl Request {
@@ -194,7 +202,7 @@ impl<P: Platform> Work<P> {
             posn,
             ..
         }: &Incoming<'_>,
-    ) -> Result<(), Status> {
+    ) -> Result<(), Unplaced> {
         let packet = self.response_packet(data.msn, posn);
         let (offset, expected) = cx.config.part(self.request.length, packet);
         let (source, length) = match (self.request.operation, data.kind) {
@@ -207,12 +215,26 @@ impl<P: Platform> Work<P> {
             (Operation::Atomic(_), DataKind::AtomicResponse(old)) if packet == 0 => {
                 (Source::Value(old), 8)
             }
-            _ => return Err(Status::BadResponse),
+            _ => return Err(Unplaced::Failed(Status::BadResponse)),
         };
+        self.place(cx.host, data.tag, source, (offset, length))
+            .map_err(|fault| match fault {
+                Fault::Denied => Unplaced::Failed(Status::LocalProtection),
+                Fault::NotPresent => Unplaced::NotPresent((offset, length)),
+            })
+    }
+
+    /// Stores a packet's part of the response.
+    #[inline]
+    pub(super) fn place(
+        &mut self,
+        host: &mut impl Host<P>,
+        tag: u8,
+        source: Source<'_, P>,
+        (offset, length): (u32, u32),
+    ) -> Result<(), Fault> {
         if let (Some(work), 1..) = (&self.local, length) {
-            cx.host
-                .place(data.tag, source, Target::Work(work, offset), length)
-                .map_err(|_| Status::LocalProtection)?;
+            host.place(tag, source, Target::Work(work, offset), length)?;
         }
         self.unanswered = self.unanswered.saturating_sub(1);
         Ok(())

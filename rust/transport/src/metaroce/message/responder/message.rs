@@ -174,7 +174,7 @@ impl<P: Platform> Responder<P> {
                 let old = cx
                     .host
                     .atomic(self.tag, atomic)
-                    .map_err(|_| Refusal::access())?;
+                    .map_err(|fault| Refusal::access().or_not_present(fault))?;
                 Some(ResponseData::Atomic(old))
             }
             (_, Some((index, arrival))) => {
@@ -246,7 +246,7 @@ impl<P: Platform> Responder<P> {
             DataKind::Flush(reth) => {
                 cx.host
                     .check(self.tag, &reth, Access::Flush)
-                    .map_err(|_| Refusal::access())?;
+                    .map_err(|fault| Refusal::access().or_not_present(fault))?;
                 (Kind::Read(Reth { length: 0, ..reth }, None), false)
             }
             DataKind::Atomic(atomic) => {
@@ -302,7 +302,7 @@ impl<P: Platform> Responder<P> {
         } else {
             cx.host
                 .check(self.tag, remote, access)
-                .map_err(|_| Refusal::access())
+                .map_err(|fault| Refusal::access().or_not_present(fault))
         }
     }
 }

@@ -3,6 +3,7 @@
 //! A tag's responder: requests arrive in any order, and take effect in the order of their MSNs.
 
 mod message;
+mod paging;
 mod receives;
 mod responses;
 mod send;
@@ -87,6 +88,8 @@ pub(crate) enum Refusal {
     NoReceive,
     /// It is answered with an HRNR.
     NotReady,
+    /// The same, because an on-demand page is missing.
+    NotPresent,
     /// It is dropped, and the peer will retransmit it.
     Dropped(Counter),
     /// Its message fails, and its receive with this status.
@@ -139,6 +142,8 @@ pub(crate) struct Responder<P: Platform> {
     early: u32,
     mtu_agreed: bool,
     ambiguous: Option<Ambiguous<P>>,
+    /// While the peer is kept waiting for a page, when to send it the next RNR-Cancel.
+    keepalive: Option<Nanos>,
 }
 
 impl<P: Platform> Responder<P> {
@@ -161,6 +166,7 @@ impl<P: Platform> Responder<P> {
             early: 0,
             mtu_agreed: false,
             ambiguous: None,
+            keepalive: None,
         }
     }
 
@@ -225,7 +231,10 @@ impl<P: Platform> Responder<P> {
                         failure.misaligned = packet.is_misaligned();
                     }
                 }
-                _ => return Err(self.postpone(index, refusal)),
+                _ => {
+                    let refusal = self.postpone(index, refusal);
+                    return Err(self.blame_pages(cx, refusal));
+                }
             }
             self.nak_after_failure(msn);
             return taken;
@@ -296,6 +305,9 @@ impl<P: Platform> Responder<P> {
     ) -> bool {
         let (index, _) = position;
         let Outcome::Delivered(packets) = outcome else {
+            if let Outcome::Refused(Some(backoff)) = outcome {
+                self.back_off(cx, backoff);
+            }
             return self.responses.queue.refuse(cx.host, position);
         };
         if self.responses.queue.deliver(index, packets) {
@@ -399,6 +411,13 @@ impl<P: Platform> Responder<P> {
     }
 
     pub(crate) fn timer(&mut self, cx: &mut Cx<'_, impl Host<P>>, usage: &mut ResponderUsage) {
+        if self
+            .responses
+            .backoff_until
+            .is_some_and(|until| cx.is_due(until))
+        {
+            self.end_backoff();
+        }
         let wait = if self.send_last == SendLast::Unknown {
             end_wait(cx)
         } else {
@@ -490,9 +509,10 @@ impl<P: Platform> Responder<P> {
                 Kind::Atomic(_) if self.responses.with_receive != 0 => return,
                 _ => Ok(()),
             };
-            if let Err(Refusal::Failed(nak, status)) = placed.and_then(|()| self.execute(cx, index))
-            {
-                return self.fail_at(cx, index, nak, status);
+            match placed.and_then(|()| self.execute(cx, index)) {
+                Err(Refusal::Failed(nak, status)) => return self.fail_at(cx, index, nak, status),
+                Err(Refusal::NotPresent) => return self.await_pages(cx),
+                _ => {}
             }
             self.messages.pop();
             self.end_timer = None;

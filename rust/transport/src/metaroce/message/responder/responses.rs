@@ -42,6 +42,8 @@ pub(super) struct Responses<P: Platform> {
     reserved: u32,
     /// The queued responses that have a receive to complete.
     pub(super) with_receive: u32,
+    /// The end of the wait that the peer asked for when it refused a response.
+    pub(super) backoff_until: Option<Nanos>,
 }
 
 impl<P: Platform> Responses<P> {
@@ -50,6 +52,7 @@ impl<P: Platform> Responses<P> {
             queue: Outbound::default(),
             reserved: 0,
             with_receive: 0,
+            backoff_until: None,
         }
     }
 

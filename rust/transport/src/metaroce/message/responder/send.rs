@@ -82,6 +82,7 @@ impl Send {
 
         if length != 0 {
             let target = Target::Buffer(&wqe.buffer, offset);
+            let denied = Refusal::Failed(Nak::Operational, Some(Status::LocalProtection));
             cx.host
                 .place(
                     packet.data.tag,
@@ -89,7 +90,7 @@ impl Send {
                     target,
                     length,
                 )
-                .map_err(|_| Refusal::Failed(Nak::Operational, Some(Status::LocalProtection)))?;
+                .map_err(|fault| denied.or_not_present(fault))?;
         }
         (self.reach, self.end) = (reach, end.or(self.end));
         match (last, end) {

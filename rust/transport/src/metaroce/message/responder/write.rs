@@ -13,7 +13,7 @@ use crate::{
         message::Incoming,
         wire::{Nak, WriteEnd},
     },
-    Config, Counter, Host, Location, Platform, Reth, Source, Target,
+    Config, Counter, Fault, Host, Location, Platform, Reth, Source, Target,
 };
 use core::ops::Range;
 
@@ -210,16 +210,8 @@ impl<P: Platform> Responder<P> {
             if fits_another_mtu(cx.config.mtu, write.remote.length, posn, length) {
                 return self.hold_ambiguous(cx, index, posn, (packet.offset, length));
             }
+            self.place_ambiguous(cx)?;
             self.mtu_agreed = true;
-            if let Some(ambiguous) = self.ambiguous.take() {
-                let source = |skip| Source::Held(&ambiguous.payload, skip);
-                if self
-                    .store(cx, ambiguous.index, ambiguous.posn, source)
-                    .is_err()
-                {
-                    self.fail_at(cx, ambiguous.index, Nak::Access, None);
-                }
-            }
         }
         self.store(cx, index, posn, |skip| {
             Source::Packet(packet.offset.saturating_add(skip))
@@ -239,10 +231,14 @@ impl<P: Platform> Responder<P> {
             return Ok(());
         }
         let (last, posn) = (write.last.take(), write.packets.saturating_sub(1));
-        self.release_write(index, usage);
-        last.map_or(Ok(()), |last| {
-            self.store(cx, index, posn, |skip| Source::Held(&last, skip))
-        })
+        let placed = last.as_ref().map_or(Ok(()), |last| {
+            self.store(cx, index, posn, |skip| Source::Held(last, skip))
+        });
+        match placed {
+            Err(Refusal::NotPresent) => write_at(&mut self.messages, index)?.last = last,
+            _ => self.release_write(index, usage),
+        }
+        placed
     }
 
     /// Frees what a message holds, if it is a write.
@@ -273,6 +269,25 @@ impl<P: Platform> Responder<P> {
             posn,
             payload,
         });
+        Ok(())
+    }
+
+    /// Places the ambiguous packet, if there is one. While its page is missing, the current packet
+    /// is refused, and brings another try when it is sent again.
+    #[cold]
+    fn place_ambiguous(&mut self, cx: &mut Cx<'_, impl Host<P>>) -> Result<(), Refusal> {
+        let Some(ambiguous) = self.ambiguous.take() else {
+            return Ok(());
+        };
+        let source = |skip| Source::Held(&ambiguous.payload, skip);
+        match self.store(cx, ambiguous.index, ambiguous.posn, source) {
+            Err(Refusal::NotPresent) => {
+                self.ambiguous = Some(ambiguous);
+                return Err(Refusal::NotPresent);
+            }
+            Err(_) => self.fail_at(cx, ambiguous.index, Nak::Access, None),
+            Ok(()) => {}
+        }
         Ok(())
     }
 
@@ -320,7 +335,17 @@ impl<P: Platform> Responder<P> {
             0 => Ok(()),
             length => cx.host.place(self.tag, source(skip), target, length),
         }
-        .map_err(|_| Refusal::access())
+        .map_err(|fault| self.not_stored(index, posn, fault))
+    }
+
+    /// Takes a packet that memory refused off the record, so that earlier writes do not skip it.
+    #[cold]
+    fn not_stored(&mut self, index: u32, posn: u32, fault: Fault) -> Refusal {
+        let write = write_at(&mut self.messages, index).ok();
+        if let Some(word) = write.and_then(|write| write.placed.get_mut(posn as usize / 64)) {
+            *word &= !1u64.wrapping_shl(posn);
+        }
+        Refusal::access().or_not_present(fault)
     }
 }
 

@@ -82,10 +82,10 @@ impl<P: Platform> Sender<P> {
         if whole {
             self.end_hrnr();
         }
-        let own = tags
-            .wake_requester(cancel.tag)
-            .is_some_and(|requester| requester.cancel_rnr(cancel.posted));
+        let own = tags.cancel(cx, cancel.tag, cancel.posted);
         if whole || own {
+            // A peer that waits for a page shows in this way that it is still there.
+            self.retry.restart();
             self.follow_rate(cx, cancel.rate);
             cx.host.count(Counter::RnrCancelsReceived, 1);
         } else {

@@ -126,6 +126,13 @@ impl<P: Platform> Sender<P> {
         self.retry.is_running()
     }
 
+    /// Goes on with the retransmissions that waited for a page.
+    pub(crate) fn pages_present(&mut self, now: Nanos) {
+        if self.retry.resume(now) {
+            self.check_all_flows();
+        }
+    }
+
     pub(crate) fn usable_paths(&self) -> impl Iterator<Item = u8> {
         let usable = self.paths.usable();
         // Data too goes on the first path when there is no other.

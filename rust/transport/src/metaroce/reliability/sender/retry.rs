@@ -34,7 +34,8 @@ pub(crate) fn retry_bound(limits: &Limits, settings: &Settings) -> Option<Nanos>
 pub(super) struct RetryTimer {
     /// When the wait for the first unanswered attempt began.
     since: Option<Nanos>,
-
+    /// Since when a retransmission has waited for a page. That time is not the peer's.
+    paused: Option<Nanos>,
     /// The time of the latest packet sent or response received.
     pub(super) last_activity: Nanos,
 }
@@ -43,7 +44,7 @@ impl RetryTimer {
     pub(super) fn new(now: Nanos) -> Self {
         Self {
             since: None,
-
+            paused: None,
             last_activity: now,
         }
     }
@@ -54,13 +55,28 @@ impl RetryTimer {
     }
 
     pub(super) fn is_running(&self) -> bool {
-        self.since.is_some()
+        self.since.is_some() && self.paused.is_none()
+    }
+
+    pub(super) fn pause(&mut self, now: Nanos) {
+        self.paused.get_or_insert(now);
+    }
+
+    /// Ends a pause, and returns whether there was one.
+    pub(super) fn resume(&mut self, now: Nanos) -> bool {
+        let Some(paused) = self.paused.take() else {
+            return false;
+        };
+        let length = now.saturating_sub(paused);
+        self.since = self.since.map(|since| since.saturating_add(length));
+        true
     }
 
     /// Notes an attempt that has been in vain for `waited`, and returns whether to give up.
     ///
     /// The first never gives up: this host may itself have been stopped for that time.
     pub(super) fn is_exhausted(&mut self, now: Nanos, waited: Nanos, bound: Option<Nanos>) -> bool {
+        let now = self.paused.unwrap_or(now);
         let Some(since) = self.since else {
             self.since = Some(now.saturating_sub(waited));
             return false;

@@ -17,8 +17,9 @@ use crate::{
         wire::{Data, DataKind, DataRun},
     },
     util::{nanos, MS, US},
-    Config, Counter, Host, Nanos, Payload, Platform, Serial, Steering, Stop,
+    Config, Counter, Fault, Host, Nanos, Payload, Platform, Serial, Steering, Stop,
 };
+use core::ops::Range;
 
 /// The packets and bytes that one UDP segmentation offload takes.
 const BURST_PACKETS: u32 = 64;
@@ -325,7 +326,8 @@ impl<P: Platform> Sender<P> {
                     0
                 },
             };
-            let gone = send(cx, steering, packet, fields, run).err().unwrap_or(run);
+            let outcome = send(cx, steering, packet, fields, run);
+            let gone = outcome.err().map_or(run, |(gone, _)| gone);
             for later in 0..gone {
                 let packet = packet_id.packet.wrapping_add(later);
                 flow.scoreboard.bind(
@@ -338,8 +340,9 @@ impl<P: Platform> Sender<P> {
                 );
             }
             sent = sent.saturating_add(gone);
-            if gone < run {
-                tags.fault(cx, packet_id);
+            if let Err((_, fault)) = outcome {
+                let unanswered = (sent != 0).then_some((steering, fields));
+                end_burst(cx, tags, (packet_id, gone..run), fault, unanswered);
                 break;
             }
         }
@@ -393,11 +396,17 @@ impl<P: Platform> Sender<P> {
                 rate,
             };
             let (steering, (tag, msn)) = (self.steering(cx, id)?, (packet.tag, packet.msn));
-            if send(cx, steering, packet, fields, 1).is_err() {
-                match tags.may_be_delivered(cx, packet_id) {
-                    true => ask_for_ack(cx, steering, (tag, msn), fields),
-                    false => tags.fault(cx, packet_id),
+            match send(cx, steering, packet, fields, 1) {
+                Ok(()) => {}
+                Err((_, Fault::NotPresent)) => {
+                    self.retry.pause(cx.now);
+                    tags.delay_retransmission(cx, packet_id);
+                    return None;
                 }
+                Err(_) if tags.may_be_delivered(cx, packet_id) => {
+                    ask_for_ack(cx, steering, (tag, msn), fields)
+                }
+                Err(_) => tags.denied(cx, packet_id),
             }
             if let Cause::Gap | Cause::Timeout = cause {
                 self.enter_recovery(cx);
@@ -454,6 +463,30 @@ fn extend_burst(burst: u32, backlog: u32) -> u32 {
     }
 }
 
+/// Ends a burst whose run from `first` on could not read the payload of its `unsent` packets. If
+/// some packets went before, the one that was to ask for their ack is among those.
+#[cold]
+fn end_burst<P: Platform>(
+    cx: &mut Cx<'_, impl Host<P>>,
+    tags: &mut Tags<P>,
+    (first, unsent): (PacketId, Range<u32>),
+    fault: Fault,
+    unanswered: Option<(Steering, TxFields)>,
+) {
+    if fault == Fault::Denied {
+        return tags.denied(cx, first);
+    }
+    let packet = first.packet.wrapping_add(unsent.start);
+    tags.take_back(cx, PacketId { packet, ..first }, unsent.len() as u32);
+    if let Some(((steering, fields), packet)) = unanswered.zip(tags.packet(cx.config, first)) {
+        let fields = TxFields {
+            ack_request: true,
+            ..fields
+        };
+        ask_for_ack(cx, steering, (packet.tag, packet.msn), fields);
+    }
+}
+
 /// Draws an ack from a flow with no data to send it: an empty response, so old that it can only be
 /// taken for a duplicate.
 #[cold]
@@ -497,7 +530,7 @@ fn send<P: Platform>(
     packet: Outgoing<'_, P>,
     fields: TxFields,
     packets: u32,
-) -> Result<(), u32> {
+) -> Result<(), (u32, Fault)> {
     let data = Data {
         kind: packet.kind,
         fsn: fields.fsn,
@@ -525,5 +558,5 @@ fn send<P: Platform>(
         packets,
         ack_request: fields.ends_burst,
     };
-    cx.host.transmit(steering, run).map_err(|(sent, _)| sent)
+    cx.host.transmit(steering, run)
 }

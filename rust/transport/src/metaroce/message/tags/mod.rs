@@ -2,6 +2,8 @@
 
 //! A connection's tags: round-robin scheduling between them, and their errors (3.2, 5.3).
 
+mod paging;
+
 use crate::{
     metaroce::{
         context::Cx,
@@ -338,28 +340,6 @@ impl<P: Platform> Tags<P> {
         }
     }
 
-    /// Whether a packet that can no longer be read from memory may yet prove to have arrived.
-    #[cold]
-    pub(crate) fn may_be_delivered<H>(&mut self, cx: &Cx<'_, H>, packet_id: PacketId) -> bool {
-        let tag = self.list.get_mut(usize::from(packet_id.queue.slot));
-        packet_id.queue.responses
-            && tag.is_some_and(|tag| tag.responder.awaits_ack(cx, packet_id.item))
-    }
-
-    /// Fails the message of a packet whose memory refused the access.
-    #[cold]
-    pub(crate) fn fault<H>(&mut self, cx: &mut Cx<'_, H>, packet_id: PacketId) {
-        self.dirty.insert(packet_id.queue.slot.into());
-        match self.list.get_mut(usize::from(packet_id.queue.slot)) {
-            Some(tag) if packet_id.queue.responses => {
-                tag.responder
-                    .fail_response(cx, packet_id.item, &mut self.usage)
-            }
-            Some(tag) => tag.requester.fail(packet_id.item, Status::LocalProtection),
-            None => {}
-        }
-    }
-
     /// Records a packet's delivery or refusal. Returns false if out of memory.
     #[inline]
     pub(crate) fn settle(
@@ -453,8 +433,16 @@ impl<P: Platform> Tags<P> {
             self.requests.ready = self.all;
         }
         // A failed tag acknowledges responses, so that the peer's other tags do not wait on them.
-        let taken = tag.failed || tag.requester.respond(cx, packet, &mut self.limits);
-        taken.then_some(()).ok_or(unmatched)
+        if tag.failed {
+            return Ok(());
+        }
+        let outcome = tag
+            .requester
+            .respond(cx, packet, &mut self.limits, &mut self.usage.held);
+        if outcome == Err(Refusal::NoReceive) {
+            tag.responder.await_pages(cx);
+        }
+        outcome
     }
 
     /// Calls `place` with the target and the most packets that may follow `expected`. It returns
@@ -531,7 +519,8 @@ impl<P: Platform> Tags<P> {
             .filter(|tag| !tag.failed)
         {
             tag.failed = true;
-            tag.requester.flush(host, &mut self.limits);
+            tag.requester
+                .flush(host, &mut self.limits, &mut self.usage.held);
             let own = tag.responder.flush(host, &mut self.usage);
             host.failed(tag.id, own.or(event));
             self.requests.ready = self.all;

@@ -1,0 +1,96 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A responder that waits for an on-demand page.
+//!
+//! A packet that cannot be placed gets an HRNR, which is no sign of congestion and, unlike a BRNR,
+//! uses up no RNR retry. A message that was acknowledged before it could take effect stays the
+//! oldest, so nothing overtakes it. An RNR-Cancel ends the wait, and others are sent during a long
+//! one so that the peer does not give up.
+
+use super::{Refusal, Responder, ResponderUsage};
+use crate::{
+    metaroce::{context::Cx, message::outbound::Position, wire::Backoff},
+    Counter, Fault, Host, Platform,
+};
+
+impl Refusal {
+    /// The refusal for a fault, which is `self` unless the page may yet come.
+    #[inline]
+    pub(super) fn or_not_present(self, fault: Fault) -> Self {
+        match fault {
+            Fault::Denied => self,
+            Fault::NotPresent => Self::NotPresent,
+        }
+    }
+}
+
+impl<P: Platform> Responder<P> {
+    /// Notes that the peer is kept waiting for a page.
+    #[cold]
+    pub(crate) fn await_pages<H>(&mut self, cx: &mut Cx<'_, H>) {
+        if self.keepalive.is_none() {
+            self.keepalive = Some(cx.wake_after(cx.rto_max() / 4));
+        }
+    }
+
+    /// Whether it is time to show the peer that the wait goes on.
+    pub(crate) fn take_keepalive<H>(&mut self, cx: &mut Cx<'_, H>) -> bool {
+        let is_due = self.keepalive.take_if(|time| cx.is_due(*time)).is_some();
+        if is_due {
+            self.await_pages(cx);
+        }
+        is_due
+    }
+
+    /// Goes on with what waited for a page, and returns whether anything did.
+    pub(crate) fn pages_present(
+        &mut self,
+        cx: &mut Cx<'_, impl Host<P>>,
+        usage: &mut ResponderUsage,
+    ) -> bool {
+        let was_waiting = self.keepalive.take().is_some();
+        if was_waiting {
+            self.responses.queue.paused = false;
+            self.advance(cx, usage);
+        }
+        was_waiting
+    }
+
+    /// See `Tags::take_back`.
+    pub(crate) fn take_back(
+        &mut self,
+        cx: &mut Cx<'_, impl Host<P>>,
+        first: Position,
+        packets: u32,
+    ) {
+        self.responses.queue.take_back(cx.host, first, packets);
+        self.await_pages(cx);
+    }
+
+    /// Sends no response for a while, because the peer has refused one for want of a page.
+    #[cold]
+    pub(super) fn back_off<H>(&mut self, cx: &mut Cx<'_, H>, backoff: Backoff) {
+        self.responses.queue.paused = true;
+        self.responses.backoff_until = Some(cx.wake_after(backoff.nanos()));
+    }
+
+    /// Ends that wait, and returns whether there was one.
+    pub(crate) fn end_backoff(&mut self) -> bool {
+        let was_waiting = self.responses.backoff_until.take().is_some();
+        self.responses.queue.paused &= !was_waiting;
+        was_waiting
+    }
+
+    /// Notes a packet that is refused for a page. Those that find no room behind a missing page are
+    /// refused likewise, as a drop would be taken for congestion.
+    #[cold]
+    pub(super) fn blame_pages<H>(&mut self, cx: &mut Cx<'_, H>, refusal: Refusal) -> Refusal {
+        let is_behind =
+            self.keepalive.is_some() && refusal == Refusal::Dropped(Counter::DropHoldLimit);
+        if refusal != Refusal::NotPresent && !is_behind {
+            return refusal;
+        }
+        self.await_pages(cx);
+        Refusal::NotPresent
+    }
+}
