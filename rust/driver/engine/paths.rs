@@ -230,8 +230,11 @@ impl Paths {
         self.usable.get(..self.count).unwrap_or_default()
     }
 
-    /// The least that waits in this host's queues on any usable path.
-    pub(super) fn backlog(&self, ports: &Ports) -> Option<u32> {
+    /// What waits in this host's queues on `path`, or else the least on any usable one.
+    pub(super) fn backlog(&self, path: Option<u8>, ports: &Ports) -> Option<u32> {
+        if let Some(path) = path {
+            return ports.backlog(&self.routes.get(usize::from(path))?.flow);
+        }
         let usable = self
             .routes()
             .zip(self.usable())

@@ -128,11 +128,11 @@ impl Qp<'_> {
 }
 
 impl Transmission<Kernel> for Host<'_, '_, '_, Qp<'_>> {
-    fn backlog(&mut self) -> u32 {
+    fn backlog(&mut self, path: Option<u8>) -> u32 {
         self.io.tx.count_backlog();
         self.qp
             .paths
-            .and_then(|paths| paths.backlog(&self.io.shared.ports))
+            .and_then(|paths| paths.backlog(path, &self.io.shared.ports))
             .unwrap_or(0)
     }
 

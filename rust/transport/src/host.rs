@@ -130,9 +130,11 @@ pub trait Transmission<P: Platform> {
         run: impl Run<'a, P>,
     ) -> Result<(), (u32, Fault)>;
 
-    /// About how many bytes for the peer wait in this host's own queues, on the path that has least.
+    /// About how many bytes for the peer wait in this host's own queues, on `path` or else on the
+    /// one that has least.
+    ///
     /// The host need count only what is sent after such a call, until the engine returns.
-    fn backlog(&mut self) -> u32;
+    fn backlog(&mut self, path: Option<u8>) -> u32;
 }
 
 /// A batch of received packets, which share their outer headers. The first is the current packet.

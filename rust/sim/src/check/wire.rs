@@ -203,6 +203,7 @@ impl WireChecker {
                     assert!(echo.error == EchoError::NONE && echo.flows > 0, "{echo:?}");
                 }
             }
+            Body::Unreliable(_) => {}
             Body::Unknown(opcode) => panic!("sent the unknown opcode {opcode:#x}"),
         }
     }

@@ -424,7 +424,7 @@ impl Services {
 }
 
 impl Transmission<Sim> for Services {
-    fn backlog(&mut self) -> u32 {
+    fn backlog(&mut self, _: Option<u8>) -> u32 {
         self.device.backlog.get()
     }
 

@@ -5,6 +5,7 @@
 mod arbiter;
 mod destination;
 mod doorbell;
+mod local_queue;
 mod senders;
 mod time_wait;
 
@@ -15,6 +16,7 @@ use senders::ActiveSenders;
 pub(crate) use arbiter::{Grant, Next, LOCAL_QUEUE_POLL};
 pub use destination::Destinations;
 pub use doorbell::DoorbellCoalescer;
+pub(crate) use local_queue::{LocalQueue, Room};
 pub(crate) use senders::SenderEntry;
 pub(crate) use time_wait::Closed;
 pub use time_wait::{TimeWait, TIME_WAIT};

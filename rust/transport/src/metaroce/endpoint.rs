@@ -2,7 +2,7 @@
 
 //! One end of a queue pair in any state: the calls that a host makes.
 
-use super::{connection::Connection, stateless, wire};
+use super::{connection::Connection, stateless, unreliable, wire};
 use crate::{
     metaroce::{
         peer::{History, Peer},
@@ -17,6 +17,8 @@ pub struct Endpoint<P: Platform> {
     qp_num: u32,
     /// Has one element from RTR to RESET, and none otherwise.
     connection: P::Array<Option<Connection<P>>>,
+    /// Takes its place on a UC queue pair.
+    unreliable: P::Array<Option<unreliable::Connection<P>>>,
     /// The queue pair is in the error state.
     failed: bool,
     /// A peer got an HRNR because there was no connection.
@@ -24,6 +26,7 @@ pub struct Endpoint<P: Platform> {
     /// The latest greeting that came while there was none, and who sent it.
     greeting: Option<(Address, u32, Greeting)>,
     history: History,
+    unreliable_history: unreliable::History,
 }
 
 impl<P: Platform> Endpoint<P> {
@@ -37,14 +40,29 @@ impl<P: Platform> Endpoint<P> {
         self.connection.first_mut()?.as_mut()
     }
 
+    #[inline]
+    fn unreliable(&self) -> Option<&unreliable::Connection<P>> {
+        self.unreliable.first()?.as_ref()
+    }
+
+    #[inline]
+    fn unreliable_mut(&mut self) -> Option<&mut unreliable::Connection<P>> {
+        self.unreliable.first_mut()?.as_mut()
+    }
+
     #[cold]
     fn reset(&mut self, host: &mut impl Host<P>, now: Nanos, destroyed: bool) {
         let mut history = core::mem::take(&mut self.history);
         if let Some(connection) = self.connection_mut() {
             connection.close(host, now, &mut history, destroyed);
         }
+        let mut unreliable_history = self.unreliable_history;
+        if let Some(connection) = self.unreliable_mut() {
+            connection.close(host, now, &mut unreliable_history, destroyed);
+        }
         *self = Self {
             history,
+            unreliable_history,
             ..Self::new(self.qp_num)
         };
     }
@@ -52,6 +70,9 @@ impl<P: Platform> Endpoint<P> {
     /// Takes the packets at the front of the batch that are for this queue pair. They share an ack.
     #[inline]
     fn receive(&mut self, host: &mut impl Host<P>, now: Nanos) {
+        if let Some(connection) = self.unreliable_mut() {
+            return connection.receive(host, now);
+        }
         let (qp_num, source) = (Some(self.qp_num), host.outer().source);
         let is_from_peer = self.connection().is_some_and(|it| it.is_peer(&source));
         while let Some(frame) = host
@@ -138,10 +159,12 @@ impl<P: Platform> Engine<P> for Endpoint<P> {
         Self {
             qp_num,
             connection: Default::default(),
+            unreliable: Default::default(),
             failed: false,
             hrnr_sent: false,
             greeting: None,
             history: History::default(),
+            unreliable_history: Default::default(),
         }
     }
 
@@ -154,6 +177,12 @@ impl<P: Platform> Engine<P> for Endpoint<P> {
         paths: &[Option<Path>],
         addresses: &[[Address; 2]],
     ) -> Option<()> {
+        if !config.reliable {
+            let given = (config, &self.unreliable_history);
+            self.unreliable =
+                unreliable::Connection::create(host, now, given, tags, paths, addresses)?;
+            return Some(());
+        }
         let mut memory = host.allocate(1, || None)?;
         let peer = Peer::new(&self.history, config, now);
         let slot = memory.first_mut()?;
@@ -179,6 +208,8 @@ impl<P: Platform> Engine<P> for Endpoint<P> {
         }
         if let Some(connection) = self.connection_mut() {
             connection.handle(host, now, input);
+        } else if let Some(connection) = self.unreliable_mut() {
+            connection.handle(host, input);
         }
         match input {
             Input::Fail => self.failed = true,
@@ -189,20 +220,28 @@ impl<P: Platform> Engine<P> for Endpoint<P> {
 
     #[inline]
     fn transmit(&mut self, host: &mut impl Host<P>, now: Nanos, budget: u32) -> Stop {
-        self.connection_mut()
+        if let Some(connection) = self.connection_mut() {
+            return connection.transmit(host, now, budget);
+        }
+        self.unreliable_mut()
             .map_or(Stop::Idle, |it| it.transmit(host, now, budget))
     }
 
     #[inline]
     fn deadline(&self) -> Option<Nanos> {
-        self.connection()?.deadline()
+        match self.connection() {
+            Some(connection) => connection.deadline(),
+            None => self.unreliable()?.deadline(),
+        }
     }
 
     fn status(&self) -> Option<ConnectionStatus> {
-        self.connection().map(Connection::status)
+        let unreliable = self.unreliable().map(|_| ConnectionStatus::default());
+        self.connection().map(Connection::status).or(unreliable)
     }
 
     fn flows(&self) -> impl Iterator<Item = FlowStatus> {
-        self.connection().into_iter().flat_map(Connection::flows)
+        let reliable = self.connection().into_iter().flat_map(Connection::flows);
+        reliable.chain(self.unreliable().map(unreliable::Connection::flow))
     }
 }

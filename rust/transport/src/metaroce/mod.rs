@@ -5,6 +5,7 @@
 //! ```text
 //!   Endpoint --+-- Connection --+-- reliability: flows, acks, windows, paths
 //!              |                `-- message:     tags, requesters, responders
+//!              |-- unreliable: a UC queue pair's connection
 //!              `-- stateless replies, datagrams          all of them use: wire
 //! ```
 //!
@@ -12,6 +13,7 @@
 //! [`Operation`](crate::Operation), and `message::responder` carries it out. If it is a new verb too,
 //! the driver's `queue::request` makes that operation from the provider's work request.
 
+mod addresses;
 mod connection;
 mod context;
 mod endpoint;
@@ -19,6 +21,7 @@ mod message;
 mod peer;
 mod reliability;
 mod stateless;
+mod unreliable;
 pub mod wire;
 
 pub use endpoint::Endpoint;

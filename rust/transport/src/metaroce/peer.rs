@@ -163,6 +163,7 @@ impl Peer {
                 // These change nothing.
                 _ => return true,
             },
+            Body::Unreliable(_) => return true,
             _ => (false, None),
         };
         let is_old =

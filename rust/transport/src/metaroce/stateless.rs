@@ -168,6 +168,23 @@ pub(super) fn refuse<P: Platform>(
     }
 }
 
+/// Disposes of a packet that is not from a connection's peer, for the reason that `counter` gives.
+pub(super) fn refuse_source<P: Platform>(
+    host: &mut impl DeviceHost<P>,
+    now: Nanos,
+    settings: &Settings,
+    packet: &Packet,
+    counter: Counter,
+) {
+    if counter == Counter::DropCrc
+        || packet.echo_request().is_none() && !repeat_ack(host, now, packet)
+    {
+        host.count(counter, 1);
+    } else if packet.echo_request().is_some() && may_reply(host, now) {
+        answer_echo(host, settings, packet, EchoError::WRONG_SOURCE);
+    }
+}
+
 /// Acknowledges `packet` again if it had arrived on a connection that is now in TIME-WAIT, and says
 /// whether it had.
 #[cold]

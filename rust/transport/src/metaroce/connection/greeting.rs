@@ -11,32 +11,9 @@ use crate::{
         reliability::{retry_bound, Verdict},
         wire::{Control, ControlKind, Echo, EchoError, Greeting, Packet},
     },
-    util::{collect, nanos, MS, US},
-    Address, Class, Counter, Host, Nanos, Payload, Platform, Steering, MAX_PATHS,
+    util::{nanos, MS, US},
+    Class, Counter, Host, Nanos, Platform, Steering,
 };
-
-/// The addresses of both ends.
-pub(super) struct Addresses<P: Platform> {
-    local: P::Array<Address>,
-    /// Those that the program gave, and then those that the peer did.
-    pub(super) remote: P::Array<Address>,
-    given: usize,
-}
-
-impl<P: Platform> Addresses<P> {
-    pub(super) fn new(host: &mut impl Host<P>, pairs: &[[Address; 2]]) -> Option<Self> {
-        // A peer that has any address of this end has its only one.
-        let is_single = pairs
-            .windows(2)
-            .all(|two| two.first().map(|it| it[0]) == two.last().map(|it| it[0]));
-        let local = if is_single { &[] } else { pairs };
-        Some(Self {
-            local: collect(host, local.len(), local.iter().map(|[local, _]| *local))?,
-            remote: collect(host, pairs.len(), pairs.iter().map(|[_, remote]| *remote))?,
-            given: pairs.len(),
-        })
-    }
-}
 
 /// When to greet.
 #[derive(Default)]
@@ -132,20 +109,15 @@ impl<P: Platform> Layers<P> {
 
     /// Sends a greeting on every path: any may be dead, or from an address that the peer lacks.
     pub(super) fn greet(&mut self, cx: &mut Cx<'_, impl Host<P>>) {
-        let addresses = self.addresses.local.as_flattened();
+        let payload = self.addresses.payload();
         let request = Control {
             kind: ControlKind::EchoRequest(self.sender.echo(cx, 0)),
             id: Greeting::ID,
             timestamp: cx.timestamp(),
         };
-        let length = Greeting::LEN.saturating_add(addresses.len() as u32);
+        let length = Greeting::LEN.saturating_add(payload.length());
         let mut header = request.encode(&cx.base(0), length, cx.config.settings.framing());
         self.greeting(cx).append_to(&mut header);
-        let payload = if addresses.is_empty() {
-            Payload::None
-        } else {
-            Payload::Bytes(addresses)
-        };
         let port =
             cx.config.local_qp.wrapping_add(self.greetings.attempts) as u16 | FIRST_SOURCE_PORT;
         for path in self.sender.usable_paths() {
@@ -236,7 +208,7 @@ impl<P: Platform> Layers<P> {
             Greeted::Unproven => base.connection_id = 0,
             Greeted::Adopted | Greeted::Known => {
                 // Without memory for its addresses, the peer must send them again.
-                if self.learn_addresses(cx.host, packet).is_none() {
+                if self.addresses.learn(cx.host, packet).is_none() {
                     return;
                 }
                 base.connection_id = cx.peer.connection_id();
@@ -289,26 +261,5 @@ impl<P: Platform> Layers<P> {
             send_psn: first.and_then(|tag| tag.requester.first_psn()),
             ..cx.peer.greeting()
         }
-    }
-
-    /// Adds the addresses in the current packet, a greeting, to those that the program gave.
-    fn learn_addresses(&mut self, host: &mut impl Host<P>, packet: &Packet) -> Option<()> {
-        let mut listed = [Address::default(); MAX_PATHS];
-        let (_, bytes) = Greeting::parse(packet.payload(host.peek()?))?;
-        let count = bytes
-            .chunks_exact(size_of::<Address>())
-            .len()
-            .min(MAX_PATHS);
-        listed
-            .as_flattened_mut()
-            .iter_mut()
-            .zip(bytes)
-            .for_each(|(to, from)| *to = *from);
-        if count != 0 {
-            let Addresses { remote, given, .. } = &mut self.addresses;
-            let all = remote.iter().take(*given).chain(&listed).copied();
-            *remote = collect(host, given.saturating_add(count), all)?;
-        }
-        Some(())
     }
 }

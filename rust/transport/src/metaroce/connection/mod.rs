@@ -5,8 +5,8 @@
 mod greeting;
 mod transmit;
 
-use super::stateless;
-use greeting::{Addresses, GreetingTimer};
+use super::{addresses::Addresses, stateless};
+use greeting::GreetingTimer;
 
 use crate::{
     device::{Closed, Grant},
@@ -145,13 +145,7 @@ impl<P: Platform> Connection<P> {
         packet: &Packet,
         counter: Counter,
     ) {
-        if counter == Counter::DropCrc
-            || packet.echo_request().is_none() && !stateless::repeat_ack(host, now, packet)
-        {
-            host.count(counter, 1);
-        } else if packet.echo_request().is_some() && stateless::may_reply(host, now) {
-            stateless::answer_echo(host, &self.config.settings, packet, EchoError::WRONG_SOURCE);
-        }
+        stateless::refuse_source(host, now, &self.config.settings, packet, counter);
     }
 
     #[inline(always)]
@@ -182,10 +176,7 @@ impl<P: Platform> Connection<P> {
             }
             // It goes on answering requests, with NAKs.
             Input::Fail => layers.close_all(cx, None),
-            Input::ReceivePosted(_)
-            | Input::Packets
-            | Input::Reset
-            | Input::Destroy => {}
+            Input::ReceivePosted(_) | Input::Packets | Input::Reset | Input::Destroy => {}
         }
     }
 
@@ -339,6 +330,7 @@ impl<P: Platform> Layers<P> {
                 ControlKind::Datagram(_) => cx.host.count(Counter::DropNoQp, 1),
                 ControlKind::Unknown(_) => cx.host.count(Counter::DropControl, 1),
             },
+            Body::Unreliable(_) => cx.host.count(Counter::DropNoQp, 1),
             Body::Unknown(_) => self.reject_opcode(cx, flow),
         }
     }

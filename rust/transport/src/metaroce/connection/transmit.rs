@@ -61,7 +61,7 @@ impl<P: Platform> Connection<P> {
                 return Stop::Idle;
             }
             let local_room = credit.local_limit.map_or(u32::MAX, |limit| {
-                let backlog = cx.host.backlog();
+                let backlog = cx.host.backlog(None);
                 let room = limit.saturating_sub(cx.config.whole_packets(backlog.into()));
                 // The backlog may be another destination's.
                 room.max((layers.sender.in_network() == 0).into())

@@ -11,6 +11,7 @@ mod data;
 mod greeting;
 mod prediction;
 mod reader;
+mod unreliable;
 
 use crate::{Counter, Frame, Header};
 use reader::Reader;
@@ -21,6 +22,8 @@ pub(crate) use data::DataRun;
 pub use data::{Data, DataKind, WriteEnd};
 pub use greeting::Greeting;
 pub use prediction::PredictedHeader;
+pub use unreliable::Unreliable;
+pub(crate) use unreliable::{Successor, UnreliableRun};
 
 /// The most packets in a message (2.3).
 pub const MAX_PACKETS: u32 = 1 << 16;
@@ -113,6 +116,8 @@ pub enum Body {
     Cancel(Cancel),
     /// An unreliable control packet.
     Control(Control),
+    /// Extension: part of a message of an unreliable connection.
+    Unreliable(Unreliable),
     /// This opcode, which is reserved or not implemented.
     Unknown(u8),
 }
@@ -193,7 +198,13 @@ impl Packet {
                 return Self::new(base, ack, (head, &reader), length, 0);
             }
             CANCEL => Body::Cancel(Cancel::parse(&mut reader)?),
-            CONTROL => Body::Control(Control::parse(&mut reader)?),
+            CONTROL => match Unreliable::parse(&mut reader)? {
+                Some((headers, pad)) => {
+                    let body = Body::Unreliable(headers);
+                    return Self::new(base, body, (head, &reader), length, pad);
+                }
+                None => Body::Control(Control::parse(&mut reader)?),
+            },
             _ => Body::Unknown(opcode),
         };
         let mut packet = Self::new(base, body, (head, &reader), length, 0)?;
