@@ -102,6 +102,7 @@ static int metaroce_destroy_ah(struct ibv_ah *ah)
 }
 
 const struct verbs_context_ops metaroce_memory_ops = {
+	.advise_mr = ibv_cmd_advise_mr,
 	.alloc_mw = metaroce_alloc_mw,
 	.alloc_pd = metaroce_alloc_pd,
 	.create_ah = metaroce_create_ah,

@@ -44,9 +44,15 @@ impl Account {
 
     /// Calls `allocate` with flags that do not sleep and that charge this cgroup, in any context.
     pub fn charge<R>(&self, allocate: impl FnOnce(Flags) -> R) -> R {
+        self.enter(|| allocate(atomic() | (GFP_KERNEL_ACCOUNT & !GFP_KERNEL)))
+    }
+
+    /// Has this cgroup pay for the accounted allocations that `act` makes.
+    #[inline]
+    pub(crate) fn enter<R>(&self, act: impl FnOnce() -> R) -> R {
         // SAFETY: By the invariant the cgroup lives until the old one is restored below.
         let old = unsafe { bindings::set_active_memcg(self.0) };
-        let result = allocate(atomic() | (GFP_KERNEL_ACCOUNT & !GFP_KERNEL));
+        let result = act();
         // SAFETY: Whoever made `old` active is further up this stack, and keeps it alive.
         unsafe { bindings::set_active_memcg(old) };
         result

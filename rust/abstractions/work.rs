@@ -35,6 +35,8 @@ pub enum Context {
     Softirq,
     /// In a kernel thread, on any CPU.
     Process,
+    /// The same, for a handler that faults in a program's pages, and so may take long.
+    Paging,
 }
 
 /// A work item that calls a handler with its owner.
@@ -69,6 +71,7 @@ impl<T: Send + Sync + 'static> Work<T> {
         let class = match context {
             Context::Softirq => static_lock_class!(),
             Context::Process => static_lock_class!(),
+            Context::Paging => static_lock_class!(),
         };
         pin_init!(Self {
             // SAFETY: `work` is valid for writes, and the name and the lock class are static.
@@ -101,6 +104,8 @@ impl<T: Send + Sync + 'static> Work<T> {
             Context::Softirq => unsafe { bindings::system_bh_wq },
             // SAFETY: As above.
             Context::Process => unsafe { bindings::system_dfl_wq },
+            // SAFETY: As above.
+            Context::Paging => unsafe { bindings::system_dfl_long_wq },
         };
         self.callback.if_attached(|| {
             self.live.store(true, Relaxed);

@@ -55,9 +55,7 @@ TEST(unsupported_features_are_absent)
 	};
 
 	query_device();
-	CHECK_EQ(device.odp_caps.general_caps, 0);
 	CHECK_EQ(device.orig_attr.device_cap_flags & IBV_DEVICE_XRC, 0);
-	REFUSED(ibv_reg_mr(a.pd, a.memory, KIB, IBV_ACCESS_ON_DEMAND), EOPNOTSUPP);
 	REFUSED(ibv_open_xrcd(a.context, &xrcd), EOPNOTSUPP);
 	REFUSED(ibv_reg_dmabuf_mr(a.pd, 0, 0, 0, -1, 0), EOPNOTSUPP);
 	setup.type = IBV_QPT_RAW_PACKET;

@@ -3,6 +3,7 @@
 
 #include <linux/configfs.h>
 #include <linux/mm.h>
+#include <linux/mmu_notifier.h>
 #include <linux/random.h>
 #include <linux/shrinker.h>
 #include <linux/vmalloc.h>

@@ -62,6 +62,8 @@ c_flags! {
         WINDOW_BIND = bindings::ib_access_flags_IB_ACCESS_MW_BIND,
         /// Addresses count from the first byte.
         ZERO_BASED = bindings::ib_access_flags_IB_ZERO_BASED,
+        /// The region's pages are not pinned, but fetched when they are needed.
+        ON_DEMAND = bindings::ib_access_flags_IB_ACCESS_ON_DEMAND,
         /// A peer may ask that its writes be made visible.
         FLUSH_GLOBAL = bindings::ib_access_flags_IB_ACCESS_FLUSH_GLOBAL,
         /// A peer may ask that they be made durable. The core refuses this for a region.
@@ -82,6 +84,18 @@ impl Access {
     pub const fn is_writable(self) -> bool {
         let writing = Self::LOCAL_WRITE.0 | Self::REMOTE_WRITE.0 | Self::REMOTE_ATOMIC.0;
         self.0 & (writing | Self::WINDOW_BIND.0) != 0
+    }
+}
+
+c_enum! {
+    /// Which pages of an on-demand region to prefetch, as `ibv_advise_mr(3)` describes.
+    pub enum Advice {
+        /// All, for reading.
+        Read = bindings::ib_uverbs_advise_mr_advice_IB_UVERBS_ADVISE_MR_ADVICE_PREFETCH,
+        /// All, for writing.
+        Write = bindings::ib_uverbs_advise_mr_advice_IB_UVERBS_ADVISE_MR_ADVICE_PREFETCH_WRITE,
+        /// Those that the program has already.
+        NoFault = bindings::ib_uverbs_advise_mr_advice_IB_UVERBS_ADVISE_MR_ADVICE_PREFETCH_NO_FAULT,
     }
 }
 
@@ -237,6 +251,28 @@ c_flags! {
     }
 }
 
+c_flags! {
+    /// The operations of a transport that work on on-demand regions.
+    pub struct OnDemandCaps(u32) {
+        /// Sends.
+        SEND = bindings::ib_odp_transport_cap_bits_IB_ODP_SUPPORT_SEND,
+        /// Receives from a queue pair's own queue.
+        RECV = bindings::ib_odp_transport_cap_bits_IB_ODP_SUPPORT_RECV,
+        /// Writes, at either end.
+        WRITE = bindings::ib_odp_transport_cap_bits_IB_ODP_SUPPORT_WRITE,
+        /// Reads, at either end.
+        READ = bindings::ib_odp_transport_cap_bits_IB_ODP_SUPPORT_READ,
+        /// Atomics, at either end.
+        ATOMIC = bindings::ib_odp_transport_cap_bits_IB_ODP_SUPPORT_ATOMIC,
+        /// Receives from a shared queue.
+        SRQ_RECV = bindings::ib_odp_transport_cap_bits_IB_ODP_SUPPORT_SRQ_RECV,
+        /// Flushes.
+        FLUSH = bindings::ib_odp_transport_cap_bits_IB_ODP_SUPPORT_FLUSH,
+        /// Atomic writes.
+        ATOMIC_WRITE = bindings::ib_odp_transport_cap_bits_IB_ODP_SUPPORT_ATOMIC_WRITE,
+    }
+}
+
 /// What a device is and how much it holds, as `ibv_query_device(3)` describes.
 #[derive(Clone, Copy, Debug)]
 #[expect(missing_docs, reason = "the fields are those of the manual page")]
@@ -250,6 +286,9 @@ pub struct DeviceAttr {
     /// Its model, as sysfs shows it.
     pub board_id: &'static CStr,
     pub capabilities: Capabilities,
+    pub rc_odp_caps: OnDemandCaps,
+    pub uc_odp_caps: OnDemandCaps,
+    pub ud_odp_caps: OnDemandCaps,
     pub max_qp: u32,
     pub max_wr: u32,
     pub max_sge: u32,
@@ -284,8 +323,13 @@ impl DeviceAttr {
         raw.device_cap_flags = self.capabilities.bits();
         raw.kernel_cap_flags = u64::from(
             bindings::ib_kernel_cap_flags_IBK_ALLOW_USER_UNREG
-                | bindings::ib_kernel_cap_flags_IBK_LOCAL_DMA_LKEY,
+                | bindings::ib_kernel_cap_flags_IBK_LOCAL_DMA_LKEY
+                | bindings::ib_kernel_cap_flags_IBK_ON_DEMAND_PAGING,
         );
+        raw.odp_caps.general_caps = bindings::ib_odp_general_cap_bits_IB_ODP_SUPPORT.into();
+        raw.odp_caps.per_transport_caps.rc_odp_caps = self.rc_odp_caps.bits();
+        raw.odp_caps.per_transport_caps.uc_odp_caps = self.uc_odp_caps.bits();
+        raw.odp_caps.per_transport_caps.ud_odp_caps = self.ud_odp_caps.bits();
         raw.max_mr_size = u64::MAX;
         raw.page_size_cap = 0xffff_f000;
         raw.max_qp = int(self.max_qp);

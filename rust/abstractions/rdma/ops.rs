@@ -203,6 +203,7 @@ pub(super) fn table<T: Operations>(module: &'static ThisModule) -> bindings::ib_
         destroy_ah: Some(memory::destroy_ah::<T>),
         reg_user_mr: Some(memory::reg_user_mr::<T>),
         rereg_user_mr: Some(memory::rereg_user_mr::<T>),
+        advise_mr: Some(memory::advise_mr::<T>),
         get_dma_mr: Some(memory::get_dma_mr),
         alloc_mr: Some(memory::alloc_mr::<T>),
         map_mr_sg: Some(memory::map_mr_sg::<T>),

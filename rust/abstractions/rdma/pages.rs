@@ -5,14 +5,21 @@
 //! Its owner may read and write it at any time, as with a real device's DMA, so no reference to it
 //! is ever made: every access is volatile, atomic, or made by code outside Rust.
 //!
-//! A program's memory is pinned for as long as it can be reached. A kernel client names its memory
-//! by DMA address, and keeps it mapped until the request completes or the key is invalidated.
+//! A program's memory is pinned for as long as it can be reached, unless it is [`OnDemandMemory`].
+//! A kernel client names its memory by DMA address, and keeps it mapped until the request completes
+//! or the key is invalidated.
 //! [`KernelRequest`](super::KernelRequest) and [`FastRegion`](super::FastRegion) end all access
 //! before the client hears of either.
 //!
 //! C header: `include/rdma/ib_umem.h`
 
 mod copy;
+mod on_demand;
+
+pub use self::on_demand::{
+    Fetch,
+    OnDemandMemory, //
+};
 
 use self::copy::{
     copy_ascending,

@@ -7,6 +7,7 @@
 
 use super::{
     Access,
+    Advice,
     AhAttr,
     CqEvents,
     Details,
@@ -23,6 +24,7 @@ use super::{
     QpMask,
     RecvWr,
     SendWr,
+    Sge,
     SrqAttr,
     SrqEvents,
     Udata,
@@ -93,6 +95,9 @@ pub trait Operations: Send + Sync + Sized + 'static {
 pub trait ProtectionDomain<D: Operations>: Send + Sync + Sized + 'static {
     /// Creates one.
     fn create(device: &Arc<D>) -> Result<Arc<Self>>;
+
+    /// Prefetches a range of one of its on-demand regions: before returning if `wait`.
+    fn advise(&self, range: &Sge, advice: Advice, wait: bool) -> Result;
 }
 
 /// An address handle. Dropping it destroys it; a kernel client may do that in any context.

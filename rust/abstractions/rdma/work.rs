@@ -36,7 +36,10 @@ kernel::static_assert!(size_of::<Sge>() == size_of::<bindings::ib_sge>());
 /// # Safety
 ///
 /// If `count` is positive, `list` must point to that many entries, unchanged during `'a`.
-unsafe fn sge_list<'a>(list: *const bindings::ib_sge, count: c_int) -> Result<&'a [Sge]> {
+pub(super) unsafe fn sge_list<'a>(
+    list: *const bindings::ib_sge,
+    count: c_int,
+) -> Result<&'a [Sge]> {
     match usize::try_from(count)? {
         0 => Ok(&[]),
         // SAFETY: By the function's contract, and `Sge` has the layout of `ib_sge`.

@@ -4,7 +4,7 @@
 
 use super::host::{Host, Kernel, Qp};
 use crate::{
-    memory::{self, Keys},
+    memory::{self, Keys, Paging},
     net::Batch,
     queue::{full_number, KeyOperation, List, Local, Work},
 };
@@ -143,11 +143,14 @@ impl Memory<Kernel> for Host<'_, '_, '_, Qp<'_>> {
             }
         };
         let bytes = super::transmit::part(bytes, start, length as usize)?;
+        let paging = self.qp.queues.faults.paging(tag);
         match self.qp.locate(tag, target)? {
-            (keys, Place::Remote(remote)) => keys.write(remote, bytes, self.qp.number(tag)),
-            (keys, Place::List(list, offset)) => keys.scatter(list, offset, bytes),
+            (keys, Place::Remote(remote)) => {
+                keys.write((remote, self.qp.number(tag)), bytes, paging)
+            }
+            (keys, Place::List(list, offset)) => keys.scatter((list, offset), bytes, paging),
         }
-        .or(Err(Fault::Denied))
+        .map_err(Fault::from)
     }
 
     #[inline]
@@ -172,15 +175,17 @@ impl Memory<Kernel> for Host<'_, '_, '_, Qp<'_>> {
                 accept,
             )
         };
+        // The packet that meets a missing page is left for `place`, which has it fetched.
         match place {
             Place::Remote(remote) => keys.with_remote(
                 (remote, self.qp.number(tag)),
                 most,
-                rdma::Access::REMOTE_WRITE,
+                (rdma::Access::REMOTE_WRITE, Paging::Shorten),
                 fill,
             ),
             Place::List(list, offset) => {
-                keys.with_local((list, offset), most, rdma::Access::LOCAL_WRITE, fill)
+                let how = (rdma::Access::LOCAL_WRITE, Paging::Shorten);
+                keys.with_local((list, offset), most, how, fill)
             }
         }
         .unwrap_or(0)
@@ -194,8 +199,11 @@ impl Memory<Kernel> for Host<'_, '_, '_, Qp<'_>> {
     fn atomic(&mut self, tag: u8, atomic: &Atomic) -> Result<u64, Fault> {
         let keys = self.qp.keys_for(rdma::Access::REMOTE_ATOMIC)?;
         let remote = remote(atomic.address, atomic.key);
-        keys.atomic(remote, self.qp.number(tag), |old| atomic.apply(old))
-            .or(Err(Fault::Denied))
+        let paging = self.qp.queues.faults.paging(tag);
+        keys.atomic((remote, self.qp.number(tag)), paging, |old| {
+            atomic.apply(old)
+        })
+        .map_err(Fault::from)
     }
 
     fn invalidate(&mut self, tag: u8, key: u32) -> Result<(), Fault> {

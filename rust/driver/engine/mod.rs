@@ -216,6 +216,7 @@ impl Endpoint {
                 Input::Reset
             },
         );
+        queues.faults.forget(|_| true);
         if self.paths.is_some() {
             io.shared.time_wait.schedule_expiry(io.now);
         }

@@ -6,7 +6,11 @@ use super::{
     host::{Host, Kernel, Qp},
     memory::remote,
 };
-use crate::{memory::Keys, net::PacketWriter, queue::Data};
+use crate::{
+    memory::{Keys, Paging},
+    net::PacketWriter,
+    queue::Data,
+};
 use metaroce_abstractions::rdma::{self, Span};
 use metaroce_transport::{Fault, Header, Payload, Run, Steering, Transmission};
 
@@ -46,12 +50,17 @@ pub(super) fn copy(bytes: &[u8], offset: u32, room: &mut [u8]) -> Result<(), Fau
 
 /// The same with the bytes of a request.
 #[inline]
-pub(crate) fn gather(keys: &Keys, data: &Data, offset: u32, room: &mut [u8]) -> Result<(), Fault> {
+pub(crate) fn gather(
+    keys: &Keys,
+    (data, offset): (&Data, u32),
+    room: &mut [u8],
+    paging: Paging<'_>,
+) -> Result<(), Fault> {
     match data.inline() {
         Some(bytes) => copy(bytes, offset, room),
         None => keys
-            .gather(data.sges(), offset, room)
-            .or(Err(Fault::Denied)),
+            .gather((data.sges(), offset), room, paging)
+            .map_err(Fault::from),
     }
 }
 
@@ -82,29 +91,29 @@ impl Qp<'_> {
         &self,
         payload: Payload<'_, Kernel>,
         length: usize,
+        paging: Paging<'_>,
         action: impl FnOnce(Span<'_>) -> R,
-    ) -> Option<R> {
+    ) -> Result<R, Fault> {
         let right = rdma::Access::REMOTE_READ;
         match payload {
-            Payload::None | Payload::Bytes(_) => return None,
+            Payload::None | Payload::Bytes(_) => return Err(Fault::Denied),
             Payload::Work { work, offset, .. } => self.keys.with_local(
-                (work.data()?.sges(), offset),
+                (work.data().ok_or(Fault::Denied)?.sges(), offset),
                 length,
-                rdma::Access::NONE,
+                (rdma::Access::NONE, paging),
                 action,
             ),
             Payload::Remote { tag, remote: reth } => {
                 let place = (remote(reth.address, reth.key), self.number(tag));
-                self.keys_for(right)
-                    .ok()?
-                    .with_remote(place, length, right, action)
+                self.keys_for(right)?
+                    .with_remote(place, length, (right, paging), action)
             }
         }
-        .ok()
+        .map_err(Fault::from)
     }
 
     /// Sends a run with one lookup of its key. Returns `None`, having sent nothing, unless one key
-    /// grants all of its bytes.
+    /// grants all of its bytes and they are present.
     #[inline(never)]
     fn send_contiguous<'a>(
         &self,
@@ -114,7 +123,7 @@ impl Qp<'_> {
         let (payload, packets) = run.shape();
         let each = payload.length() as usize;
         let length = each.checked_mul(packets as usize)?;
-        self.with_payload(payload, length, |mut span| {
+        self.with_payload(payload, length, Paging::Shorten, |mut span| {
             (span.length() == length).then(|| {
                 run.each(|header, _| {
                     let part = span.take_front(each).ok_or(Fault::Denied)?;
@@ -123,7 +132,8 @@ impl Qp<'_> {
                     })
                 })
             })
-        })?
+        })
+        .ok()?
     }
 }
 
@@ -160,13 +170,17 @@ impl Transmission<Kernel> for Host<'_, '_, '_, Qp<'_>> {
                 |room| match payload {
                     Payload::None => Ok(()),
                     Payload::Bytes(bytes) => copy(bytes, 0, room),
-                    Payload::Work { work, offset, .. } => {
-                        gather(qp.keys, work.data().ok_or(Fault::Denied)?, offset, room)
+                    Payload::Work {
+                        tag, work, offset, ..
+                    } => {
+                        let data = work.data().ok_or(Fault::Denied)?;
+                        gather(qp.keys, (data, offset), room, qp.queues.faults.paging(tag))
                     }
-                    Payload::Remote { .. } => qp
-                        .with_payload(payload, room.len(), |span| span.read(room))
-                        .flatten()
-                        .ok_or(Fault::Denied),
+                    Payload::Remote { tag, .. } => {
+                        let paging = qp.queues.faults.paging(tag);
+                        qp.with_payload(payload, room.len(), paging, |span| span.read(room))?
+                            .ok_or(Fault::Denied)
+                    }
                 },
             )
         })

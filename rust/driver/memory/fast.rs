@@ -42,7 +42,7 @@ pub(crate) fn register(request: &KernelRequest) -> Result<(), Fault> {
 
 pub(super) fn access<R>(
     region: &FastRegion,
-    request: &Request,
+    request: &Request<'_>,
     action: impl FnOnce(Target<'_>) -> Result<R, Fault>,
 ) -> Result<R, Fault> {
     let outcome = region.with(|registration, pages| {

@@ -13,6 +13,7 @@ use super::{
     window::WindowState,
     Fault,
     Origin,
+    Paging,
     Request,
     Target, //
 };
@@ -124,16 +125,28 @@ impl Keys {
         pin_init!(Self { table <- RcuTable::new() })
     }
 
+    /// Returns the program's region that has the index of `key`. Dropping that may sleep.
+    pub(super) fn region(&self, key: u32) -> Option<Arc<UserRegion>> {
+        let rcu = rcu::read_lock();
+        match &*self.table.get(index(key), &rcu)? {
+            Entry::User(region) => region.get(&rcu).map(Arc::from),
+            _ => None,
+        }
+    }
+
     /// Checks `request`, and has `action` carry it out while the key cannot be revoked.
     #[inline]
     fn access<R>(
         &self,
-        request: Request,
+        request: Request<'_>,
         action: impl FnOnce(Target<'_>) -> Result<R, Fault>,
     ) -> Result<R, Fault> {
         let rcu = rcu::read_lock();
         match &*self.table.get(index(request.key), &rcu).ok_or(Fault::Key)? {
-            Entry::User(region) => action(region.get(&rcu).ok_or(Fault::Key)?.resolve(&request)?),
+            Entry::User(region) => {
+                let region = region.get(&rcu).ok_or(Fault::Key)?;
+                region.access(region.grant.admit(&request)?, &request, action)
+            }
             Entry::Fast(region) => fast::access(region, &request, action),
             Entry::Window(window) => window.access(&request, action),
         }
@@ -144,16 +157,15 @@ impl Keys {
     #[inline]
     fn walk(
         &self,
-        list: List<'_>,
-        offset: u32,
+        (list, offset): (List<'_>, u32),
         length: usize,
-        access: Access,
+        how: (Access, Paging<'_>),
         mut action: impl FnMut(Span<'_>, Range<usize>) -> Option<()>,
     ) -> Result<(), Fault> {
         let mut done = 0;
         while done < length {
             let at = offset.checked_add(done as u32).ok_or(Fault::Range)?;
-            let end = self.with_local((list, at), length - done, access, |span| {
+            let end = self.with_local((list, at), length - done, how, |span| {
                 let end = done + span.length();
                 action(span, done..end).and(Some(end))
             })?;
@@ -168,12 +180,12 @@ impl Keys {
         &self,
         (list, offset): (List<'_>, u32),
         most: usize,
-        access: Access,
+        how: (Access, Paging<'_>),
         action: impl FnOnce(Span<'_>) -> R,
     ) -> Result<R, Fault> {
         match list {
-            List::Program(sges) => self.with_sges((sges, offset), most, access, action),
-            List::Kernel(request) => self.with_kernel((request, offset), most, access, action),
+            List::Program(sges) => self.with_sges((sges, offset), most, how, action),
+            List::Kernel(request) => self.with_kernel((request, offset), most, how.0, action),
         }
     }
 
@@ -188,7 +200,7 @@ impl Keys {
     ) -> Result<R, Fault> {
         match request.part(offset).ok_or(Fault::Range)? {
             Sge { lkey: DMA_KEY, .. } => request.with_dma(offset, most, action).ok_or(Fault::Range),
-            part => self.with_sges((&[part], 0), most, access, action),
+            part => self.with_sges((&[part], 0), most, (access, Paging::Shorten), action),
         }
     }
 
@@ -197,7 +209,7 @@ impl Keys {
         &self,
         (list, mut offset): (&[Sge], u32),
         most: usize,
-        access: Access,
+        (access, paging): (Access, Paging<'_>),
         action: impl FnOnce(Span<'_>) -> R,
     ) -> Result<R, Fault> {
         for sge in list {
@@ -210,6 +222,7 @@ impl Keys {
                         length: most.min((sge.length - offset) as usize),
                         access,
                         qp: None,
+                        paging,
                     };
                     return self.access(request, |target| Ok(action(target.span)));
                 }
@@ -224,10 +237,10 @@ impl Keys {
         &self,
         (remote, qp): (Remote, u32),
         length: usize,
-        access: Access,
+        how: (Access, Paging<'_>),
         action: impl FnOnce(Span<'_>) -> R,
     ) -> Result<R, Fault> {
-        let request = Request::remote(remote, length, access, qp);
+        let request = Request::remote(remote, length, how, qp);
         self.access(request, |target| Ok(action(target.span)))
     }
 
@@ -241,7 +254,8 @@ impl Keys {
         let sges = match list {
             List::Program(sges) => sges,
             List::Kernel(request) => {
-                return self.walk(list, 0, request.length() as usize, access, |_, _| Some(()));
+                let (length, how) = (request.length() as usize, (access, Paging::Shorten));
+                return self.walk((list, 0), length, how, |_, _| Some(()));
             }
         };
         sges.iter()
@@ -255,31 +269,36 @@ impl Keys {
                         length,
                         access,
                         qp: None,
+                        paging: Paging::Ignore,
                     },
                     |_| Ok(()),
                 )
             })
     }
 
-    /// Fills `buffer` from a work request's list, starting `offset` bytes into it.
+    /// Fills `buffer` from a work request's list, starting that many bytes into it.
     pub(crate) fn gather(
         &self,
-        list: List<'_>,
-        offset: u32,
+        from: (List<'_>, u32),
         buffer: &mut [u8],
+        paging: Paging<'_>,
     ) -> Result<(), Fault> {
-        self.walk(list, offset, buffer.len(), Access::NONE, |span, part| {
+        self.walk(from, buffer.len(), (Access::NONE, paging), |span, part| {
             span.read(buffer.get_mut(part)?)
         })
     }
 
-    /// Places `data` in a work request's list, starting `offset` bytes into it.
-    pub(crate) fn scatter(&self, list: List<'_>, offset: u32, data: &[u8]) -> Result<(), Fault> {
+    /// Places `data` in a work request's list, starting that many bytes into it.
+    pub(crate) fn scatter(
+        &self,
+        to: (List<'_>, u32),
+        data: &[u8],
+        paging: Paging<'_>,
+    ) -> Result<(), Fault> {
         self.walk(
-            list,
-            offset,
+            to,
             data.len(),
-            Access::LOCAL_WRITE,
+            (Access::LOCAL_WRITE, paging),
             |span, part| span.write(data.get(part)?),
         )
     }
@@ -293,14 +312,18 @@ impl Keys {
         qp: u32,
     ) -> Result<Location, Fault> {
         let length = usize::try_from(length).map_err(|_| Fault::Range)?;
-        self.access(Request::remote(remote, length, access, qp), |target| {
-            Ok(target.location)
-        })
+        let request = Request::remote(remote, length, (access, Paging::Ignore), qp);
+        self.access(request, |target| Ok(target.location))
     }
 
     /// Serves a peer's write.
-    pub(crate) fn write(&self, remote: Remote, data: &[u8], qp: u32) -> Result<(), Fault> {
-        self.with_remote((remote, qp), data.len(), Access::REMOTE_WRITE, |span| {
+    pub(crate) fn write(
+        &self,
+        to: (Remote, u32),
+        data: &[u8],
+        paging: Paging<'_>,
+    ) -> Result<(), Fault> {
+        self.with_remote(to, data.len(), (Access::REMOTE_WRITE, paging), |span| {
             span.write(data)
         })?
         .ok_or(Fault::Range)
@@ -309,11 +332,12 @@ impl Keys {
     /// Serves a peer's atomic, and returns the word's old value. `change` may be called again.
     pub(crate) fn atomic(
         &self,
-        remote: Remote,
-        qp: u32,
+        (remote, qp): (Remote, u32),
+        paging: Paging<'_>,
         change: impl Fn(u64) -> u64,
     ) -> Result<u64, Fault> {
-        let request = Request::remote(remote, size_of::<u64>(), Access::REMOTE_ATOMIC, qp);
+        let how = (Access::REMOTE_ATOMIC, paging);
+        let request = Request::remote(remote, size_of::<u64>(), how, qp);
         self.access(request, |target| {
             target.span.update(change).ok_or(Fault::Alignment)
         })
@@ -349,14 +373,20 @@ impl Keys {
     }
 }
 
-impl Request {
-    fn remote(remote: Remote, length: usize, access: Access, qp: u32) -> Self {
+impl<'a> Request<'a> {
+    fn remote(
+        remote: Remote,
+        length: usize,
+        (access, paging): (Access, Paging<'a>),
+        qp: u32,
+    ) -> Self {
         Self {
             key: remote.rkey,
             address: remote.addr,
             length,
             access,
             qp: Some(qp),
+            paging,
         }
     }
 }

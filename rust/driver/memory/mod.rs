@@ -13,11 +13,14 @@
 //! | DMA key           | Its queue's  | The completion of the kernel client's request   |
 //!
 //! So the common case writes to no shared cache line. The locks nest inside a queue pair's and
-//! outside a CPU's cache, and no two keys' are held at once.
+//! outside a CPU's cache, and no two keys' are held at once. An access to an on-demand region also
+//! holds the lock of its page table, which whoever takes a page away waits for.
 
 mod ah;
 mod fast;
+mod faults;
 mod keys;
+mod on_demand;
 mod pd;
 mod region;
 mod user;
@@ -26,6 +29,10 @@ mod window;
 pub(crate) use self::{
     ah::Ah,
     fast::register,
+    faults::{
+        PageFaults,
+        Paging, //
+    },
     keys::Keys,
     pd::Pd,
     region::Region,
@@ -49,6 +56,20 @@ pub(crate) enum Fault {
     Range,
     /// The target of an atomic is not an aligned word.
     Alignment,
+    /// An on-demand page is missing.
+    NotPresent,
+    /// An on-demand page could not be fetched.
+    Unmapped,
+}
+
+impl From<Fault> for metaroce_transport::Fault {
+    #[inline]
+    fn from(fault: Fault) -> Self {
+        match fault {
+            Fault::NotPresent => Self::NotPresent,
+            _ => Self::Denied,
+        }
+    }
 }
 
 /// Who asks for a key to be invalidated.
@@ -62,7 +83,7 @@ pub(crate) enum Origin {
 
 /// An access to be checked.
 #[derive(Clone, Copy)]
-struct Request {
+struct Request<'a> {
     key: u32,
     address: u64,
     length: usize,
@@ -70,6 +91,7 @@ struct Request {
     access: Access,
     /// The queue pair through which a peer asks, or `None` for a local work request.
     qp: Option<u32>,
+    paging: Paging<'a>,
 }
 
 /// What an access that was allowed may touch.
@@ -116,7 +138,7 @@ impl Grant {
 
     /// Returns the offset of the first byte of `request`, if it is allowed.
     #[inline]
-    fn admit(&self, request: &Request) -> Result<u64, Fault> {
+    fn admit(&self, request: &Request<'_>) -> Result<u64, Fault> {
         if request.key != self.key {
             return Err(Fault::Key);
         }

@@ -16,7 +16,9 @@ use kernel::{
 };
 use metaroce_abstractions::rdma::{
     self,
-    AhAttr, //
+    Advice,
+    AhAttr,
+    Sge, //
 };
 
 #[pin_data]
@@ -50,5 +52,10 @@ impl<D: rdma::Operations + AsRef<Quotas>> rdma::ProtectionDomain<D> for Pd {
             mw_quota: quotas.mw.clone(),
         });
         Arc::pin_init(pd, GFP_KERNEL_ACCOUNT)
+    }
+
+    fn advise(&self, range: &Sge, advice: Advice, wait: bool) -> Result {
+        let region = self.keys.region(range.lkey).ok_or(EFAULT)?;
+        region.prefetch(range, advice, wait)
     }
 }

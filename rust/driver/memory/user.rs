@@ -3,8 +3,10 @@
 //! A region of a program's memory.
 
 use super::{
+    on_demand::OnDemand,
     Fault,
     Grant,
+    Paging,
     Request,
     Target, //
 };
@@ -22,7 +24,9 @@ use kernel::{
 };
 use metaroce_abstractions::rdma::{
     Access,
+    Advice,
     PinnedMemory,
+    Sge,
     UserMemory, //
 };
 use metaroce_transport::Location;
@@ -30,10 +34,16 @@ use metaroce_transport::Location;
 /// The window count of a region to which no more windows may be bound.
 const RETIRED: u32 = u32::MAX;
 
+#[derive(Clone)]
+enum Memory {
+    Pinned(Arc<PinnedMemory>),
+    OnDemand(Arc<OnDemand>),
+}
+
 /// Never changes: reregistration makes another. The last reference is dropped in process context.
 pub(super) struct UserRegion {
     pub(super) grant: Grant,
-    memory: Arc<PinnedMemory>,
+    memory: Memory,
     /// The program's address of the first byte.
     start: u64,
     /// The address that the program asked for, which a zero-based grant does not keep.
@@ -43,16 +53,25 @@ pub(super) struct UserRegion {
 }
 
 impl UserRegion {
-    /// Pins `memory`.
+    /// Pins `memory`, unless it is to be paged on demand.
     pub(super) fn new(key: u32, memory: &UserMemory<'_>, access: Access) -> Result<Arc<Self>> {
-        let pinned = Arc::new(memory.pin(access.is_writable())?, GFP_KERNEL_ACCOUNT)?;
-        Self::over(key, pinned, memory.start, memory.iova, access)
+        let backing = if access.contains(Access::ON_DEMAND) {
+            Memory::OnDemand(OnDemand::new(memory)?)
+        } else {
+            let pinned = memory.pin(access.is_writable())?;
+            Memory::Pinned(Arc::new(pinned, GFP_KERNEL_ACCOUNT)?)
+        };
+        Self::over(key, backing, memory.start, memory.iova, access)
     }
 
-    /// Returns the same memory with other rights.
+    /// Returns the same memory with other rights. It stays pinned, or on demand.
     pub(super) fn with_access(&self, access: Access) -> Result<Arc<Self>> {
-        if access.is_writable() && !self.memory.is_writable() {
-            return Err(EACCES);
+        match (&self.memory, access.contains(Access::ON_DEMAND)) {
+            (Memory::Pinned(_), true) | (Memory::OnDemand(_), false) => return Err(EINVAL),
+            (Memory::Pinned(pinned), _) if access.is_writable() && !pinned.is_writable() => {
+                return Err(EACCES);
+            }
+            _ => {}
         }
         Self::over(
             self.grant.key,
@@ -63,15 +82,13 @@ impl UserRegion {
         )
     }
 
-    fn over(
-        key: u32,
-        memory: Arc<PinnedMemory>,
-        start: u64,
-        iova: u64,
-        access: Access,
-    ) -> Result<Arc<Self>> {
+    fn over(key: u32, memory: Memory, start: u64, iova: u64, access: Access) -> Result<Arc<Self>> {
         let writable = access.contains(Access::LOCAL_WRITE);
-        let grant = Grant::new(key, access, iova, memory.length(), writable).map_err(|_| EINVAL)?;
+        let length = match &memory {
+            Memory::Pinned(memory) => memory.length(),
+            Memory::OnDemand(memory) => memory.length(),
+        };
+        let grant = Grant::new(key, access, iova, length, writable).map_err(|_| EINVAL)?;
         let region = Self {
             grant,
             memory,
@@ -82,21 +99,52 @@ impl UserRegion {
         Ok(Arc::new(region, GFP_KERNEL_ACCOUNT)?)
     }
 
+    /// Calls `action` on the bytes of `request`, which begin at `offset`, whatever the region's own
+    /// rights.
     #[inline]
-    pub(super) fn resolve(&self, request: &Request) -> Result<Target<'_>, Fault> {
-        self.target(self.grant.admit(request)?, request.length)
+    pub(super) fn access<R>(
+        &self,
+        offset: u64,
+        request: &Request<'_>,
+        action: impl FnOnce(Target<'_>) -> Result<R, Fault>,
+    ) -> Result<R, Fault> {
+        let location = Location {
+            space: 0,
+            address: self.start.wrapping_add(offset),
+        };
+        match &self.memory {
+            Memory::Pinned(memory) => {
+                let span = memory.span(offset, request.length).ok_or(Fault::Range)?;
+                action(Target { span, location })
+            }
+            Memory::OnDemand(memory) => memory.access(offset, *request, move |span| {
+                action(Target { span, location })
+            }),
+        }
     }
 
-    /// Returns `length` bytes from `offset` on, whatever the region's own rights.
-    #[inline]
-    pub(super) fn target(&self, offset: u64, length: usize) -> Result<Target<'_>, Fault> {
-        Ok(Target {
-            span: self.memory.span(offset, length).ok_or(Fault::Range)?,
-            location: Location {
-                space: 0,
-                address: self.start.wrapping_add(offset),
+    /// Serves `ibv_advise_mr(3)`, with the errors that it lists.
+    pub(super) fn prefetch(&self, range: &Sge, advice: Advice, wait: bool) -> Result {
+        let request = Request {
+            key: range.lkey,
+            address: range.addr,
+            length: range.length as usize,
+            access: match advice {
+                Advice::Write => Access::LOCAL_WRITE,
+                Advice::Read | Advice::NoFault => Access::NONE,
             },
-        })
+            qp: None,
+            paging: Paging::Ignore,
+        };
+        let offset = self.grant.admit(&request).map_err(|fault| match fault {
+            Fault::Rights => EPERM,
+            _ => EFAULT,
+        })?;
+        match &self.memory {
+            Memory::Pinned(_) => Err(EINVAL),
+            Memory::OnDemand(_) if range.length == 0 => Ok(()),
+            Memory::OnDemand(memory) => memory.prefetch(offset, request.length, advice, wait),
+        }
     }
 
     /// Counts one more window, unless the region is retired.

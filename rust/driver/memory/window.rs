@@ -11,6 +11,7 @@ use super::{
     Fault,
     Grant,
     Origin,
+    Paging,
     Request,
     Target, //
 };
@@ -67,6 +68,7 @@ impl Binding {
             length: usize::try_from(bind.length).map_err(|_| Fault::Range)?,
             access: Access::WINDOW_BIND,
             qp: None,
+            paging: Paging::Ignore,
         })?;
         let writable = region.grant.access.contains(Access::LOCAL_WRITE);
         let grant = Grant::new(key, access, bind.addr, bind.length, writable)?;
@@ -96,7 +98,7 @@ pub(super) struct WindowState {
 impl WindowState {
     pub(super) fn access<R>(
         &self,
-        request: &Request,
+        request: &Request<'_>,
         action: impl FnOnce(Target<'_>) -> Result<R, Fault>,
     ) -> Result<R, Fault> {
         let qp = request.qp.ok_or(Fault::Key)?;
@@ -106,7 +108,7 @@ impl WindowState {
             return Err(Fault::Key);
         }
         let offset = binding.offset.saturating_add(binding.grant.admit(request)?);
-        action(binding.region.target(offset, request.length)?)
+        binding.region.access(offset, request, action)
     }
 
     /// Binds the window under the new `key`. One of type 1 is unbound by a length of zero.

@@ -58,6 +58,9 @@ pub(crate) struct QpContext {
     timer: Timer<QpContext>,
     #[pin]
     work: Work<QpContext>,
+    /// Fetches the on-demand pages that accesses found missing.
+    #[pin]
+    pub(super) pager: Work<QpContext>,
 }
 
 /// The state under the QP's lock.
@@ -108,11 +111,13 @@ impl QpContext {
             tx_queue <- TxQueue::new(),
             timer <- Timer::new(),
             work <- Work::new(Context::Softirq),
+            pager <- Work::new(Context::Paging),
         });
         let qp: Arc<Self> = Arc::pin_init(qp, GFP_KERNEL_ACCOUNT)?;
         qp.timer.attach(qp.clone(), Self::expired)?;
         qp.work
             .attach(qp.clone(), Self::work)
+            .and_then(|()| qp.pager.attach(qp.clone(), Self::fetch_pages))
             .inspect_err(|_| qp.shutdown())?;
         Ok(qp)
     }
@@ -121,6 +126,7 @@ impl QpContext {
     pub(crate) fn shutdown(&self) {
         self.timer.shutdown();
         self.work.shutdown();
+        self.pager.shutdown();
     }
 
     /// Adds a tag, if the queue pair is in RESET and matches what the tag's creator asked for.
@@ -291,6 +297,9 @@ impl State {
         let deferred = core::mem::take(&mut self.queues.deferred);
         if more_to_send || deferred.more_work {
             qp.schedule_work();
+        }
+        if self.queues.faults.must_start() {
+            qp.pager.schedule();
         }
         if deferred.short_of_memory {
             self.retry = self.retry.min(io.now.saturating_add(MEMORY_WAIT));

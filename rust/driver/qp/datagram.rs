@@ -9,10 +9,11 @@ use super::{
 use crate::{
     counters::Counter,
     engine::{self, Io},
-    memory::Ah,
+    memory::{self, Ah, Paging},
     net::Batch,
     queue::{Data, DatagramInfo, Destination, Producer, SendQueue, Work},
 };
+use core::task::Poll;
 use kernel::{prelude::*, sync::rcu};
 use metaroce_abstractions::{
     new_irq_lock,
@@ -20,7 +21,8 @@ use metaroce_abstractions::{
     sync::IrqLock,
 };
 use metaroce_transport::{
-    self as transport, Arrival, ArrivalKind, Datagram, Nanos, Operation, Request, Status, Trailer,
+    self as transport, Arrival, ArrivalKind, Datagram, Fault, Nanos, Operation, Request, Status,
+    Trailer,
 };
 
 const QPN_MASK: u32 = 0xff_ffff;
@@ -100,7 +102,13 @@ impl State {
     fn proposed_mtu(&self, qp: &QpContext, av: &AhAttr, data: &Data) -> Option<Mtu> {
         (qp.qp_type == QpType::Gsi).then_some(())?;
         let mut head = [0; cm::HEAD_LEN];
-        engine::gather(&self.endpoint.pd.keys, data, 0, &mut head).ok()?;
+        engine::gather(
+            &self.endpoint.pd.keys,
+            (data, 0),
+            &mut head,
+            Paging::Shorten,
+        )
+        .ok()?;
         let request = cm::Request::parse(&head)?;
         let (rcu, shared) = (rcu::read_lock(), &qp.qps.shared);
         let room = || engine::largest_payload(av, shared.settings.data_dscp(), &shared.ports);
@@ -119,6 +127,9 @@ impl State {
                 return;
             };
             let sent = self.send_datagram(qp, io, (&request, &work), to);
+            if sent == Ok(Poll::Pending) {
+                return self.queues.put_back_request(0);
+            }
             self.queues
                 .complete_request(0, work.wr, sent.err().unwrap_or(Status::Success));
             if sent.is_err() {
@@ -129,13 +140,14 @@ impl State {
         self.queues.deferred.more_work = true;
     }
 
+    /// Is pending, having sent nothing, while a page of the payload is being fetched.
     fn send_datagram(
         &self,
         qp: &QpContext,
         io: &mut Io<'_, '_>,
         (request, work): (&Request, &Work),
         to: Destination,
-    ) -> Result<(), Status> {
+    ) -> Result<Poll<()>, Status> {
         let (counters, pd) = (&qp.qps.shared.counters, &self.endpoint.pd);
         let immediate = match request.operation {
             Operation::Send(Trailer::None) => None,
@@ -148,7 +160,7 @@ impl State {
         // InfiniBand asks that a datagram beyond the MTU be lost without an error.
         if request.length > Mtu::Bytes4096.bytes() {
             counters.inc(Counter::TxTooBig);
-            return Ok(());
+            return Ok(Poll::Ready(()));
         }
         let datagram = Datagram {
             destination: to.qpn & QPN_MASK,
@@ -164,15 +176,18 @@ impl State {
         };
         let path_mtu = self.proposed_mtu(qp, &av, data);
         let fill = |room: &mut [u8]| {
-            engine::gather(&pd.keys, data, 0, room)?;
+            engine::gather(&pd.keys, (data, 0), room, self.queues.faults.paging(0))?;
             if let Some(mtu) = path_mtu {
                 cm::set_path_mtu(room, mtu);
             }
             Ok(())
         };
-        engine::send_datagram(io, &av, &datagram, fill).or(Err(Status::LocalProtection))?;
-        counters.inc(Counter::DatagramsSent);
-        Ok(())
+        match engine::send_datagram(io, &av, &datagram, fill) {
+            Ok(()) => counters.inc(Counter::DatagramsSent),
+            Err(Fault::NotPresent) => return Ok(Poll::Pending),
+            Err(Fault::Denied) => return Err(Status::LocalProtection),
+        }
+        Ok(Poll::Ready(()))
     }
 
     /// Puts the current packet of `batch`, whose payload begins at `offset`, in the next receive.
@@ -219,16 +234,20 @@ impl State {
             solicited: datagram.solicited,
         };
         // InfiniBand drops a datagram that does not fit, and keeps the receive for the next.
-        let Ok(Some(receive)) = queues.receive.fetch(arrival.length) else {
+        let Some(receive) = queues.receive.fetch_for_datagram(arrival.length) else {
             return counters.inc(Counter::DropNoReceive);
         };
-        let (keys, list) = (&queues.receive_pd.keys, receive.data.sges());
         let outcome = if receive.malformed {
             Err(Status::LocalOperation)
         } else {
-            keys.scatter(list, 0, &network)
-                .and_then(|()| keys.scatter(list, network.len() as u32, payload))
-                .map_or(Err(Status::LocalProtection), |()| Ok(arrival))
+            match self.queues.place_datagram(&receive, &network, payload) {
+                Ok(()) => Ok(arrival),
+                Err(memory::Fault::NotPresent) => {
+                    self.queues.put_back_receive(0, receive);
+                    return counters.inc(Counter::DropNoReceive);
+                }
+                Err(_) => Err(Status::LocalProtection),
+            }
         };
         let info = DatagramInfo {
             src_qp: datagram.source & QPN_MASK,

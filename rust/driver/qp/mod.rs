@@ -17,6 +17,7 @@ mod datagram;
 mod describe;
 mod modify;
 mod multicast;
+mod paging;
 mod receive;
 mod table;
 mod transition;

@@ -65,6 +65,13 @@ impl Consumer {
         self.next = self.next.wrapping_add(1);
     }
 
+    /// Undoes the last [`Self::advance`], whose entry has not been retired.
+    pub(super) fn step_back(&mut self) {
+        if self.outstanding() != 0 {
+            self.next = self.next.wrapping_sub(1);
+        }
+    }
+
     /// Returns the slot of one fetched entry to the client.
     #[inline]
     pub(super) fn retire(&mut self) {

@@ -120,6 +120,8 @@ enum Source {
 pub(crate) struct ReceiveQueue {
     source: Source,
     sink: Sink,
+    /// Fetched for a datagram that was then dropped, and kept for the next.
+    unused: Option<Receive>,
 }
 
 impl ReceiveQueue {
@@ -133,6 +135,7 @@ impl ReceiveQueue {
         Ok(Self {
             source: Source::Private(buffers, producer),
             sink,
+            unused: None,
         })
     }
 
@@ -141,6 +144,7 @@ impl ReceiveQueue {
         Self {
             source: Source::Shared(shared, None),
             sink,
+            unused: None,
         }
     }
 
@@ -197,6 +201,19 @@ impl ReceiveQueue {
         fetched
     }
 
+    /// Takes the receive for a datagram of `length` bytes, if the next has room for it.
+    pub(crate) fn fetch_for_datagram(&mut self, length: u32) -> Option<Receive> {
+        match self.unused {
+            Some(_) => self.unused.take_if(|receive| receive.length >= length),
+            None => self.fetch(length).ok()?,
+        }
+    }
+
+    /// Keeps what [`Self::fetch_for_datagram`] gave for its next call.
+    pub(super) fn put_back(&mut self, receive: Receive) {
+        self.unused = Some(receive);
+    }
+
     /// Ends a fetched receive.
     #[inline]
     pub(crate) fn complete(
@@ -237,6 +254,10 @@ impl ReceiveQueue {
     /// Fails at most `most` of the receives that have not been fetched, and returns their number.
     /// Asks for a doorbell at the next post. Those of a shared queue stay for its other users.
     pub(crate) fn flush(&mut self, most: u32) -> u32 {
+        if let Some(receive) = self.unused.take() {
+            // An overflow raises its own event, and the queue pair has failed already.
+            let _ = self.complete(receive.wr_id, Err(Status::Flushed), None);
+        }
         let Source::Private(buffers, _) = &mut self.source else {
             return 0;
         };
@@ -288,6 +309,7 @@ impl ReceiveQueue {
 
     /// Forgets the receives of a private queue without completing them, and closes it.
     pub(crate) fn reset(&mut self) {
+        self.unused = None;
         self.set_open(false);
         self.suppress_doorbell();
         match &mut self.source {

@@ -176,6 +176,11 @@ impl SendQueue {
         )))
     }
 
+    /// Leaves the request that was fetched last, and has not completed, to be fetched again.
+    pub(super) fn put_back(&mut self) {
+        self.consumer.step_back();
+    }
+
     /// The address handle that the next request names. A program may yet change it.
     pub(crate) fn next_ah_num(&self) -> Option<u32> {
         self.peek().map(|(_, wqe)| wqe.ah_num)

@@ -4,7 +4,7 @@
 
 use crate::{
     limits::{MAX_TAGS, MAX_WR},
-    memory::Pd,
+    memory::{Fault, PageFaults, Pd},
     queue::{
         Client, Cq, DatagramInfo, Destination, Receive, ReceiveQueue, SendQueue, Sink, Srq, Work,
         WrInfo,
@@ -143,6 +143,8 @@ pub(crate) struct QueueSet {
     /// Whether requests may be fetched.
     pub(crate) sending: bool,
     pub(crate) deferred: Deferred,
+    /// The on-demand pages that their requests, and the peer's, wait for.
+    pub(crate) faults: PageFaults,
 }
 
 /// Preallocated slots for the queues of every tag.
@@ -165,6 +167,7 @@ impl QueueSet {
             slots,
             sending: false,
             deferred: Deferred::default(),
+            faults: PageFaults::default(),
         })
     }
 
@@ -262,6 +265,33 @@ impl QueueSet {
         receive
     }
 
+    /// Leaves the request that was taken last, a datagram's, to be taken again.
+    pub(crate) fn put_back_request(&mut self, tag: u8) {
+        if let Some(queues) = self.get_mut(tag) {
+            queues.send.put_back();
+        }
+    }
+
+    /// Keeps the receive of a datagram that was dropped for the next.
+    pub(crate) fn put_back_receive(&mut self, tag: u8, receive: Receive) {
+        if let Some(queues) = self.get_mut(tag) {
+            queues.receive.put_back(receive);
+        }
+    }
+
+    /// Copies a datagram's network header and its payload to `receive`.
+    pub(crate) fn place_datagram(
+        &self,
+        receive: &Receive,
+        network: &[u8],
+        payload: &[u8],
+    ) -> Result<(), Fault> {
+        let keys = &self.get(0).ok_or(Fault::Key)?.receive_pd.keys;
+        let (list, paging) = (receive.data.sges(), self.faults.paging(0));
+        keys.scatter((list, 0), network, paging)?;
+        keys.scatter((list, network.len() as u32), payload, paging)
+    }
+
     #[inline]
     pub(crate) fn complete_request(&mut self, tag: u8, wr: WrInfo, status: Status) {
         self.complete(tag, |queues| queues.send.complete(wr, status).is_ok());
@@ -346,6 +376,7 @@ impl QueueSet {
         queues.failed = true;
         queues.send.set_open(true);
         queues.receive.set_open(true);
+        self.faults.forget(|it| it == tag);
         self.flush(tag);
         if let Some(queues) = self.get(tag) {
             queues.announce_failure(event);

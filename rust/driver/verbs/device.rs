@@ -34,6 +34,7 @@ use metaroce_abstractions::{
         Capabilities,
         DeviceAttr,
         Mtu,
+        OnDemandCaps,
         PortAttr,
         PortCounters,
         Udata, //
@@ -190,6 +191,17 @@ impl rdma::Operations for Device {
             .union(Capabilities::MEMORY_EXTENSIONS)
             .union(Capabilities::FLUSH_GLOBAL)
             .union(Capabilities::ATOMIC_WRITE),
+        rc_odp_caps: OnDemandCaps::SEND
+            .union(OnDemandCaps::RECV)
+            .union(OnDemandCaps::SRQ_RECV)
+            .union(OnDemandCaps::WRITE)
+            .union(OnDemandCaps::READ)
+            .union(OnDemandCaps::ATOMIC)
+            .union(OnDemandCaps::FLUSH)
+            .union(OnDemandCaps::ATOMIC_WRITE),
+        // Nothing sends an unreliable message again, so one that arrives for a missing page is lost.
+        uc_odp_caps: OnDemandCaps::SEND,
+        ud_odp_caps: OnDemandCaps::SEND,
         max_qp: limits::MAX_QP,
         max_wr: limits::MAX_WR,
         max_sge: limits::MAX_SGE,

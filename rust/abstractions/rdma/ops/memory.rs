@@ -21,10 +21,13 @@ use crate::{
             FastRegions,
             Listing, //
         },
+        work::sge_list,
         Access,
         AddressHandle,
+        Advice,
         AhAttr,
         FastRegion,
+        Handle,
         MemoryRegion,
         MemoryWindow,
         Operations,
@@ -35,6 +38,7 @@ use crate::{
         WindowType, //
     },
 };
+use core::ptr::NonNull;
 use kernel::{
     error::from_result,
     prelude::*,
@@ -189,6 +193,31 @@ pub(super) unsafe extern "C" fn rereg_user_mr<T: Operations>(
     });
     // Null tells the core that the region was changed in place.
     result.map_or_else(Error::to_ptr, |()| core::ptr::null_mut())
+}
+
+pub(super) unsafe extern "C" fn advise_mr<T: Operations>(
+    pd: *mut bindings::ib_pd,
+    advice: bindings::ib_uverbs_advise_mr_advice,
+    flags: u32,
+    list: *mut bindings::ib_sge,
+    count: u32,
+    _attrs: *mut bindings::uverbs_attr_bundle,
+) -> c_int {
+    // SAFETY: By the core's contract.
+    let (device, pd) = unsafe { ((*pd).device, &PdObject::<T>::data(pd).driver) };
+    let wait = flags & bindings::ib_uverbs_advise_mr_flag_IB_UVERBS_ADVISE_MR_FLAG_FLUSH != 0;
+    status(|| {
+        let advice = Advice::from_raw(advice).ok_or(EOPNOTSUPP)?;
+        // SAFETY: The list is the core's own copy, of that many entries.
+        let list = unsafe { sge_list(list, count.try_into()?) }?;
+        // SAFETY: The device outlives the call.
+        let device = unsafe { Handle::new(NonNull::new(device).ok_or(ENODEV)?) };
+        list.iter().try_for_each(|range| {
+            // A long list must not hold up the device's removal, which waits for this call.
+            device.registered(|_| Ok(()))?;
+            pd.advise(range, advice, wait)
+        })
+    })
 }
 
 /// The device has a local DMA key, so the core asks only for a remote one. That would open all of

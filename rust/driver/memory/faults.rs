@@ -1,0 +1,163 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A queue pair's page faults: accesses that found an on-demand page missing.
+//!
+//! ```text
+//!   access --> waiting --> fetch, in a thread --> the access is tried again, and succeeds
+//!                            `--> failed -------> the access is tried again, and is refused
+//! ```
+//!
+//! A fault for which there is no room is not recorded. Its access is tried again with the others.
+
+use super::Fault;
+use core::cell::RefCell;
+use kernel::{
+    prelude::*,
+    sync::Arc, //
+};
+use metaroce_abstractions::rdma::{
+    Fetch,
+    OnDemandMemory, //
+};
+
+/// How many faults a queue pair keeps waiting, and how many failed.
+const SLOTS: usize = 4;
+
+/// The least and the most bytes that one fault fetches.
+const LEAST_FETCH: usize = 256 << 10;
+pub(super) const MOST_FETCH: usize = 8 << 20;
+
+/// What an access does about a page that is missing.
+#[derive(Clone, Copy)]
+pub(crate) enum Paging<'a> {
+    /// It only checks its key, and is given no bytes.
+    Ignore,
+    /// It makes do with the bytes before that page, if there are any.
+    Shorten,
+    /// It fails, and has the page fetched for this tag.
+    Fetch(&'a PageFaults, u8),
+}
+
+/// What an access lacked.
+#[derive(Clone, Copy, Eq, PartialEq)]
+pub(super) struct Miss {
+    /// The program's address of the page.
+    pub(super) page: usize,
+    pub(super) write: bool,
+    pub(super) tag: u8,
+}
+
+/// A page to fetch. The last reference to its memory may be this one, so dropping it may sleep.
+#[derive(Clone)]
+pub(crate) struct PageFault {
+    memory: Arc<OnDemandMemory>,
+    miss: Miss,
+    /// Its access will not be tried again.
+    abandoned: bool,
+}
+
+impl PageFault {
+    /// Fetches the page, and as many after it as are likely to be wanted. Sleeps.
+    pub(crate) fn fetch(&self) -> Result {
+        let (Miss { page, write, .. }, range) = (self.miss, self.memory.range());
+        // As in readahead, a long row of pages behind this one shows a sequential access.
+        let behind = self.memory.present_before(page, MOST_FETCH, write);
+        let ahead = (2 * behind).clamp(LEAST_FETCH, MOST_FETCH);
+        let (start, how) = (page.max(range.start), Fetch { write, fault: true });
+        // Nothing has asked for the later pages, so they may well be unmapped.
+        self.memory
+            .fetch(start..range.end.min(page + ahead), how)
+            .or_else(|_| self.memory.fetch(start..start + 1, how))
+    }
+
+    /// Whether fetching this one is sure to try the page of `miss` too, unless it stops before.
+    fn covers(&self, memory: &Arc<OnDemandMemory>, miss: Miss) -> bool {
+        Arc::ptr_eq(&self.memory, memory)
+            && (self.miss.write || !miss.write)
+            && miss.page.wrapping_sub(self.miss.page) < LEAST_FETCH
+    }
+}
+
+#[derive(Default)]
+struct Lists {
+    /// In order, with no gaps. The first stays while it is being fetched.
+    waiting: [Option<PageFault>; SLOTS],
+    /// Each refuses one access. The program may map the page after that.
+    failed: [Option<Miss>; SLOTS],
+    /// Nothing is fetching the first that waits.
+    must_start: bool,
+}
+
+/// Kept under the queue pair's lock. Dropping it may sleep.
+#[derive(Default)]
+pub(crate) struct PageFaults(RefCell<Lists>);
+
+impl PageFaults {
+    /// Returns the way to have the pages that `tag` misses fetched.
+    #[inline]
+    pub(crate) fn paging(&self, tag: u8) -> Paging<'_> {
+        Paging::Fetch(self, tag)
+    }
+
+    /// Has a page of `memory` fetched, unless that has just failed. Returns the access's fault.
+    pub(super) fn raise(&self, memory: &Arc<OnDemandMemory>, miss: Miss) -> Fault {
+        // Nothing here calls out, so the lists are never borrowed already.
+        let Ok(mut lists) = self.0.try_borrow_mut() else {
+            return Fault::Unmapped;
+        };
+        if let Some(failure) = lists.failed.iter_mut().find(|it| **it == Some(miss)) {
+            *failure = None;
+            return Fault::Unmapped;
+        }
+        lists.must_start |= lists.waiting[0].is_none();
+        let slot = lists
+            .waiting
+            .iter_mut()
+            .find(|slot| slot.as_ref().is_none_or(|it| it.covers(memory, miss)));
+        if let Some(slot @ None) = slot {
+            *slot = Some(PageFault {
+                memory: memory.clone(),
+                miss,
+                abandoned: false,
+            });
+        }
+        Fault::NotPresent
+    }
+
+    /// Returns true, once, when the caller must see to it that [`Self::first`] is fetched.
+    #[inline]
+    pub(crate) fn must_start(&mut self) -> bool {
+        core::mem::take(&mut self.0.get_mut().must_start)
+    }
+
+    /// Returns the fault to fetch next.
+    pub(crate) fn first(&mut self) -> Option<PageFault> {
+        self.0.get_mut().waiting[0].clone()
+    }
+
+    /// Ends the first fault. The caller drops it where it may sleep.
+    pub(crate) fn finish_first(&mut self, fetched: bool) -> Option<PageFault> {
+        let lists = self.0.get_mut();
+        let fault = lists.waiting[0].take()?;
+        lists.waiting.rotate_left(1);
+        lists.must_start = lists.waiting[0].is_some();
+        if !fetched && !fault.abandoned && !lists.failed.contains(&Some(fault.miss)) {
+            // The oldest stay, so that a stream of failures cannot displace each before its retry.
+            let [older @ .., newest] = &mut lists.failed;
+            let free = older.iter_mut().find(|slot| slot.is_none());
+            *free.unwrap_or(newest) = Some(fault.miss);
+        }
+        Some(fault)
+    }
+
+    /// Keeps what has failed or will for the tags that `chosen` picks from refusing later accesses.
+    pub(crate) fn forget(&mut self, chosen: impl Fn(u8) -> bool) {
+        let lists = self.0.get_mut();
+        for fault in lists.waiting.iter_mut().flatten() {
+            fault.abandoned |= chosen(fault.miss.tag);
+        }
+        for failure in &mut lists.failed {
+            failure.take_if(|miss| chosen(miss.tag));
+        }
+    }
+}
