@@ -30,6 +30,7 @@ mod mmap;
 mod object;
 mod ops;
 mod outstanding;
+mod page_refs;
 mod pages;
 mod pma;
 mod qp_attr;

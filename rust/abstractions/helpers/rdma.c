@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
+#include <linux/mm.h>
 #include <linux/scatterlist.h>
 #include <linux/vmalloc.h>
 #include <net/netlink.h>
@@ -56,6 +57,21 @@ void *rust_helper_sg_virt(struct scatterlist *sg)
 bool rust_helper_virt_addr_valid(unsigned long addr)
 {
 	return virt_addr_valid((void *)addr);
+}
+
+struct folio *rust_helper_virt_to_folio(unsigned long addr)
+{
+	return virt_to_folio((void *)addr);
+}
+
+bool rust_helper_folio_try_get(struct folio *folio)
+{
+	return folio_try_get(folio);
+}
+
+void rust_helper_folio_put(struct folio *folio)
+{
+	folio_put(folio);
 }
 
 void *rust_helper_vzalloc_account(size_t size)

@@ -68,6 +68,8 @@ pub(super) struct Channel<R> {
     deferred: bool,
     /// A bit for each event that waits for `work`.
     pending: Atomic<u32>,
+    /// A bit for each event that is dropped instead. It changes under `target`.
+    masked: Atomic<u32>,
     #[pin]
     work: Work<Channel<R>>,
 }
@@ -75,13 +77,14 @@ pub(super) struct Channel<R> {
 impl<R: Source> Channel<R> {
     /// # Safety
     ///
-    /// `raw` must stay alive until [`Self::close`] has returned.
+    /// `raw` must be null, or stay alive until [`Self::close`] has returned.
     pub(super) unsafe fn open(raw: *mut R, deferred: bool) -> Result<Arc<Self>> {
         // INVARIANT: By the function's contract.
         let channel = pin_init!(Self {
             target <- new_bh_lock!(NonNull::new(raw).map(Target), "rdma::Channel"),
             deferred,
             pending: Atomic::new(0),
+            masked: Atomic::new(0),
             work <- Work::new(Context::Softirq),
         });
         let channel: Arc<Self> = Arc::pin_init(channel, GFP_KERNEL_ACCOUNT)?;
@@ -105,7 +108,7 @@ impl<R: Source> Channel<R> {
 
     fn deliver_pending(this: ArcBorrow<'_, Self>) {
         if let Some(target) = &*this.target.lock() {
-            let mut pending = this.pending.xchg(0, Full);
+            let mut pending = this.pending.xchg(0, Full) & !this.masked.load(Relaxed);
             while pending != 0 {
                 // SAFETY: By the invariant the object is alive. Only its own events are raised.
                 unsafe { R::deliver(target.0.as_ptr(), pending.trailing_zeros()) };
@@ -131,10 +134,13 @@ impl<R> Channel<R> {
 }
 
 impl Channel<bindings::ib_qp> {
-    /// Waits for a running handler, and drops `event` if it has yet to be delivered.
-    pub(super) fn cancel(&self, event: QpEvent) {
+    /// Waits for a running handler, and from then on drops a kernel client's `event`, if there is
+    /// one, and no other.
+    pub(super) fn mask(&self, event: Option<QpEvent>) {
         let _target = self.target.lock();
-        self.update_pending(|pending| pending & !(1 << event as u32));
+        let masked = event.map_or(0, |event| 1 << event as u32);
+        let before = self.masked.xchg(masked, Relaxed);
+        self.update_pending(|pending| pending & !before);
     }
 }
 

@@ -4,9 +4,12 @@
 //!
 //! The client keeps the pages mapped from its request to register them until it hears that the key
 //! is invalid, or deregisters the region. Only such a request makes them reachable, and each of the
-//! others first ends all access.
+//! others first ends all access. Since some clients do not wait, a valid region holds
+//! [references](PageRefs) to its pages too.
 
 use super::{
+    page_refs::PageRefs,
+    Access,
     FastRegistration,
     Pages,
     DMA_KEY, //
@@ -47,6 +50,10 @@ struct Current {
     /// `pages` may be used only while this is present.
     registration: Option<FastRegistration>,
     pages: Pages,
+    /// Empty unless there is a `registration`.
+    references: KVVec<PageRefs>,
+    /// The key of the latest registration, valid or not.
+    last_key: Option<u32>,
 }
 
 impl FastRegion {
@@ -54,6 +61,8 @@ impl FastRegion {
         let current = Current {
             registration: None,
             pages: Pages::with_capacity(max_pages)?,
+            references: KVVec::with_capacity(max_pages, GFP_KERNEL_ACCOUNT)?,
+            last_key: None,
         };
         let next = Pages::with_capacity(max_pages)?;
         let region = pin_init!(Self {
@@ -85,12 +94,19 @@ impl FastRegion {
     ///
     /// The client's request for `registration` must be outstanding.
     pub(super) unsafe fn register(&self, registration: FastRegistration) -> Result {
-        let mut current = self.current.lock();
+        let current = &mut *self.current.lock();
         if current.registration.is_some() {
             return Err(EBUSY);
         }
-        current.pages.copy_from(&self.next.lock())?;
-        current.registration = Some(registration);
+        let writes = Access::LOCAL_WRITE | Access::REMOTE_WRITE | Access::REMOTE_ATOMIC;
+        (current.pages).copy_from(&self.next.lock(), registration.access.intersects(writes))?;
+        current.pages.for_each_page(|address, length| {
+            if let Some(pages) = PageRefs::new(address, length) {
+                // It has the capacity of the list.
+                let _ = current.references.push_within_capacity(pages);
+            }
+        });
+        (current.registration, current.last_key) = (Some(registration), Some(registration.key));
         Ok(())
     }
 
@@ -103,7 +119,11 @@ impl FastRegion {
     /// Invalidates the region if it is valid and `admit` agrees, and tells whether it did.
     pub fn invalidate_if(&self, admit: impl FnOnce(&FastRegistration) -> bool) -> bool {
         let mut current = self.current.lock();
-        current.registration.take_if(|valid| admit(valid)).is_some()
+        let ended = current.registration.take_if(|valid| admit(valid)).is_some();
+        if ended {
+            current.references.clear();
+        }
+        ended
     }
 }
 
@@ -122,6 +142,15 @@ impl FastRegions {
 
     pub(super) fn get(&self, key: u32) -> Option<Arc<FastRegion>> {
         self.table.lock().get(&index(key)).cloned()
+    }
+
+    /// Invalidates exactly `key`, and tells whether it has ever been valid.
+    pub(super) fn end(&self, key: u32) -> bool {
+        self.get(key).is_some_and(|region| {
+            let registered = region.current.lock().last_key == Some(key);
+            region.invalidate_if(|valid| valid.key == key);
+            registered
+        })
     }
 
     /// Calls [`FastRegion::invalidate_if`] on the region of `key`, if there is one.

@@ -90,9 +90,11 @@ impl KernelQueue {
         if let Some(KeyChange::Invalidate(key)) = request.change {
             self.regions.invalidate_if(key, |_| true);
         }
-        if completion.flags.contains(WcFlags::WITH_INVALIDATE) {
-            let key = completion.extra;
-            self.regions.invalidate_if(key, |valid| valid.key == key);
+        // A registration that has yet to be carried out would outlive the report.
+        if completion.flags.contains(WcFlags::WITH_INVALIDATE)
+            && !self.regions.end(completion.extra)
+        {
+            completion.status = WcStatus::General;
         }
 
         if !request.signalled && completion.status == WcStatus::Success {

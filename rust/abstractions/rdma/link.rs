@@ -130,6 +130,8 @@ impl<T: Driver> Drop for Registration<T> {
             bindings::rdma_link_unregister(self.0.ops.get());
             bindings::ib_unregister_driver(T::Device::DRIVER_ID);
             bindings::ib_unregister_client(self.0.client.get());
+            // A namespace that exits may still be removing its copy of a device's sysfs files.
+            bindings::net_ns_barrier();
         }
         LINK.store(null_mut(), Release);
     }

@@ -3,6 +3,7 @@
 //! The requests that a kernel client has posted to one work queue, and that have not completed.
 
 use super::{
+    page_refs::PageRefs,
     FastRegistration,
     RecvWr,
     Sge,
@@ -47,6 +48,8 @@ struct Slot {
     num_sge: usize,
     /// The number of requests that were posted before it.
     sequence: u32,
+    /// The number of those with a `change`.
+    changes_before: u32,
 }
 
 /// A request's id is the index of its slot.
@@ -55,11 +58,16 @@ struct Table {
     slots: KVVec<Option<Slot>>,
     /// `max_sge` for each slot.
     sges: KVVec<Sge>,
+    /// For each of `sges`, its pages if it is a send's and has [`DMA_KEY`].
+    pages: KVVec<Option<PageRefs>>,
     max_sge: usize,
     /// The empty slots, with capacity for all.
     vacant: KVVec<u32>,
     posted: u32,
     completed: u32,
+    changes_posted: u32,
+    /// The changes that were taken, or left with their requests.
+    changes_ended: u32,
 }
 
 impl Table {
@@ -69,8 +77,16 @@ impl Table {
         Some((&slot.request, list.get(..slot.num_sge)?))
     }
 
+    fn pages(&mut self, id: u32) -> impl Iterator<Item = &mut Option<PageRefs>> {
+        let first = id as usize * self.max_sge;
+        self.pages.iter_mut().skip(first).take(self.max_sge)
+    }
+
     fn remove(&mut self, id: u32) -> Option<Request> {
         let slot = self.slots.get_mut(id as usize)?.take()?;
+        self.pages(id).for_each(|pages| *pages = None);
+        self.changes_ended =
+            (self.changes_ended).wrapping_add(slot.request.change.is_some().into());
         self.vacant.push_within_capacity(id).ok()?;
         self.completed = self.completed.wrapping_add(1);
         Some(slot.request)
@@ -81,6 +97,7 @@ impl Table {
 ///
 /// - For each request in `table`, the client has not been told that it has ended. So it keeps alive
 ///   what the `wr_id` points to, and keeps mapped the entries of the list that have [`DMA_KEY`].
+///   A send holds on to its [pages](PageRefs) besides.
 /// - Requests leave `table` only under `access`.
 #[pin_data]
 pub(super) struct Outstanding {
@@ -120,10 +137,14 @@ impl Outstanding {
         let mut table = Table {
             slots: KVVec::from_elem(None, slots, GFP_KERNEL)?,
             sges: KVVec::from_elem(Sge::default(), sges, GFP_KERNEL)?,
+            pages: KVVec::with_capacity(sges, GFP_KERNEL)?,
             max_sge,
             vacant: KVVec::with_capacity(slots, GFP_KERNEL)?,
             ..Default::default()
         };
+        for _ in 0..sges {
+            table.pages.push(None, GFP_KERNEL)?;
+        }
         for id in (0..max_wr).rev() {
             table.vacant.push_within_capacity(id)?;
         }
@@ -157,7 +178,14 @@ impl Outstanding {
             request,
             num_sge: list.len(),
             sequence: table.posted,
+            changes_before: table.changes_posted,
         });
+        for (pages, sge) in table.pages(id).zip(list) {
+            if !request.writable && sge.lkey == DMA_KEY {
+                *pages = PageRefs::new(sge.addr as usize, sge.length as usize);
+            }
+        }
+        table.changes_posted = (table.changes_posted).wrapping_add(request.change.is_some().into());
         table.vacant.pop();
         table.posted = table.posted.wrapping_add(1);
         Ok(())
@@ -242,15 +270,19 @@ impl Locked<'_> {
         unsafe { Span::from_dma(part.addr, most.min(part.length as usize), writable) }
     }
 
-    /// Returns what a request does to a fast registration, once, if that is `wanted`.
+    /// Returns what a request does to a fast registration, once, if that is `wanted` and no earlier
+    /// change is left.
     pub(super) fn take_change(
         &self,
         id: u32,
         wanted: fn(&mut KeyChange) -> bool,
     ) -> Option<KeyChange> {
-        let mut table = self.requests.table.lock();
+        let table = &mut *self.requests.table.lock();
         let slot = table.slots.get_mut(id as usize)?.as_mut()?;
-        slot.request.change.take_if(wanted)
+        (slot.changes_before == table.changes_ended).then_some(())?;
+        let change = slot.request.change.take_if(wanted)?;
+        table.changes_ended = table.changes_ended.wrapping_add(1);
+        Some(change)
     }
 
     /// Ends a request, unless it must wait for an earlier one.

@@ -52,12 +52,13 @@ use kernel::{
 /// # Invariants
 ///
 /// Each of `addresses` is the kernel address of a page of `1 << shift` bytes. Of the bytes that
-/// those pages hold in that order, `length` from `start` on may be accessed.
+/// those pages hold in that order, `length` from `start` on may be read, and written if `writable`.
 pub struct Pages {
     addresses: KVVec<usize>,
     shift: u32,
     start: usize,
     length: usize,
+    writable: bool,
 }
 
 impl Pages {
@@ -70,18 +71,27 @@ impl Pages {
             shift: PAGE_SHIFT as u32,
             start: 0,
             length: 0,
+            writable: false,
         })
     }
 
     /// Makes this list the same as `other`, without allocating. It is empty if that fails.
-    pub(super) fn copy_from(&mut self, other: &Self) -> Result {
+    pub(super) fn copy_from(&mut self, other: &Self, writable: bool) -> Result {
         self.clear();
         for &address in &other.addresses {
             self.push(address)?;
         }
         // INVARIANT: That of `other`.
         (self.shift, self.start, self.length) = (other.shift, other.start, other.length);
+        self.writable = writable;
         Ok(())
+    }
+
+    /// Calls `visit` with the address and the length of its part of each page.
+    pub(super) fn for_each_page(&self, mut visit: impl FnMut(usize, usize)) {
+        if let Some(span) = self.span(0, self.length) {
+            span.for_each_piece(|_, address, length| visit(address as usize, length));
+        }
     }
 
     pub(super) fn clear(&mut self) {
@@ -104,7 +114,7 @@ impl Pages {
             pages: Some(self),
             start: self.start.wrapping_add(offset),
             length,
-            writable: true,
+            writable: self.writable,
         })
     }
 
@@ -245,12 +255,8 @@ impl UserMemory<'_> {
             entry = unsafe { bindings::scatterlist_next(entry) };
         }
         // INVARIANT: These are the bytes that were pinned, and `umem` stays with the list.
-        (pages.start, pages.length) = (start, length);
-        Ok(PinnedMemory {
-            pages,
-            writable,
-            _umem: umem,
-        })
+        (pages.start, pages.length, pages.writable) = (start, length, writable);
+        Ok(PinnedMemory { pages, _umem: umem })
     }
 }
 
@@ -278,14 +284,13 @@ impl Drop for Umem {
 /// Pinned memory of a program. Dropping it sleeps.
 pub struct PinnedMemory {
     pages: Pages,
-    writable: bool,
     _umem: Umem,
 }
 
 impl PinnedMemory {
     /// Tells whether it was pinned for writing.
     pub fn is_writable(&self) -> bool {
-        self.writable
+        self.pages.writable
     }
 
     /// Returns the number of bytes.
@@ -296,10 +301,7 @@ impl PinnedMemory {
     /// Returns `length` bytes from `offset` on, if it has them.
     #[inline]
     pub fn span(&self, offset: u64, length: usize) -> Option<Span<'_>> {
-        Some(Span {
-            writable: self.writable,
-            ..self.pages.span(offset, length)?
-        })
+        self.pages.span(offset, length)
     }
 }
 

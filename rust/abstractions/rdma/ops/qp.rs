@@ -121,9 +121,8 @@ pub(super) unsafe extern "C" fn modify_qp<T: Operations>(
         if let Some(kernel) = qp.kernel.as_ref().filter(|_| mask.contains(QpMask::STATE)) {
             // Handlers pass this event on to the connection's `rdma_cm_id`. NVMe-oF's target frees
             // that once it has drained the queue pair, before it destroys it.
-            if matches!(attr.state, QpState::Reset | QpState::Error) {
-                qp.open.0.cancel(QpEvent::Established);
-            }
+            let ended = matches!(attr.state, QpState::Reset | QpState::Error);
+            (qp.open.0).mask(ended.then_some(QpEvent::Established));
             if attr.state == QpState::Reset {
                 kernel.reset();
             }

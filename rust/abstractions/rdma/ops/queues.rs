@@ -62,6 +62,12 @@ pub(super) unsafe extern "C" fn create_cq<T: Operations>(
             .is_none()
             .then(|| KernelCq::new(entries, events.clone()));
         let kernel = kernel.transpose()?;
+        // The core has yet to set up what a kernel client's handler uses, so only `kernel` calls it.
+        let events = match kernel {
+            // SAFETY: The pointer is null.
+            Some(_) => CqEvents(unsafe { Channel::open(core::ptr::null_mut(), false) }?),
+            None => events,
+        };
         let driver = T::Cq::create(device, entries, events, udata.as_mut())?;
         let capacity = if kernel.is_some() {
             entries
