@@ -46,7 +46,7 @@ def test_doctor_cures_a_device():
         assert problems(a, f"--peer {net.b.ipv4} --peer {net.b.ports[1].ipv4}") == {}
 
         assert problems(a, "--peer 203.0.113.1").keys() == {"routes"}
-        a.batch("ip", "address flush dev eth0", "link set eth1 down")
+        a.batch("ip", "address flush dev eth0", "link set eth1 down", "address flush dev eth1")
         wait_for(lambda: problems(a).keys() == {"gids", "link", "routes"}, "the GIDs to go")
         expect(text(a, "doctor", 1), "ERROR", "cure: sudo ip link set eth1 up")
 

@@ -2,6 +2,7 @@
 # SPDX-License-Identifier: GPL-2.0
 """Netdevs above a plane work in any namespace and VRF, and are kept apart."""
 
+import os
 import socket
 import struct
 import zlib
@@ -167,6 +168,40 @@ def test_socket_in_a_vrf_cannot_pose_as_the_peer() -> None:
         forge_write(net, net.b, net.b.ipv6, vrf="red")
 
 
+def add_tenant(host: Host, lower: str, *addresses: str) -> None:
+    """Give a host the macvlan `tenant` on `lower`, in the VRF `blue`."""
+    host.batch(
+        "ip",
+        "link add blue up type vrf table 11",
+        f"link add tenant link {lower} master blue up type {MACVLAN}",
+        *(f"address add {address} dev tenant" for address in addresses),
+    )
+
+
+def test_other_vrf_cannot_pose_as_the_peer() -> None:
+    with fabric.direct() as net:
+        add_tenant(net.b, "eth0", "fd00:9::2/64")
+        net.b.batch("ip", f"address add {net.a.ipv6}/128 dev blue")
+        forge_write(net, net.b, "fd00:9::2", vrf="blue")
+
+
+def test_connection_keeps_out_of_another_vrf() -> None:
+    with fabric.direct(planes=2) as net:
+        ends = connect.addresses(net)
+        add_tenant(net.a, "eth1", f"{net.a.ipv4}/24")
+        connect.every_way(net)
+        assert ends[1] not in net.a.run("ip neighbour show dev tenant")
+
+
+def test_vrf_set_up_by_another_user() -> None:
+    networkd = "setpriv --reuid 1 --inh-caps +net_admin --ambient-caps +net_admin"
+    with fabric.direct() as net:
+        for host in net.hosts:
+            host.run(f"{networkd} ip link add red up type vrf table 10")
+            host.run(f"{networkd} ip link set eth0 master red")
+        connect.reliable(net, connect.addresses(net))
+
+
 def test_device_on_loopback_leaves_others_alone() -> None:
     with fabric.direct() as net:
         other = Host(net.a.netns, f"{net.a.device}_lo", [Port("lo", "127.0.0.1", "::1")])
@@ -185,6 +220,17 @@ def test_broadcast_is_delivered_once() -> None:
             send(net.a, destination, packet, source=net.a.ipv4)
         wait_for(lambda: net.b.counters()["rx_packets"] >= 2, "the broadcasts")
     assert moved[0]["rx_packets"] == 2, moved[0]
+
+
+def test_multicast_is_delivered_on_every_cpu() -> None:
+    cpus = os.sched_getaffinity(0)
+    with fabric.direct() as net:
+        try:
+            for cpu in cpus:
+                os.sched_setaffinity(0, {cpu})
+                harness.run("verbs_datagram", net, "multicast_reaches_each_member")
+        finally:
+            os.sched_setaffinity(0, cpus)
 
 
 ktap.main()

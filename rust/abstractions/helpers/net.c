@@ -1,9 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0
 
+#include <linux/cred.h>
 #include <linux/if_arp.h>
 #include <linux/if_vlan.h>
 #include <linux/inetdevice.h>
 #include <linux/netdevice.h>
+#include <linux/sched/task.h>
 #include <net/addrconf.h>
 #include <net/arp.h>
 #include <net/dst.h>
@@ -12,6 +14,15 @@
 #include <net/l3mdev.h>
 #include <net/ndisc.h>
 #include <net/udp.h>
+
+int rust_helper_sock_create_root(struct net *net, int family, int type, struct socket **sock)
+{
+	int err;
+
+	scoped_with_kernel_creds()
+		err = sock_create_kern(net, family, type, 0, sock);
+	return err;
+}
 
 void rust_helper_dev_hold(struct net_device *dev)
 {

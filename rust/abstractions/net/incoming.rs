@@ -32,7 +32,7 @@ pub struct Delivery {
     /// The index of the device that a VRF or the loopback device stands for: the member that
     /// received the datagram or, if it is from this host, the device with its destination address.
     pub ifindex: u32,
-    /// Whether its destination is an IPv4 broadcast or multicast address.
+    /// Whether its destination is an IPv4 broadcast address.
     pub broadcast: bool,
 }
 

@@ -57,9 +57,10 @@ impl Socket {
     fn new(namespace: &Namespace, family: u32) -> Result<Self> {
         let mut socket = ptr::null_mut();
         let kind = bindings::sock_type_SOCK_DGRAM as c_int;
+        // Only sockets of one user can share a port, and whoever changes a netdev gets here.
         // SAFETY: The namespace works, and `socket` is valid for writes.
         to_result(unsafe {
-            bindings::sock_create_kern(namespace.as_raw(), family as c_int, kind, 0, &mut socket)
+            bindings::sock_create_root(namespace.as_raw(), family as c_int, kind, &mut socket)
         })?;
         Ok(Self {
             socket: NonNull::new(socket).ok_or(EINVAL)?,
@@ -195,7 +196,7 @@ unsafe fn dequeue(sk: *mut bindings::sock) -> Option<(UdpHeaders, Delivery, Inco
             let local = info.ipi_spec_dst.s_addr.to_ne_bytes();
             Delivery {
                 ifindex: info.ipi_ifindex as u32,
-                broadcast: info.ipi_ifindex != 0 && local != destination.octets(),
+                broadcast: info.ipi_ifindex != 0 && local != destination.octets() && !destination.is_multicast(),
             }
         }
         None => Delivery {
@@ -267,7 +268,8 @@ impl<R: Receiver> UdpListener<R> {
     fn socket(namespace: &Namespace, vrf: u32, family: u32, cpu: u32) -> Result<Socket> {
         let socket = Socket::new(namespace, family)?;
         socket.set(bindings::SOL_SOCKET, bindings::SO_BINDTOIFINDEX, vrf)?;
-        // Every socket that wants a multicast packet gets a copy.
+        // Every socket that wants a multicast packet gets a copy. If just one does, UDP may give
+        // that copy to another of the group.
         let multicast = c_int::from(cpu == 0);
         if family == bindings::AF_INET6 {
             socket.set(bindings::SOL_IPV6, bindings::IPV6_V6ONLY, 1)?;

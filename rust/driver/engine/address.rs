@@ -2,7 +2,10 @@
 
 //! The addresses that a program gives a connection: pairs, and pools to pair up (spec 10.8).
 
-use crate::{limits::MAX_PATHS, net::Ports};
+use crate::{
+    limits::MAX_PATHS,
+    net::{Flow, Ports},
+};
 use kernel::{prelude::*, sync::rcu};
 use metaroce_abstractions::{
     alloc::Account,
@@ -106,11 +109,15 @@ impl Addresses {
         &self.pairs
     }
 
-    /// Whether packets that arrive in the namespace `netns` can be for these addresses. Another
-    /// container may well have the same ones.
+    /// Whether packets that arrive as `flow` can be for these addresses. Another container or VRF
+    /// may well have the same ones.
     #[inline]
-    pub(crate) fn admit(&self, netns: u64) -> bool {
-        self.pairs.is_empty() || self.pairs.iter().any(|av| av.netns == netns)
+    pub(crate) fn admit(&self, flow: &Flow, ports: &Ports) -> bool {
+        let admits = |av: &AhAttr| {
+            let own = av.ifindex as u32;
+            av.netns == flow.netns && (own == flow.ifindex || ports.delivers(flow, own))
+        };
+        self.pairs.is_empty() || self.pairs.iter().any(admits)
     }
 
     /// The position of `dgid` in the destination pool.

@@ -12,8 +12,9 @@ use metaroce_transport::{Engine as _, Nanos, Probe, Reachability};
 /// With one more, all are forgotten and probed again.
 const MAX_PEERS: usize = 8192;
 
-/// A namespace, a local address and a remote one.
-type Key = (u64, Ipv6Addr, Ipv6Addr);
+/// A namespace, a local address and a remote one; and the netdev of the first address, since VRFs
+/// and links can have the same ones.
+type Key = ((u64, Ipv6Addr, Ipv6Addr), u32);
 
 struct Peer {
     reachability: Reachability,
@@ -103,11 +104,15 @@ impl Peers {
 
     /// Takes in the answer to a probe on `plane`.
     pub(super) fn answered(&self, Origin { flow, .. }: &Origin, plane: u8, now: Nanos) {
-        let key = (flow.netns, flow.destination, flow.source);
-        if let Some(peer) = self.table.lock().peers.get_mut(&key) {
-            if usize::from(plane) < MAX_PLANES {
-                peer.reachability.answered(plane, now);
-            }
+        if usize::from(plane) >= MAX_PLANES {
+            return;
+        }
+        let ends = (flow.netns, flow.destination, flow.source);
+        let mut table = self.table.lock();
+        let mut next = table.peers.cursor_lower_bound_mut(&(ends, 0));
+        while let Some(mut cursor) = next.filter(|it| it.current().0 .0 == ends) {
+            cursor.current_mut().1.reachability.answered(plane, now);
+            next = cursor.move_next();
         }
     }
 }
@@ -124,7 +129,7 @@ pub(crate) fn choose_exit(io: &mut Io<'_, '_>, av: &AhAttr) -> (u32, bool) {
         return (own, true);
     }
     let mut table = io.shared.peers.table.lock();
-    let key = (flow.netns, flow.source, flow.destination);
+    let key = ((flow.netns, flow.source, flow.destination), own);
     let Some(peer) = table.entry(key, ports.generation()) else {
         return (own, true);
     };

@@ -88,7 +88,7 @@ impl Demux {
 #[cold]
 fn is_copy(interface: &Interface, flow: &Flow, broadcast: bool) -> bool {
     let plane = &interface.plane;
-    (broadcast || flow.destination.is_multicast())
+    (broadcast || flow.destination.to_canonical().is_multicast())
         && interface.vlan.is_none()
         && u32::from(plane.index) == plane.ports.present().trailing_zeros()
         // What this host sends does not come back in by the plane.

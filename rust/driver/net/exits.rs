@@ -38,14 +38,34 @@ impl Ports {
     }
 
     /// The index of a netdev of the device that has `address`, and the cookie of its namespace.
+    /// There is none if several tenants have the address.
     pub(crate) fn interface_with(&self, address: Ipv6Addr) -> Option<(u32, u64)> {
         let rcu = rcu::read_lock();
-        let mut networks = self.home(&rcu).into_iter().chain(self.networks.iter(&rcu));
-        networks.find_map(|network| {
-            let mut interfaces = network.demux.interfaces.iter(&rcu);
-            let (ifindex, _) =
-                interfaces.find(|(_, it)| self.owns(it) && it.netdev.has_address(address, &rcu))?;
-            Some((ifindex, network.netns))
+        let mut found = None;
+        for network in self.home(&rcu).into_iter().chain(self.networks.iter(&rcu)) {
+            let interfaces = &network.demux.interfaces;
+            let mut holders = (interfaces.iter(&rcu).map(|(_, it)| it))
+                .filter(|it| self.owns(it) && it.netdev.has_address(address, &rcu));
+            let Some(first) = holders.next() else {
+                continue;
+            };
+            let this = (first.ifindex, network.netns);
+            if *found.get_or_insert(this) != this
+                || !holders.all(|it| it.serves(Some(&first), address, &rcu))
+            {
+                return None;
+            }
+        }
+        found
+    }
+
+    /// Whether packets that arrive as `flow` can be for an address of the netdev `own`.
+    pub(crate) fn delivers(&self, flow: &Flow, own: u32) -> bool {
+        let rcu = rcu::read_lock();
+        self.network(flow.netns, &rcu).is_some_and(|network| {
+            let get = |ifindex| network.demux.interfaces.get(ifindex, &rcu);
+            get(flow.ifindex)
+                .is_some_and(|it| it.serves(get(own).as_deref(), flow.destination, &rcu))
         })
     }
 
@@ -71,23 +91,21 @@ impl Ports {
     }
 
     /// The netdev by which `flow` can cross `plane`: its own if that is on the plane, or else one
-    /// in its namespace that has a route to its destination. It leaves the flow's VRF only for a
-    /// netdev that has the source address too.
+    /// in its namespace that has a route to its destination. It must [serve](Interface::serves)
+    /// the flow.
     pub(crate) fn exit(&self, flow: &Flow, plane: u8) -> Option<u32> {
         let rcu = rcu::read_lock();
         let network = self.network(flow.netns, &rcu)?;
         let interfaces = &network.demux.interfaces;
         let is_on_plane =
             |it: &Interface| self.owns(it) && it.plane.index == plane && it.vrf != it.ifindex;
-        if (interfaces.get(flow.ifindex, &rcu)).is_some_and(|own| is_on_plane(&own)) {
+        let own = interfaces.get(flow.ifindex, &rcu);
+        if own.is_some_and(|own| is_on_plane(&own)) {
             return Some(flow.ifindex);
         }
-        let own = network.namespace.device(flow.ifindex, &rcu);
-        let vrf = own.map_or(0, |netdev| netdev.vrf(&rcu));
-        let has_source = |it: &Interface| it.netdev.has_address(flow.source, &rcu);
         let candidates = interfaces
             .iter(&rcu)
-            .filter(|(_, it)| is_on_plane(it) && (it.vrf == vrf || has_source(it)));
+            .filter(|(_, it)| is_on_plane(it) && it.serves(own.as_deref(), flow.source, &rcu));
         let mut candidates = candidates.map(|(ifindex, _)| ifindex).take(MAX_CANDIDATES);
         candidates.find(|&ifindex| self.route_mtu(&Flow { ifindex, ..*flow }).is_some())
     }

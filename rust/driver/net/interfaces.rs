@@ -13,6 +13,7 @@ use super::{
     },
     ports::Plane, //
 };
+use core::net::Ipv6Addr;
 use kernel::{
     prelude::*,
     sync::{
@@ -50,6 +51,20 @@ pub(super) struct Interface {
     pub(super) plane: Arc<Plane>,
     /// The last [update](Interfaces::update) that found it.
     seen: Atomic<u32>,
+}
+
+impl Interface {
+    /// Whether the traffic of an `address` of `own`, which is `None` if it is no interface any
+    /// more, may use this netdev. Planes can each have a VRF; other VRFs are tenants'.
+    pub(super) fn serves(&self, own: Option<&Self>, address: Ipv6Addr, rcu: &rcu::Guard) -> bool {
+        let is_plane = |it: &Self| *it.netdev == *it.plane.netdev;
+        let may_cross = match own {
+            Some(own) if own.vrf == self.vrf => return true,
+            Some(own) => is_plane(own) && is_plane(self),
+            None => self.vrf == 0 || is_plane(self),
+        };
+        may_cross && self.netdev.has_address(address, rcu)
+    }
 }
 
 /// What a listener receives.

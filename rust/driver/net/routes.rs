@@ -50,8 +50,11 @@ pub(super) fn choose(
         route,
         as_asked: true,
     };
-    let netdev = namespace.device(flow.ifindex, rcu);
-    let vrf = netdev.map_or(0, |netdev| netdev.vrf(rcu));
+    // A netdev that is gone may have been in a VRF, whose packets must not follow other routes.
+    let vrf = match flow.ifindex {
+        0 => 0,
+        ifindex => namespace.device(ifindex, rcu).ok_or(ENODEV)?.vrf(rcu),
+    };
     // Naming a device turns multipath hashing off, so ask with only its VRF first.
     let preferred = match lookup(vrf) {
         Ok(route) => {

@@ -37,7 +37,12 @@ impl QueuePairs {
                     }
                 }),
                 Some(qp) => qp.run(Some(batch), |state, io| match &mut io.rx {
-                    Some(batch) if !state.endpoint.addresses.admit(batch.origin().flow.netns) => {
+                    Some(batch)
+                        if !state
+                            .endpoint
+                            .addresses
+                            .admit(&batch.origin().flow, &self.shared.ports) =>
+                    {
                         self.shared.counters.inc(Counter::DropSourceAddress);
                         batch.advance();
                     }

@@ -107,7 +107,7 @@ fn is_current(entry: &GidEntry, ports: &Ports) -> bool {
         u32::from(plane) == ports.present().trailing_zeros()
             || entry.index == DEFAULT_GID
             // A link that is taken down loses its IPv6 addresses, and must keep the other GIDs.
-            || !netdev.is_up()
+            || (!netdev.is_up() && Ipv6Addr::from(entry.gid.0).to_ipv4_mapped().is_none())
             || netdev.has_address(entry.gid.0.into(), &rcu)
     })
 }
