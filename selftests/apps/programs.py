@@ -20,7 +20,8 @@ LINGER = 20
 # These choose the transport and the device. UCX would otherwise use shared memory or TCP.
 UCX_TRANSPORTS = "UCX_TLS=rc_verbs,ud_verbs,self"
 UCX = f"env {UCX_TRANSPORTS} UCX_NET_DEVICES={{dev}}:1"
-# UCX has a remote flush only for mlx5. On any other device it logs an error and carries on.
+# These errors are right. UCX's default fence is a remote flush, which needs a key that it makes only
+# for mlx5. On any other device, rxe too, it logs an error, posts nothing and carries on.
 COMPLAINT = re.compile(r"invalid data|mismatch|corrupt| ERROR (?!.*flush.* ([Uu]n|not )supported)")
 
 
