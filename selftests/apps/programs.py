@@ -39,7 +39,7 @@ class Pair:
     payload: int
     # A pattern for the client's output.
     result: str
-    # The program sends datagrams, and waits for ever if one is lost.
+    # The program uses UC or UD, and waits for ever if a message is lost.
     unreliable: bool = False
     # The server's TCP port, if that is not its first listener.
     port: int | None = None
@@ -114,7 +114,7 @@ def require(file: str, packages: str) -> None:
 def pingpong(kind: str, options: str = "", size: int = 8 * KIB) -> Pair:
     """One of libibverbs' examples, checking its buffer."""
     command = f"ibv_{kind}_pingpong -d {{dev}} -g {{gid}} -c -s {size} -n 200 {options}"
-    return Pair(command, None, 400 * size, "200 iters in", unreliable=kind == "ud")
+    return Pair(command, None, 400 * size, "200 iters in", unreliable=kind in ("uc", "ud"))
 
 
 def perftest(test: str, rdma_cm: bool) -> Pair:
@@ -155,7 +155,8 @@ PAIRS = {
     "ibv_rc_pingpong_events": pingpong("rc", "-e"),
     "ibv_rc_pingpong_wr_calls": pingpong("rc", "-N"),
     "ibv_srq_pingpong": pingpong("srq"),
-    "ibv_uc_pingpong": pingpong("uc"),
+    # One packet, because UC drops a message whose packets are reordered.
+    "ibv_uc_pingpong": pingpong("uc", size=KIB),
     "ibv_ud_pingpong": pingpong("ud", size=KIB),
     **{f"ib_{test}": perftest(test, rdma_cm=False) for test in PERFTESTS},
     **{f"ib_{test}_cm": perftest(test, rdma_cm=True) for test in PERFTESTS},
