@@ -170,6 +170,7 @@ impl Endpoint {
             reliable: qp_type != QpType::Uc,
             ordered_placement: qp_type != QpType::Driver,
             rnr_timer: rnr_timer(qp_type, attr),
+            max_dest_reads: attr.max_dest_rd_atomic,
             settings,
             has_profile: profile.is_some(),
         };

@@ -7,7 +7,7 @@ use crate::net::{Flow, Origin, Ports, MAX_PLANES};
 use core::net::Ipv6Addr;
 use kernel::{prelude::*, rbtree::RBTree};
 use metaroce_abstractions::{new_bh_lock, rdma::AhAttr, sync::BhLock};
-use metaroce_transport::{Engine as _, Nanos, Probe, Reachability};
+use metaroce_transport::{Nanos, Probe, Reachability};
 
 /// With one more, all are forgotten and probed again.
 const MAX_PEERS: usize = 8192;

@@ -56,8 +56,7 @@ pub(super) fn decode(wqe: &SendWqe) -> Operation {
         abi::OP_FETCH_MAX => atomic(AtomicOp::Max),
         abi::OP_FETCH_AND => atomic(AtomicOp::And),
         abi::OP_FETCH_OR => atomic(AtomicOp::Or),
-        // A packet is placed in whole words.
-        abi::OP_ATOMIC_WRITE if address % 8 == 0 => Operation::Write(rdma(None)),
+        abi::OP_ATOMIC_WRITE if address % 8 == 0 => Operation::AtomicWrite(rdma(None)),
         abi::OP_FLUSH if wqe.operand == abi::FLUSH_GLOBAL => {
             u32::try_from(wqe.compare).map_or(Operation::Invalid(Status::LocalLength), |length| {
                 Operation::Flush(Reth {

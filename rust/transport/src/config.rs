@@ -22,6 +22,8 @@ pub struct Config {
     pub ordered_placement: bool,
     /// The minimum RNR backoff to ask of the peer. It overrides the setting `brnr_backoff`.
     pub rnr_timer: Option<Nanos>,
+    /// `max_dest_rd_atomic`. On RoCEv2, zero refuses the peer's reads and atomics.
+    pub max_dest_reads: u8,
     /// Its settings.
     pub settings: Settings,
     /// Whether those come from a profile.

@@ -77,12 +77,6 @@ pub trait Engine<P: Platform> {
     /// The headers of a datagram, and its UDP source port.
     fn encode_datagram(datagram: &Datagram) -> (Header, u16);
 
-    /// A packet that any peer answers, to learn whether `plane` reaches it.
-    fn encode_probe(plane: u8) -> Header;
-
-    /// The plane of the probe that a packet answers.
-    fn probed_plane(frame: Frame<'_>) -> Option<u8>;
-
     /// Looks at the current packet, which is for a queue pair that is missing, `failed` or not for
     /// connections. Returns a datagram and the offset of its payload, and disposes of anything else.
     fn receive_unconnected(

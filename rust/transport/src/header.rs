@@ -85,6 +85,11 @@ impl Header {
         self.pad = framing.pad(payload.saturating_add(self.len as u32));
     }
 
+    #[inline]
+    pub(crate) fn set_pad(&mut self, pad: u8) {
+        self.pad = pad;
+    }
+
     /// Adds one to the 16-bit field at `offset`.
     #[inline]
     pub(crate) fn increment(&mut self, offset: usize) {

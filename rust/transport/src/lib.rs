@@ -2,9 +2,9 @@
 
 //! The RDMA transport, as state machines with no I/O, clock or lock.
 //!
-//! An [`Engine`] is a protocol's end of one queue pair; [`metaroce`] has the only one. Its [`Host`]
-//! feeds it [`Input`]s and the time, and does for it whatever touches memory, queues or the
-//! network. The kernel module, the simulator, the tests and the fuzzer all run this same code.
+//! An [`Engine`] is a protocol's end of one queue pair; [`metaroce`] and [`roce`] have one each.
+//! Its [`Host`] feeds it [`Input`]s and the time, and does for it whatever touches memory, queues or
+//! the network. The kernel module, the simulator, the tests and the fuzzer all run this same code.
 //!
 //! Numbers in parentheses, like (4.2.3), are sections of the MetaRoCE specification.
 //!
@@ -33,6 +33,7 @@ mod header;
 mod host;
 pub mod metaroce;
 mod reachability;
+pub mod roce;
 pub mod settings;
 mod status;
 mod util;

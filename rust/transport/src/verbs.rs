@@ -28,6 +28,8 @@ pub enum Operation {
     Read(Rdma),
     /// An atomic.
     Atomic(Atomic),
+    /// A write of eight aligned bytes, which take effect at once. It has no immediate.
+    AtomicWrite(Rdma),
     /// Makes every earlier write visible, if the key allows that for this range. An empty range
     /// stands for the key's whole region.
     Flush(Reth),

@@ -111,7 +111,7 @@ impl Progress {
         let (range, none) = (message.range(), 0..0);
         let (undelivered, unanswered, pending) = match message.request.operation {
             Operation::Send(trailer) => (range, none, matches!(trailer, Trailer::Invalidate(_))),
-            Operation::Write(_) => (range, none, false),
+            Operation::Write(_) | Operation::AtomicWrite(_) => (range, none, false),
             Operation::Read(_) => (none, range, false),
             Operation::Atomic(_) => (none, range, true),
             Operation::Flush(_) => (none.clone(), none, false),

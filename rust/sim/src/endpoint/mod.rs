@@ -62,6 +62,7 @@ impl Setup {
                 mtu: 4096,
                 ordered_placement: true,
                 rnr_timer: None,
+                max_dest_reads: 128,
                 has_profile: false,
                 reliable: true,
                 settings,

@@ -245,6 +245,7 @@ impl Bench {
             mtu: MTU,
             ordered_placement: true,
             rnr_timer: None,
+            max_dest_reads: 128,
             has_profile: false,
             reliable: true,
             settings,

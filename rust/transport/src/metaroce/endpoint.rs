@@ -30,6 +30,16 @@ pub struct Endpoint<P: Platform> {
 }
 
 impl<P: Platform> Endpoint<P> {
+    /// A packet that any peer answers, to learn whether `plane` reaches it.
+    pub fn encode_probe(plane: u8) -> Header {
+        stateless::encode_probe(plane)
+    }
+
+    /// The plane of the probe that a packet answers.
+    pub fn probed_plane(frame: Frame<'_>) -> Option<u8> {
+        stateless::probed_plane(frame)
+    }
+
     #[inline]
     fn connection(&self) -> Option<&Connection<P>> {
         self.connection.first()?.as_ref()
@@ -137,14 +147,6 @@ impl<P: Platform> Engine<P> for Endpoint<P> {
 
     fn encode_datagram(datagram: &Datagram) -> (Header, u16) {
         stateless::encode_datagram(datagram)
-    }
-
-    fn encode_probe(plane: u8) -> Header {
-        stateless::encode_probe(plane)
-    }
-
-    fn probed_plane(frame: Frame<'_>) -> Option<u8> {
-        stateless::probed_plane(frame)
     }
 
     fn receive_unconnected(

@@ -114,7 +114,7 @@ const PROBE_BASE: BaseHeader = BaseHeader {
     source: 0,
 };
 
-/// See [`Engine::encode_probe`](crate::Engine::encode_probe).
+/// See [`Endpoint::encode_probe`](super::Endpoint::encode_probe).
 pub(super) fn encode_probe(plane: u8) -> Header {
     let control = Control {
         kind: ControlKind::EchoRequest(Echo::default()),
@@ -124,7 +124,7 @@ pub(super) fn encode_probe(plane: u8) -> Header {
     control.encode(&PROBE_BASE, 0, Framing::Udp)
 }
 
-/// See [`Engine::probed_plane`](crate::Engine::probed_plane).
+/// See [`Endpoint::probed_plane`](super::Endpoint::probed_plane).
 pub(super) fn probed_plane(frame: Frame<'_>) -> Option<u8> {
     let packet = parse(frame).ok().filter(|_| !frame.trimmed)?;
     let Body::Control(control) = packet.body else {

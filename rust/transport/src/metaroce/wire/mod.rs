@@ -10,11 +10,12 @@ mod control;
 mod data;
 mod greeting;
 mod prediction;
-mod reader;
 mod unreliable;
 
-use crate::{Counter, Frame, Header};
-use reader::Reader;
+use crate::{
+    util::{Reader, Short},
+    Counter, Frame, Header,
+};
 
 pub use ack::{Ack, AckStatus, Backoff, Cancel, Nak};
 pub use control::{Control, ControlKind, Deth, Echo, EchoError};
@@ -54,6 +55,13 @@ pub enum Malformed {
     Transport,
     /// Its version is not zero.
     Version,
+}
+
+impl From<Short> for Malformed {
+    #[inline]
+    fn from(_: Short) -> Self {
+        Self::Short
+    }
 }
 
 impl Malformed {

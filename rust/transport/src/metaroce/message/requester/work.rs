@@ -61,6 +61,8 @@ impl Request {
             Operation::Read(rdma) if self.length == 0 && rdma.address == EMPTY_WRITE => {
                 Operation::Read(Rdma { address: 0, ..rdma })
             }
+            // A packet is placed in whole words.
+            Operation::AtomicWrite(rdma) => Operation::Write(rdma),
             Operation::Atomic(_) if self.length < 8 => Operation::Invalid(Status::LocalLength),
             operation => operation,
         };
@@ -98,7 +100,9 @@ impl Request {
             data.div_ceil(MAX_PACKETS)
         };
         let (packets, responses, messages) = match self.operation {
-            Operation::Send(_) | Operation::Write(_) => (data, 0, segments),
+            Operation::Send(_) | Operation::Write(_) | Operation::AtomicWrite(_) => {
+                (data, 0, segments)
+            }
             Operation::Read(_) => (segments, data, segments),
             Operation::Atomic(_) | Operation::Flush(_) => (1, 1, 1),
             Operation::Local | Operation::Invalid(_) => (0, 0, 0),
@@ -146,7 +150,7 @@ impl<P: Platform> Work<P> {
                 let marked = trailer != Trailer::None || config.settings.send_last != 0;
                 DataKind::Send((last && marked).then_some(trailer))
             }
-            Operation::Write(rdma) => {
+            Operation::Write(rdma) | Operation::AtomicWrite(rdma) => {
                 let end = match rdma.immediate {
                     None => WriteEnd::Plain,
                     Some(immediate) if last => WriteEnd::Immediate(immediate),
