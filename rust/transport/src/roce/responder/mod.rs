@@ -54,6 +54,8 @@ pub(super) struct Responder<P: Platform> {
     out_of_sequence: bool,
     /// Since when `expected` has waited for an on-demand page.
     fault_since: Option<Nanos>,
+    /// It was dropped for that without a NAK, and is to be asked for when the page is there.
+    nak_deferred: bool,
     failure: Option<Failure>,
     /// Whether any request has come.
     established: bool,
@@ -74,6 +76,7 @@ impl<P: Platform> Responder<P> {
             nak_due: None,
             out_of_sequence: false,
             fault_since: None,
+            nak_deferred: false,
             failure: None,
             established: false,
         }
@@ -95,7 +98,7 @@ impl<P: Platform> Responder<P> {
         } else if !cx.config.reliable {
             self.receive_unreliable(cx, packet, ahead == 0);
         } else if ahead == 0 {
-            (self.out_of_sequence, self.nak_due) = (false, None);
+            (self.out_of_sequence, self.nak_deferred, self.nak_due) = (false, false, None);
             match self.execute(cx, packet) {
                 Ok(()) => self.fault_since = None,
                 Err(refusal) => self.refuse(cx, refusal),
@@ -112,7 +115,7 @@ impl<P: Platform> Responder<P> {
 
     pub(super) fn pages_present(&mut self) {
         self.responses.resume();
-        if self.fault_since.is_some() && self.failure.is_none() {
+        if core::mem::take(&mut self.nak_deferred) && self.failure.is_none() {
             self.nak_due = Some(Syndrome::Sequence);
         }
     }
@@ -173,7 +176,7 @@ impl<P: Platform> Responder<P> {
         self.acknowledge(cx);
         self.responses = Responses::new();
         (self.ack_due, self.unacknowledged) = (false, false);
-        (self.nak_due, self.fault_since) = (None, None);
+        (self.nak_due, self.nak_deferred) = (None, false);
         let report = self.failure.map(|it| it.report);
         let status = report.and_then(Result::ok).unwrap_or(Status::Flushed);
         self.complete_receive(cx, Err(status));
@@ -248,6 +251,15 @@ impl<P: Platform> Responder<P> {
         if let Some(answer) = answer {
             self.responses.repeat(cx, psn, self.msn, answer);
         }
+        // Nothing may overtake a response that waits for a page, so the retries would run out.
+        if let Some((stuck, since)) = self.responses.fault() {
+            let is_before = self.expected.wrapping_sub(stuck) < behind;
+            let is_asked = psn == stuck || is_before && packet.bth.ack_request;
+            if is_asked && cx.now.saturating_sub(since) >= SLOW_FAULT {
+                let timer = RnrTimer::at_least(DEFAULT_RNR_WAIT);
+                self.send_ack(cx, stuck, Syndrome::Rnr(timer));
+            }
+        }
     }
 
     #[cold]
@@ -267,7 +279,7 @@ impl<P: Platform> Responder<P> {
                 (cx.now.saturating_sub(since) >= SLOW_FAULT).then_some(DEFAULT_RNR_WAIT)
             }
         };
-        self.out_of_sequence = true;
+        (self.out_of_sequence, self.nak_deferred) = (true, wait.is_none());
         self.nak_due = wait.map(|wait| Syndrome::Rnr(RnrTimer::at_least(wait)));
     }
 

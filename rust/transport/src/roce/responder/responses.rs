@@ -9,7 +9,7 @@ use crate::{
         wire::{Body, Bth, Position},
     },
     util::Ring,
-    Allocator, Config, Counter, Fault, Host, Payload, Platform, Reth, Stop,
+    Allocator, Config, Counter, Fault, Host, Nanos, Payload, Platform, Reth, Stop,
 };
 
 /// The most responses that may wait. No `max_rd_atomic` is larger.
@@ -97,6 +97,8 @@ pub(super) struct Responses<P: Platform> {
     queue: Ring<P, Response>,
     /// The first waits for an on-demand page.
     paused: bool,
+    /// Since when pages have kept anything from being sent.
+    fault_since: Option<Nanos>,
     /// The PSNs and the old values of the latest atomics.
     old_values: Ring<P, (u32, u64)>,
 }
@@ -106,6 +108,7 @@ impl<P: Platform> Responses<P> {
         Self {
             queue: Ring::default(),
             paused: false,
+            fault_since: None,
             old_values: Ring::default(),
         }
     }
@@ -186,6 +189,12 @@ impl<P: Platform> Responses<P> {
         kept.find(|(own, _)| *own == psn).map(|(_, value)| *value)
     }
 
+    /// The PSN that waits for an on-demand page, and since when.
+    pub(super) fn fault(&self) -> Option<(u32, Nanos)> {
+        let first = self.queue.front().filter(|_| self.paused)?;
+        Some((first.psn.wrapping_add(first.sent), self.fault_since?))
+    }
+
     pub(super) fn resume(&mut self) {
         self.paused = false;
     }
@@ -213,9 +222,12 @@ impl<P: Platform> Responses<P> {
                 false => Counter::DataSent,
             };
             cx.host.count(counter, sent);
+            let fault_since = self.fault_since.take().filter(|_| sent == 0);
             match fault {
                 None if response.sent < packets => {}
-                Some(Fault::NotPresent) => self.paused = true,
+                Some(Fault::NotPresent) => {
+                    (self.paused, self.fault_since) = (true, fault_since.or(Some(cx.now)));
+                }
                 Some(Fault::Denied) if !response.is_repeat => {
                     let psn = response.psn.wrapping_add(response.sent);
                     self.queue = Ring::default();
