@@ -10,6 +10,7 @@ local esun = Proto("metaroce_esun", "ESUN for MetaRoCE")
 
 local UDP_PORT, ETHERTYPE_DIRECT, ETHERTYPE_ESUN = 2766, 0x88b6, 0xfc0e
 local MCRC_SIZE, VECTOR_SIZE = 4, 32
+local CONTROL, UNRELIABLE = 0xdf, 0x8002
 local SACK, HRNR, BRNR = 0x01, 0x20, 0x40
 local GREETING_ID, GREETING_MAGIC, ADDRESS_SIZE = 0xffff, "MRG1", 16
 
@@ -37,7 +38,7 @@ local OPCODES = {
 	[0xd6] = { "Fetch-Min or Fetch-Max", "meth", "atomic" },
 	[0xd7] = { "Fetch-And or Fetch-Or", "meth", "atomic" },
 	[0xde] = { "Reliable Control", "meth", "control" },
-	[0xdf] = { "Control", "control" },
+	[CONTROL] = { "Control", "control" },
 }
 
 -- The same for each type of control packet.
@@ -46,6 +47,7 @@ local CONTROL_TYPES = {
 	[1] = { "Echo Response", "echo" },
 	[0x8000] = { "Datagram", "datagram" },
 	[0x8001] = { "Trim Notice" },
+	[UNRELIABLE] = { "UC", "unreliable", "reth" },
 }
 
 -- The compare field of a reducing atomic chooses between its opcode's two operations.
@@ -135,6 +137,12 @@ field("error", "uint8", "Error state", base.DEC, ECHO_ERRORS)
 field("qkey", "uint32", "Q_Key", base.HEX)
 field("datagram.has_immediate", "bool", "With immediate", 8, nil, 0x01)
 field("datagram.solicited", "bool", "Solicited", 8, nil, 0x02)
+field("uc.flags", "uint8", "Flags", base.HEX)
+field("uc.write", "bool", "Write", 8, nil, 0x01)
+field("uc.has_immediate", "bool", "With immediate", 8, nil, 0x02)
+field("uc.has_invalidate", "bool", "With invalidate", 8, nil, 0x04)
+field("uc.solicited", "bool", "Solicited", 8, nil, 0x08)
+field("uc.message", "uint64", "Message number")
 field("greeting.flags", "uint16", "Flags", base.HEX)
 field("greeting.reply", "bool", "Reply", 16, nil, 0x01)
 field("greeting.strict", "bool", "Strict", 16, nil, 0x02)
@@ -218,6 +226,11 @@ HEADERS.base = {
 		end
 		if not kind then
 			packet.tree:add_proto_expert_info(experts.opcode)
+		end
+		-- UC has fields of its own in place of the control header's id and timestamp.
+		if bytes(0, 1):uint() == CONTROL and packet.offset + 2 <= packet.limit
+			and packet.buffer(packet.offset, 2):uint() == UNRELIABLE then
+			kind = CONTROL_TYPES[UNRELIABLE]
 		end
 		return dissect_kind(packet, kind or { "Undefined" })
 	end,
@@ -322,6 +335,25 @@ HEADERS.datagram = {
 	{ "length", 6, 2 }, { "immediate", 8, 4 },
 	finish = function(packet, bytes)
 		packet.pad = math.max(packet.length - packet.offset - bytes(6, 2):uint(), 0)
+	end,
+}
+
+HEADERS.unreliable = {
+	title = "UC header", size = 20,
+	{ "type", 0, 2 }, { "uc.flags", 2, 1 }, { "uc.write", 2, 1 }, { "uc.has_immediate", 2, 1 },
+	{ "uc.has_invalidate", 2, 1 }, { "uc.solicited", 2, 1 }, { "pad", 3, 1 }, { "posn", 4, 4 },
+	{ "uc.message", 8, 8 },
+	finish = function(packet, bytes, tree)
+		local flags = bytes(2, 1):uint()
+		packet.name = flags & 0x01 ~= 0 and "UC Write" or "UC Send"
+		packet.pad = bytes(3, 1):uint() & 0x0f
+		if flags & 0x02 ~= 0 then
+			tree:add(fields.immediate, bytes(16, 4))
+		end
+		if flags & 0x04 ~= 0 then
+			tree:add(fields.invalidate, bytes(16, 4))
+		end
+		note(packet, "Message=%s POSN=%d", tostring(bytes(8, 8):uint64()), bytes(4, 4):uint())
 	end,
 }
 

@@ -13,6 +13,7 @@ from wire.serial import before, wrap
 UDP_PORT = 2766
 VECTOR_BYTES = 32
 GREETING_ID = 0xFFFF
+UNRELIABLE_TYPE = 0x8002
 
 
 class Op(IntEnum):
@@ -88,6 +89,7 @@ _ACK = struct.Struct("!BBHHBBHHHHI")
 _CANCEL = struct.Struct("!BBHHH")
 _CONTROL = struct.Struct("!HHI")
 _ECHO = struct.Struct("!BBHHH")
+_UNRELIABLE = struct.Struct("!HBBIQI")
 _GREETING = struct.Struct("!4sHxxIIII")
 _MAGIC = b"MRG1"
 _HIGH = 0xFFFF_0000
@@ -381,9 +383,51 @@ class Echo(Control):
         return Greeting.parse(self.payload) if self.identifier == GREETING_ID else None
 
 
+class UnreliableFlag(IntFlag):
+    WRITE = 1
+    IMMEDIATE = 2
+    INVALIDATE = 4
+    SOLICITED = 8
+
+
+@dataclass(kw_only=True)
+class Unreliable(Packet):
+    """Control type 0x8002: part of a message of an unreliable connection."""
+
+    opcode: int = Op.CONTROL
+    flags: int = 0
+    pad: int | None = None
+    """As for `Data`."""
+    posn: int = 0
+    message: int = 0
+    word: int = 0
+    """Immediate data, or the key to invalidate."""
+    address: int = 0
+    rkey: int = 0
+    length: int = 0
+    """Of the whole message."""
+
+    def _body(self) -> bytes:
+        pad = -len(self.payload) % 4 if self.pad is None else self.pad
+        fields = (UNRELIABLE_TYPE, self.flags, pad, self.posn, self.message, self.word)
+        reth = _RETH.pack(self.address, self.rkey, self.length)
+        return _UNRELIABLE.pack(*fields) + reth + self.payload + bytes(pad)
+
+    def _parse(self, reader: _Reader) -> None:
+        _, self.flags, pad, self.posn, self.message, self.word = reader.take(_UNRELIABLE)
+        self.address, self.rkey, self.length = reader.take(_RETH)
+        self.pad = pad & 0x0F
+        self.reserved |= bool(pad >> 4 or self.flags >> 4)
+        if self.pad > len(reader.rest):
+            raise Malformed(f"{len(reader.rest)} bytes left for padding of {self.pad}")
+        self.payload = reader.rest[: len(reader.rest) - self.pad]
+
+
 def _format(opcode: int, body: bytes) -> type[Packet]:
     if opcode in DATA:
         return Data
+    if opcode == Op.CONTROL and body.startswith(UNRELIABLE_TYPE.to_bytes(2)):
+        return Unreliable
     if opcode == Op.CONTROL:
         return Echo if body[:2] in (b"\0\0", b"\0\1") else Control
     formats: dict[int, type[Packet]] = {Op.ACK: Ack, Op.RNR_CANCEL: RnrCancel}

@@ -11,11 +11,28 @@ from pathlib import Path
 from lib import ktap
 from wire import tshark
 from wire.frame import Encapsulation, Frame, write_pcap
-from wire.packet import Ack, AtomicEth, Control, Data, Op, Packet, Reth, Status, seal, vector
+from wire.packet import (
+    Ack,
+    AtomicEth,
+    Control,
+    Data,
+    Op,
+    Packet,
+    Reth,
+    Status,
+    Unreliable,
+    seal,
+    vector,
+)
 from wire.test_packet import LITERALS
 from wire.test_rules import CONVERSATION, EXTENDED, RETURNED
 
+UC_WRITE = Unreliable(
+    flags=3, posn=70000, message=2**40, word=9, address=2**63, rkey=5, length=2**30, payload=b"abc"
+)
 PACKETS = [
+    UC_WRITE,
+    Unreliable(flags=12, message=1, word=0x1234),
     *CONVERSATION.values(),
     *EXTENDED.values(),
     *(packet for _, packet in LITERALS),
@@ -61,6 +78,7 @@ def oddities():
         "reduction": framed(Data(opcode=0xD7, atomic=AtomicEth(8, 1, 3, 1)).encode()),
         "solicited": framed(Data(opcode=Op.SEND_LAST, reserved=True).encode()),
         "datagram": framed(Control(type=0x8000, payload=DATAGRAM).encode()),
+        "uc": framed(UC_WRITE.encode()),
         "trim": framed(Control(type=0x8001, flow=2, identifier=77).encode()),
         "greeting": framed(EXTENDED["greeting"].encode() + IPv6Address("fd00::7").packed),
         "returned": framed(RETURNED.encode()),
@@ -101,6 +119,7 @@ def test_extensions():
     assert rows["reduction"]["metaroce.reduction"] == "Or"
     assert [rows[name]["metaroce.solicited"] for name in ("solicited", "esun")] == ["True", "False"]
     assert rows["trim"] == {"_ws.col.info": "Trim Notice QP=0 Flow=2 Id=77"}
+    assert rows["uc"] == {"_ws.col.info": f"UC Write QP=0 Flow=0 Message={2**40} POSN=70000 Len=3"}
     assert rows["datagram"] == {
         "_ws.col.info": "Datagram QP=0 Flow=0 Id=0 Len=5",
         "metaroce.qkey": "0x11223344",

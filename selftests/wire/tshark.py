@@ -8,7 +8,17 @@ from pathlib import Path
 
 from lib.process import run
 from wire.frame import Frame, read_pcap
-from wire.packet import IMMEDIATES, Ack, Data, Echo, Op, decode
+from wire.packet import (
+    IMMEDIATES,
+    UNRELIABLE_TYPE,
+    Ack,
+    Data,
+    Echo,
+    Op,
+    Unreliable,
+    UnreliableFlag,
+    decode,
+)
 
 DISSECTOR = Path(__file__).resolve().parents[2] / "wireshark/metaroce.lua"
 
@@ -17,7 +27,7 @@ NUMBERS = """opcode version flow dst_qp src_qp fsn una tag ack_request retransmi
 posn csn msn rate timestamp address rkey length immediate invalidate operand compare original ce
 cumulative max_fsn status cdmsn ports selected refused flows posted_csn type identifier error
 mcrc_ok connection_id solicited greeting.flags greeting.epoch greeting.peer_epoch
-greeting.receive_psn greeting.send_psn""".split()  # noqa: SIM905
+greeting.receive_psn greeting.send_psn uc.flags uc.message""".split()  # noqa: SIM905
 
 
 def dissect(capture: Path, fields: list[str]) -> list[dict[str, str]]:
@@ -52,6 +62,10 @@ def _expected(frame: Frame) -> dict[str, object]:
             values |= header._asdict()
         values["immediate"] = packet.word if packet.opcode in IMMEDIATES else None
         values["invalidate"] = packet.word if packet.opcode == Op.SEND_INVALIDATE else None
+    if isinstance(packet, Unreliable):
+        values |= {"type": UNRELIABLE_TYPE, "uc.flags": packet.flags, "uc.message": packet.message}
+        values["immediate"] = packet.word if packet.flags & UnreliableFlag.IMMEDIATE else None
+        values["invalidate"] = packet.word if packet.flags & UnreliableFlag.INVALIDATE else None
     payload = packet.payload
     if isinstance(packet, Echo) and (greeting := packet.greeting):
         values |= {f"greeting.{name}": value for name, value in greeting._asdict().items()}

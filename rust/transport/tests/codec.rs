@@ -7,7 +7,7 @@ use metaroce_transport::{
     framing::{Esun, CRC_LEN, MAX_HEADER, MAX_PAYLOAD_HEADER},
     metaroce::wire::{
         Ack, AckStatus, Backoff, BaseHeader, Body, Cancel, Control, ControlKind, Data, DataKind,
-        Deth, Echo, EchoError, Malformed, Nak, Packet, PredictedHeader, WriteEnd,
+        Deth, Echo, EchoError, Malformed, Nak, Packet, PredictedHeader, Unreliable, WriteEnd,
     },
     settings::Framing,
     AtomicOp, Bitmap, Frame, Reth, Serial, Trailer,
@@ -130,6 +130,24 @@ fn control(rng: &mut Rng, length: u16) -> Control {
     }
 }
 
+fn unreliable(rng: &mut Rng) -> Unreliable {
+    let word = rng.u32(..);
+    let trailers = [Trailer::None, Trailer::Immediate(word), Trailer::Invalidate(word)];
+    let trailer = one_of(rng, &trailers);
+    Unreliable {
+        message: rng.u64(..),
+        packet: rng.u32(..),
+        write: rng.bool() && trailer != Trailer::Invalidate(word),
+        remote: Reth {
+            address: rng.u64(..),
+            key: rng.u32(..),
+            length: rng.u32(..),
+        },
+        trailer,
+        solicited: rng.bool(),
+    }
+}
+
 /// A random packet as it should be decoded, and its bytes.
 fn packet(rng: &mut Rng, framing: Framing) -> (Packet, Vec<u8>) {
     let base = BaseHeader {
@@ -158,6 +176,11 @@ fn packet(rng: &mut Rng, framing: Framing) -> (Packet, Vec<u8>) {
         2 | 3 => {
             let ack = ack(rng);
             (Body::Ack(ack), ack.encode(&base, framing), 0)
+        }
+        4 => {
+            let headers = unreliable(rng);
+            let header = headers.encode(&base, length.into(), framing);
+            (Body::Unreliable(headers), header, length)
         }
         _ => {
             let data = data(rng);
@@ -197,7 +220,7 @@ fn decoding_undoes_encoding() {
         assert_eq!(got.offset, sent.offset, "{sent:?}");
         // Only these say how much of the rest is padding.
         let is_datagram = |control: Control| matches!(control.kind, ControlKind::Datagram(_));
-        let exact = matches!(sent.body, Body::Data(_))
+        let exact = matches!(sent.body, Body::Data(_) | Body::Unreliable(_))
             || matches!(sent.body, Body::Control(control) if is_datagram(control));
         assert!(!exact || got.length == sent.length, "{sent:?}");
     });
