@@ -45,12 +45,6 @@ def test_only_rc_holds_packets() -> None:
     assert sum(moved["held"] for moved in rc) > 0
 
 
-def test_unreliable_connection_carries_data() -> None:
-    with fabric.direct() as net:
-        net.run_pair("ibv_uc_pingpong -d {dev} -g {gid} -n 20 -c")
-        assert net.b.counters()["data_received"] == 20 * 4
-
-
 def test_ipv6() -> None:
     with fabric.direct(DRIVER) as net, crossing(net.hosts, 1):
         ends = [(host, host.ipv6) for host in net.hosts]

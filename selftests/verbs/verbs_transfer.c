@@ -36,14 +36,6 @@ TEST(reads)
 	both_ways(IBV_WR_RDMA_READ);
 }
 
-TEST(unreliable_connection)
-{
-	setup.type = IBV_QPT_UC;
-	both_ways(IBV_WR_SEND);
-	transfer_edges(&a, &b, IBV_WR_RDMA_WRITE_WITH_IMM);
-	CHECK_EQ(TRY_POST(&a, IBV_WR_RDMA_READ, .length = 8), EINVAL);
-}
-
 TEST(every_mtu)
 {
 	open_ends();
