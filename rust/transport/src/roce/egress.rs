@@ -8,8 +8,9 @@ use super::{
     wire::{Body, Bth, Service},
 };
 use crate::{
-    device::{LocalQueue, Room}, framing::FIRST_SOURCE_PORT, Class, Counter, Fault, Header, Host,
-    Path, Payload, Platform, Run, Steering, Stop,
+    device::{LocalQueue, Room},
+    framing::FIRST_SOURCE_PORT,
+    Class, Counter, Fault, Header, Host, Path, Payload, Platform, Run, Steering, Stop,
 };
 
 /// About what a link carries beside a payload, from the preamble to the frame check sequence.
