@@ -157,7 +157,7 @@ impl Memory<Self> for Stub {
 }
 
 impl Transmission<Self> for Stub {
-    fn backlog(&mut self) -> u32 {
+    fn backlog(&mut self, _: Option<u8>) -> u32 {
         0
     }
 
