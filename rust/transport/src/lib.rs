@@ -23,6 +23,7 @@
     clippy::unwrap_used
 )]
 
+pub mod auto;
 mod cc;
 mod config;
 mod counters;
@@ -31,6 +32,7 @@ mod engine;
 pub mod framing;
 mod header;
 mod host;
+pub mod icrc;
 pub mod metaroce;
 mod reachability;
 pub mod roce;

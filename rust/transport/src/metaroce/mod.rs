@@ -25,3 +25,4 @@ mod unreliable;
 pub mod wire;
 
 pub use endpoint::Endpoint;
+pub(crate) use reliability::retry_bound;
