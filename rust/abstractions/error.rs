@@ -13,6 +13,8 @@ const fn from_errno(errno: u32) -> Error {
     unsafe { core::mem::transmute(NonZeroI32::new(-(errno as i32))) }
 }
 
+/// Address already in use.
+pub const EADDRINUSE: Error = from_errno(bindings::EADDRINUSE);
 /// Cannot assign requested address.
 pub const EADDRNOTAVAIL: Error = from_errno(bindings::EADDRNOTAVAIL);
 /// File name too long.

@@ -63,9 +63,10 @@ pub use self::{
 
 use crate::bindings;
 
-/// The CRC-32 of Ethernet and zlib, computed with the widest instructions that the CPU has.
+/// Continues the CRC-32 of Ethernet and zlib, which starts at zero, with the widest instructions
+/// that the CPU has.
 #[inline]
-pub fn crc32(bytes: &[u8]) -> u32 {
+pub fn crc32(crc: u32, bytes: &[u8]) -> u32 {
     // SAFETY: The function reads exactly the bytes of the slice.
-    !unsafe { bindings::crc32_le(!0, bytes.as_ptr().cast(), bytes.len()) }
+    !unsafe { bindings::crc32_le(!crc, bytes.as_ptr().cast(), bytes.len()) }
 }

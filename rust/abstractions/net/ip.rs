@@ -83,6 +83,11 @@ pub struct UdpHeaders {
     pub traffic_class: u8,
     /// The hop limit, or time to live.
     pub hop_limit: u8,
+    /// IPv4's identification. In a batch that is sent, it counts up from datagram to datagram. In
+    /// one that is received, it does so or stays the same.
+    pub id: u16,
+    /// IPv4's flag.
+    pub dont_fragment: bool,
 }
 
 impl UdpHeaders {
@@ -117,9 +122,8 @@ impl UdpHeaders {
             total_length: udp_len
                 .saturating_add(size_of::<Ipv4Header>() as u16)
                 .into(),
-            // RFC 6864: a datagram that cannot be fragmented needs no identifier.
-            id: 0.into(),
-            fragment: DONT_FRAGMENT.into(),
+            id: self.id.into(),
+            fragment: if self.dont_fragment { DONT_FRAGMENT } else { 0 }.into(),
             ttl: self.hop_limit,
             protocol: PROTOCOL_UDP,
             checksum: [0; 2],
@@ -176,6 +180,8 @@ impl UdpHeaders {
                     destination_port,
                     traffic_class: ip.tos,
                     hop_limit: ip.ttl,
+                    id: ip.id.get(),
+                    dont_fragment: ip.fragment.get() & DONT_FRAGMENT != 0,
                 };
             }
             let ip = ip.cast::<Ipv6Header>().read();
@@ -187,6 +193,8 @@ impl UdpHeaders {
                 destination_port,
                 traffic_class: (ip.version_and_flow.get() >> 20) as u8,
                 hop_limit: ip.hop_limit,
+                id: 0,
+                dont_fragment: false,
             }
         }
     }

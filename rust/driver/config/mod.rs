@@ -2,7 +2,7 @@
 
 //! The settings of a device, and its profiles (spec 10.2).
 //!
-//! A queue pair takes a copy when it becomes ready to receive, so the data path reads none of this.
+//! A queue pair takes a copy when it becomes ready to receive, so connections read none of this.
 
 mod files;
 mod prefix;
@@ -29,7 +29,7 @@ use metaroce_abstractions::{
     uapi, //
 };
 use metaroce_transport::{
-    settings::{Invalid, Key, Overrides},
+    settings::{Invalid, Key, Overrides, Protocols},
     Settings,
 };
 use prefix::Prefix;
@@ -38,6 +38,9 @@ use prefix::Prefix;
 const MAX_PROFILES: usize = 64;
 /// Prefixes of a profile.
 const MAX_PREFIXES: usize = 64;
+
+/// Stands for the setting `protocol` while any profile has its own.
+const BY_PEER: u32 = u32::MAX;
 
 /// The name of a profile, padded with NULs as in the provider's command.
 #[derive(Clone, Copy, Default, Eq, PartialEq)]
@@ -100,6 +103,26 @@ impl Table {
         let position = self.position(name)?;
         Ok(self.profiles.get_mut(position).ok_or(ENOENT)?)
     }
+
+    /// The profile with the longest prefix of `peer`.
+    fn profile_of(&self, peer: Ipv6Addr) -> Option<&KBox<Profile>> {
+        (self.profiles.iter())
+            .filter_map(|profile| Some((profile.longest_match(peer)?, profile)))
+            .max_by_key(|&(length, _)| length)
+            .map(|(_, profile)| profile)
+    }
+
+    /// The profiles' own values of `protocol`, but for that of the one to `skip`.
+    fn protocols(&self, skip: Option<ProfileName>) -> impl Iterator<Item = u32> + '_ {
+        let profiles = self.profiles.iter().filter(move |it| Some(it.name) != skip);
+        profiles.filter_map(|profile| profile.overrides.get(Key::Protocol))
+    }
+}
+
+/// Whether a value of `protocol`, the `device`'s or one of its `profiles`', needs RoCEv2's port.
+fn needs_roce(device: u32, mut profiles: impl Iterator<Item = u32>) -> bool {
+    let needs = |value| Protocols::from_value(value) != Protocols::MetaRoce;
+    needs(device) || profiles.any(needs)
 }
 
 fn refuse(reason: Invalid) -> Error {
@@ -119,6 +142,7 @@ pub(crate) struct DeviceSettings {
     /// Copies of the settings that the data path reads.
     hold_mib: Atomic<u32>,
     data_dscp: Atomic<u32>,
+    protocol: Atomic<u32>,
 }
 
 impl DeviceSettings {
@@ -132,6 +156,7 @@ impl DeviceSettings {
             ports,
             hold_mib: Atomic::new(Settings::DEFAULT.device_hold_mib),
             data_dscp: Atomic::new(Settings::DEFAULT.data_dscp),
+            protocol: Atomic::new(Settings::DEFAULT.protocol),
         });
         Arc::pin_init(settings, GFP_KERNEL)
     }
@@ -144,6 +169,30 @@ impl DeviceSettings {
     /// The device's own `data_dscp`.
     pub(crate) fn data_dscp(&self) -> u32 {
         self.data_dscp.load(Relaxed)
+    }
+
+    /// The setting `protocol` of the profile with the longest prefix of `peer`, or else of the device.
+    #[inline]
+    pub(crate) fn protocols(&self, peer: Ipv6Addr) -> Protocols {
+        Protocols::from_value(match self.protocol.load(Relaxed) {
+            BY_PEER => self.protocol_of(peer),
+            value => value,
+        })
+    }
+
+    #[cold]
+    fn protocol_of(&self, peer: Ipv6Addr) -> u32 {
+        let table = self.table.lock();
+        let own = table
+            .profile_of(peer)
+            .and_then(|it| it.overrides.get(Key::Protocol));
+        own.unwrap_or(table.device.protocol)
+    }
+
+    fn publish_protocol(&self, table: &Table) {
+        let own = table.protocols(None).next();
+        self.protocol
+            .store(own.map_or(table.device.protocol, |_| BY_PEER), Relaxed);
     }
 
     /// The device's own settings.
@@ -165,10 +214,7 @@ impl DeviceSettings {
         let table = self.table.lock();
         let profile = match wanted {
             Some(name) => table.profiles.get(table.position(name)?),
-            None => (table.profiles.iter())
-                .filter_map(|profile| Some((profile.longest_match(peer)?, profile)))
-                .max_by_key(|&(length, _)| length)
-                .map(|(_, profile)| profile),
+            None => table.profile_of(peer),
         };
         Ok(profile.map_or((table.device, None), |profile| {
             (profile.over(table.device), Some(profile.name))
@@ -183,10 +229,13 @@ impl DeviceSettings {
         (self.table.lock().profiles.iter())
             .try_for_each(|profile| profile.over(settings).check())
             .map_err(refuse)?;
-        self.ports.configure(&settings)?;
+        let roce = needs_roce(settings.protocol, self.table.lock().protocols(None));
+        self.ports.configure(&settings, roce)?;
         self.hold_mib.store(settings.device_hold_mib, Relaxed);
         self.data_dscp.store(settings.data_dscp, Relaxed);
-        self.table.lock().device = settings;
+        let mut table = self.table.lock();
+        table.device = settings;
+        self.publish_protocol(&table);
         Ok(())
     }
 
@@ -200,13 +249,18 @@ impl DeviceSettings {
         let value = text.map(parse).transpose()?;
 
         let _changing = self.changing.lock();
-        let mut table = self.table.lock();
-        let device = table.device;
-        let profile = table.profile(name)?;
-        let mut settings = profile.over(device);
+        let device = self.current();
+        let mut settings = self.table.lock().profile(name)?.over(device);
         *settings.value_mut(key) = value.unwrap_or(device.value(key));
         settings.check().map_err(refuse)?;
-        profile.overrides.set(key, value);
+        if key == Key::Protocol {
+            let roce = settings.protocols() != Protocols::MetaRoce
+                || needs_roce(device.protocol, self.table.lock().protocols(Some(name)));
+            self.ports.configure(&device, roce)?;
+        }
+        let mut table = self.table.lock();
+        table.profile(name)?.overrides.set(key, value);
+        self.publish_protocol(&table);
         Ok(())
     }
 
@@ -248,10 +302,19 @@ impl DeviceSettings {
         Ok(table.profiles.push_within_capacity(profile)?)
     }
 
+    /// Removes a profile, and closes RoCEv2's port if only that needed it.
     fn remove_profile(&self, name: ProfileName) {
-        self.table
-            .lock()
-            .profiles
-            .retain(|profile| profile.name != name);
+        let _changing = self.changing.lock();
+        let mut table = self.table.lock();
+        let had_roce = needs_roce(table.device.protocol, table.protocols(None));
+        table.profiles.retain(|profile| profile.name != name);
+        self.publish_protocol(&table);
+        let device = table.device;
+        let roce = needs_roce(device.protocol, table.protocols(None));
+        drop(table);
+        if had_roce && !roce {
+            // If this fails the port stays open, and its packets are dropped.
+            let _ = self.ports.configure(&device, false);
+        }
     }
 }

@@ -6,9 +6,11 @@
 //! the memory and the network, by the transport's host traits. No packet is parsed here.
 
 mod address;
+mod datagram;
 mod device;
 mod host;
 mod memory;
+mod negotiate;
 mod paths;
 mod peers;
 mod time_wait;
@@ -16,6 +18,7 @@ mod transmit;
 
 pub(crate) use self::{
     address::{Address, Addresses},
+    datagram::{receive_probe_answer, receive_unconnected, send_datagram},
     device::{Io, Shared},
     paths::largest_payload,
     peers::choose_exit,
@@ -26,27 +29,35 @@ use self::{
     host::{Host, Kernel, Qp},
     paths::Paths,
 };
-use crate::{
-    config::ProfileName,
-    memory::Pd,
-    net::{Flow, Ports},
-    queue::QueueSet,
-};
+use crate::{config::ProfileName, memory::Pd, net::Ports, queue::QueueSet};
 use kernel::{prelude::*, sync::Arc};
 use metaroce_abstractions::{
     alloc::Account,
-    rdma::{self, AhAttr, QpAttr, QpType},
+    error::EOPNOTSUPP,
+    rdma::{self, Mtu, QpAttr, QpType},
 };
 use metaroce_transport::{
-    metaroce, Config, ConnectionStatus, Datagram, Engine as _, Fault, FlowStatus, Frame, Input,
-    Nanos, Stop,
+    auto::{Negotiation, Protocol},
+    metaroce, roce,
+    settings::Protocols,
+    Config, ConnectionStatus, Engine as _, FlowStatus, Frame, Input, Memory as _, Nanos, Operation,
+    Status, Stop,
 };
 
 type MetaRoce = metaroce::Endpoint<Kernel>;
+type Roce = roce::Endpoint<Kernel>;
 
 /// The protocols, each of which implements [`metaroce_transport::Engine`].
 enum Engine {
+    /// Also that of a queue pair with no connection.
     MetaRoce(MetaRoce),
+    Roce(Roce),
+}
+
+/// Keeps `call` out of its caller, so that one engine's code does not slow the other's.
+#[inline(never)]
+fn outlined<R>(call: impl FnOnce() -> R) -> R {
+    call()
 }
 
 /// Evaluates `$call` with `$it` bound to whichever engine `$engine` is.
@@ -54,60 +65,27 @@ macro_rules! dispatch {
     ($engine:expr, $it:ident => $call:expr) => {
         match $engine {
             Engine::MetaRoce($it) => $call,
+            Engine::Roce($it) => outlined(|| $call),
         }
     };
 }
 
 /// The queue pair that a packet is for.
 #[inline]
-pub(crate) fn destination(frame: Frame<'_>) -> Option<u32> {
-    MetaRoce::destination(frame)
-}
-
-/// See [`metaroce_transport::Engine::receive_unconnected`].
-pub(crate) fn receive_unconnected(io: &mut Io<'_, '_>, failed: bool) -> Option<(Datagram, u32)> {
-    let now = io.now;
-    MetaRoce::receive_unconnected(&mut Host { io, qp: () }, now, failed)
-}
-
-/// Takes in the current packet if it answers a probe for datagrams, and tells whether it does.
-pub(crate) fn receive_probe_answer(io: &mut Io<'_, '_>) -> bool {
-    let Some(batch) = &mut io.rx else {
-        return false;
-    };
-    let plane = batch.peek().and_then(MetaRoce::probed_plane);
-    if let Some(plane) = plane {
-        io.shared.peers.answered(batch.origin(), plane, io.now);
+pub(crate) fn destination(protocol: Protocol, frame: Frame<'_>) -> Option<u32> {
+    match protocol {
+        Protocol::MetaRoce => MetaRoce::destination(frame),
+        Protocol::RoceV2 => Roce::destination(frame),
     }
-    plane.is_some()
-}
-
-/// Sends `datagram`, whose payload `fill` writes.
-pub(crate) fn send_datagram(
-    io: &mut Io<'_, '_>,
-    av: &AhAttr,
-    datagram: &Datagram,
-    fill: impl FnOnce(&mut [u8]) -> Result<(), Fault>,
-) -> Result<(), Fault> {
-    let (header, port) = MetaRoce::encode_datagram(datagram);
-    let mut flow = Flow {
-        port,
-        ..paths::flow_to(av, io.shared.settings.data_dscp())
-    };
-    if io.shared.ports.is_multi_plane() {
-        (flow.ifindex, _) = choose_exit(io, av);
-    }
-    transmit::append(
-        &mut io.tx.writer(&flow),
-        &header,
-        datagram.length.into(),
-        fill,
-    )
 }
 
 /// A queue pair's engine, and what that works with.
 pub(crate) struct Endpoint {
     engine: Engine,
+    /// The engine's, while it is connected.
+    protocol: Option<Protocol>,
+    /// Present under `protocol=auto`, from RTR until the choice is final.
+    negotiation: Option<KBox<Negotiation>>,
     number: u32,
     pub(crate) pd: Arc<Pd>,
     /// Pays for the memory that traffic makes it allocate.
@@ -141,6 +119,8 @@ impl Endpoint {
     pub(crate) fn new(number: u32, pd: Arc<Pd>) -> Self {
         Self {
             engine: Engine::MetaRoce(MetaRoce::new(number)),
+            protocol: None,
+            negotiation: None,
             number,
             pd,
             account: Account::current(),
@@ -174,6 +154,50 @@ impl Endpoint {
             settings,
             has_profile: profile.is_some(),
         };
+        // RoCEv2 has no tags, no second address, and no MTU beyond InfiniBand's.
+        let needs_metaroce = qp_type == QpType::Driver
+            || queues.tags().count() != 1
+            || self.addresses.pairs().len() != 1
+            || attr.path_mtu > Mtu::Bytes4096;
+        let protocol = match settings.protocols().only() {
+            Some(Protocol::RoceV2) if needs_metaroce => return Err(EOPNOTSUPP),
+            None if needs_metaroce => Some(Protocol::MetaRoce),
+            protocol => protocol,
+        };
+        self.paths = Some(Paths::new(&self.addresses, &config, &self.account)?);
+        match protocol {
+            Some(protocol) => self.start_engine(io, queues, &config, protocol),
+            None => self.start_negotiation(io, &config, peer.0, attr.rq_psn),
+        }
+        .inspect_err(|_| self.paths = None)?;
+        self.profile = profile;
+        Ok(())
+    }
+
+    #[inline(never)]
+    fn start_negotiation(
+        &mut self,
+        io: &Io<'_, '_>,
+        config: &Config,
+        peer: metaroce_transport::Address,
+        receive_psn: u32,
+    ) -> Result {
+        let memory = self.account.charge(KBox::new_uninit)?;
+        let paths = self.paths.as_mut().ok_or(EINVAL)?;
+        paths.refresh(&self.addresses, &io.shared.ports, io.now);
+        self.negotiation = Some(memory.write(Negotiation::new(config, peer, receive_psn)));
+        Ok(())
+    }
+
+    /// Connects an engine for `protocol`. None is connected.
+    #[inline(never)]
+    fn start_engine(
+        &mut self,
+        io: &mut Io<'_, '_>,
+        queues: &mut QueueSet,
+        config: &Config,
+        protocol: Protocol,
+    ) -> Result {
         let count = queues.iter().count();
         let mut tags = self
             .account
@@ -189,36 +213,50 @@ impl Endpoint {
         pairs
             .iter()
             .try_for_each(|av| addresses.push_within_capacity(ends(av)))?;
-        let paths = self
-            .paths
-            .insert(Paths::new(&self.addresses, &config, &self.account)?);
+        let paths = self.paths.as_mut().ok_or(EINVAL)?;
+        paths.set_protocol(protocol);
         paths.refresh(&self.addresses, &io.shared.ports, io.now);
+        if protocol == Protocol::RoceV2 {
+            self.engine = Engine::Roce(Roce::new(self.number));
+        }
 
         let (engine, now, mut host) = with_host!(self, io, queues);
         let paths = host.qp.paths.map_or(&[][..], Paths::usable);
-        if dispatch!(engine, it => it.connect(&mut host, now, &config, &tags, paths, &addresses))
+        if dispatch!(engine, it => it.connect(&mut host, now, config, &tags, paths, &addresses))
             .is_none()
         {
-            self.paths = None;
+            self.forget_roce();
             return Err(ENOMEM);
         }
-        self.profile = profile;
+        self.protocol = Some(protocol);
         Ok(())
+    }
+
+    /// Disconnects the engine, if one is connected.
+    fn stop_engine(&mut self, io: &mut Io<'_, '_>, queues: &mut QueueSet) {
+        if self.protocol.take().is_some() {
+            self.handle_seldom(io, queues, Input::Reset);
+            self.forget_roce();
+        }
+    }
+
+    fn forget_roce(&mut self) {
+        if matches!(self.engine, Engine::Roce(_)) {
+            self.engine = Engine::MetaRoce(MetaRoce::new(self.number));
+        }
     }
 
     /// Drops the connection, with every request and receive that it has.
     pub(crate) fn reset(&mut self, io: &mut Io<'_, '_>, queues: &mut QueueSet, destroyed: bool) {
-        self.handle(
-            io,
-            queues,
-            if destroyed {
-                Input::Destroy
-            } else {
-                Input::Reset
-            },
-        );
+        let input = if destroyed {
+            Input::Destroy
+        } else {
+            Input::Reset
+        };
+        self.handle_seldom(io, queues, input);
+        self.forget_roce();
         queues.faults.forget(|_| true);
-        if self.paths.is_some() {
+        if self.protocol.take() == Some(Protocol::MetaRoce) {
             io.shared.time_wait.schedule_expiry(io.now);
         }
         (self.addresses, self.paths, self.profile) = Default::default();
@@ -226,8 +264,51 @@ impl Endpoint {
 
     #[inline(always)]
     pub(crate) fn handle(&mut self, io: &mut Io<'_, '_>, queues: &mut QueueSet, input: Input<'_>) {
+        if self.negotiation.is_some() {
+            self.record(input);
+        }
         let (engine, now, mut host) = with_host!(self, io, queues);
         dispatch!(engine, it => it.handle(&mut host, now, input));
+    }
+
+    /// The same, where speed is worth less than size.
+    #[inline(never)]
+    fn handle_seldom(&mut self, io: &mut Io<'_, '_>, queues: &mut QueueSet, input: Input<'_>) {
+        self.handle(io, queues, input);
+    }
+
+    /// Takes the current packet, which is in `protocol`, and perhaps those that follow for it.
+    #[inline(always)]
+    pub(crate) fn receive(
+        &mut self,
+        io: &mut Io<'_, '_>,
+        queues: &mut QueueSet,
+        protocol: Protocol,
+    ) {
+        let is_expected = self.protocol == Some(protocol) && self.negotiation.is_none();
+        if is_expected || self.screen(io, queues) {
+            let (engine, now, mut host) = with_host!(self, io, queues);
+            dispatch!(engine, it => it.handle(&mut host, now, Input::Packets));
+        }
+    }
+
+    /// Executes the requests for keys at the head of the send queue, which need no engine.
+    fn execute_local(&mut self, io: &mut Io<'_, '_>, queues: &mut QueueSet) {
+        while queues.get(0).is_some_and(|it| it.send.next_is_local()) {
+            let Some((request, mut work, _)) = queues.next_request(0) else {
+                return;
+            };
+            let (_, _, mut host) = with_host!(self, io, queues);
+            let outcome = match request.operation {
+                Operation::Local => host.execute(0, &mut work),
+                Operation::Invalid(status) => Err(status),
+                _ => Err(Status::LocalOperation),
+            };
+            queues.complete_request(0, work.wr, outcome.err().unwrap_or(Status::Success));
+            if outcome.is_err() {
+                return queues.fail(0, None);
+            }
+        }
     }
 
     /// Tells the engine of any change to its paths.
@@ -252,13 +333,31 @@ impl Endpoint {
         budget: u32,
     ) -> bool {
         self.refresh_paths(io, queues);
+        if self.negotiation.is_some() {
+            return self.negotiate(io, queues, budget);
+        }
+        self.run_engine(io, queues, budget)
+    }
+
+    #[inline]
+    fn run_engine(&mut self, io: &mut Io<'_, '_>, queues: &mut QueueSet, budget: u32) -> bool {
         let (engine, now, mut host) = with_host!(self, io, queues);
         dispatch!(engine, it => it.transmit(&mut host, now, budget)) == Stop::Budget
     }
 
     #[inline]
     pub(crate) fn deadline(&self) -> Option<Nanos> {
-        dispatch!(&self.engine, it => it.deadline())
+        let deadline = dispatch!(&self.engine, it => it.deadline());
+        deadline.or_else(|| self.negotiation.as_ref()?.deadline())
+    }
+
+    /// The protocol of its connection, as the setting names it: `auto` until that is chosen.
+    pub(crate) fn protocol(&self) -> Option<Protocols> {
+        match self.protocol {
+            Some(Protocol::MetaRoce) => Some(Protocols::MetaRoce),
+            Some(Protocol::RoceV2) => Some(Protocols::RoceV2),
+            None => self.paths.as_ref().map(|_| Protocols::Auto),
+        }
     }
 
     pub(crate) fn status(&self) -> Option<ConnectionStatus> {

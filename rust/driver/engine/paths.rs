@@ -11,6 +11,7 @@ use core::net::Ipv6Addr;
 use kernel::prelude::*;
 use metaroce_abstractions::{alloc::Account, error::ENETUNREACH, net::Mac, rdma::AhAttr};
 use metaroce_transport::{
+    auto::Protocol,
     framing::{CRC_LEN, MAX_PAYLOAD_HEADER},
     settings::Framing,
     Address, Class, Config, Nanos, Path, Steering, MAX_PATHS,
@@ -21,6 +22,9 @@ const REFRESH_INTERVAL: Nanos = 100_000_000;
 
 /// The most that a packet has beside its payload.
 const OVERHEAD: u32 = (MAX_PAYLOAD_HEADER + CRC_LEN) as u32;
+
+/// The same in RoCEv2: the BTH, a RETH, an immediate and the ICRC.
+const ROCE_OVERHEAD: u32 = 12 + 16 + 4 + CRC_LEN as u32;
 
 const ECT_0: u8 = 2;
 
@@ -43,8 +47,9 @@ pub(super) struct Paths {
     usable: [Option<Path>; MAX_PATHS],
     count: usize,
     framing: Framing,
-    /// The size of a full packet.
-    packet: u32,
+    protocol: Protocol,
+    /// The payload of a full packet.
+    payload: u32,
     data_dscp: u32,
     ack_class: u8,
     /// The [generation](Ports::generation) of the last refresh, and the time of the next.
@@ -118,12 +123,18 @@ impl Paths {
             usable: Default::default(),
             count: 0,
             framing,
-            packet: config.mtu + OVERHEAD,
+            protocol: Protocol::MetaRoce,
+            payload: config.mtu,
             data_dscp: config.settings.data_dscp,
             ack_class: transmit::traffic_class(config.settings.ack_dscp),
             refreshed: (0, 0),
         };
         Ok(account.charge(|flags| KBox::new(paths, flags))?)
+    }
+
+    /// Has the paths carry `protocol`, from the next [refresh](Self::refresh) on.
+    pub(super) fn set_protocol(&mut self, protocol: Protocol) {
+        self.protocol = protocol;
     }
 
     #[inline]
@@ -150,7 +161,11 @@ impl Paths {
             }
         }
         // A path that takes packets only in fragments is better than none.
-        let fits = |route: &Route| route.mtu >= self.packet;
+        let overhead = match self.protocol {
+            Protocol::MetaRoce => OVERHEAD,
+            Protocol::RoceV2 => ROCE_OVERHEAD,
+        };
+        let fits = |route: &Route| route.mtu >= self.payload + overhead;
         let paths = || self.routes.iter().zip(&self.usable);
         if paths().any(|(route, path)| path.is_some() && fits(route)) {
             let paths = self.routes.iter().zip(&mut self.usable);
@@ -182,6 +197,7 @@ impl Paths {
     fn add_planes(&mut self, av: &AhAttr, ports: &Ports) {
         let flow = Flow {
             port: ports.pin(u16::MAX, 0),
+            encapsulation: Encapsulation::udp(self.protocol),
             ..flow_to(av, self.data_dscp)
         };
         for plane in 0..(u16::BITS - ports.present().leading_zeros()) as u8 {
@@ -197,7 +213,10 @@ impl Paths {
         let mut flow = flow_to(av, self.data_dscp);
         flow.traffic_class |= ECT_0;
         flow.hop_limit = flow.hop_limit.min(MAX_HOP_LIMIT);
-        flow.encapsulation = Encapsulation::new(self.framing, peer_mac(av).unwrap_or_default());
+        flow.encapsulation = match self.framing {
+            Framing::Udp => Encapsulation::udp(self.protocol),
+            framing => Encapsulation::new(framing, peer_mac(av).unwrap_or_default()),
+        };
         let ready = plane.is_some_and(|plane| ports.ready() & (1 << plane) != 0);
         let source_routes = if self.framing == Framing::Udp {
             ports.source_routes()

@@ -1,22 +1,31 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The plane by which each peer's datagrams leave, on a device that has several.
+//! The protocol of each peer's datagrams, and the plane by which they leave.
 
 use super::{device::Io, paths, transmit, MetaRoce};
 use crate::net::{Flow, Origin, Ports, MAX_PLANES};
 use core::net::Ipv6Addr;
 use kernel::{prelude::*, rbtree::RBTree};
 use metaroce_abstractions::{new_bh_lock, rdma::AhAttr, sync::BhLock};
-use metaroce_transport::{Nanos, Probe, Reachability};
+use metaroce_transport::{
+    auto::{Copies, PeerProtocol, Protocol},
+    framing::FIRST_SOURCE_PORT,
+    settings::Protocols,
+    Counter, Nanos, Probe, Reachability,
+};
 
 /// With one more, all are forgotten and probed again.
 const MAX_PEERS: usize = 8192;
+
+/// The plane in a probe that asks only for the protocol.
+const NO_PLANE: u8 = u8::MAX;
 
 /// A namespace, a local address and a remote one; and the netdev of the first address, since VRFs
 /// and links can have the same ones.
 type Key = ((u64, Ipv6Addr, Ipv6Addr), u32);
 
 struct Peer {
+    protocol: PeerProtocol,
     reachability: Reachability,
     /// The [generation](Ports::generation) that it was learned in.
     generation: u32,
@@ -40,6 +49,7 @@ pub(crate) struct Peers {
 impl Table {
     fn entry(&mut self, key: Key, generation: u32) -> Option<&mut Peer> {
         let unknown = || Peer {
+            protocol: PeerProtocol::default(),
             reachability: Reachability::default(),
             generation,
             exits: [None; MAX_PLANES],
@@ -102,19 +112,53 @@ impl Peers {
         pin_init!(Self { table <- new_bh_lock!(Table::default(), "Peers::table") })
     }
 
-    /// Takes in the answer to a probe on `plane`.
-    pub(super) fn answered(&self, Origin { flow, .. }: &Origin, plane: u8, now: Nanos) {
-        if usize::from(plane) >= MAX_PLANES {
-            return;
-        }
+    /// Takes in a datagram or, with its `plane`, the answer to a probe.
+    pub(super) fn heard(&self, origin: &Origin, plane: Option<u8>, now: Nanos) {
+        let plane = plane.filter(|&plane| usize::from(plane) < MAX_PLANES);
+        let flow = &origin.flow;
         let ends = (flow.netns, flow.destination, flow.source);
         let mut table = self.table.lock();
         let mut next = table.peers.cursor_lower_bound_mut(&(ends, 0));
         while let Some(mut cursor) = next.filter(|it| it.current().0 .0 == ends) {
-            cursor.current_mut().1.reachability.answered(plane, now);
+            let (_, peer) = cursor.current_mut();
+            peer.protocol.heard(origin.protocol(), now);
+            if let Some(plane) = plane {
+                peer.reachability.answered(plane, now);
+            }
             next = cursor.move_next();
         }
     }
+}
+
+fn send_probe(io: &mut Io<'_, '_>, flow: &Flow, plane: u8) {
+    let header = MetaRoce::encode_probe(plane);
+    // Only a payload can fail.
+    let _ = transmit::append(&mut io.tx.writer(flow), &header, 0, |_| Ok(()));
+}
+
+/// Under `protocol=auto`, tells how to send a datagram to `av`, and probes on `flow` if that is due.
+#[inline(never)]
+pub(super) fn choose_copies(io: &mut Io<'_, '_>, av: &AhAttr, flow: &Flow) -> Copies {
+    if flow.destination.to_canonical().is_multicast() {
+        return Copies::Both;
+    }
+    let key = ((flow.netns, flow.source, flow.destination), av.ifindex as u32);
+    let mut table = io.shared.peers.table.lock();
+    let peer = table.entry(key, io.shared.ports.generation());
+    let (copies, is_due) = peer.map_or((Copies::Both, false), |it| it.protocol.poll(io.now));
+    drop(table);
+    if is_due {
+        io.shared.counters.inc(Counter::AutoProbes);
+        send_probe(
+            io,
+            &Flow {
+                port: FIRST_SOURCE_PORT,
+                ..*flow
+            },
+            NO_PLANE,
+        );
+    }
+    copies
 }
 
 /// Sends the probes that are due for a datagram to `av`. Returns the netdev that it is to leave by,
@@ -122,12 +166,13 @@ impl Peers {
 pub(crate) fn choose_exit(io: &mut Io<'_, '_>, av: &AhAttr) -> (u32, bool) {
     let (ports, own) = (&io.shared.ports, av.ifindex as u32);
     let flow = Flow {
-        port: metaroce_transport::framing::FIRST_SOURCE_PORT,
+        port: FIRST_SOURCE_PORT,
         ..paths::flow_to(av, io.shared.settings.data_dscp())
     };
     if flow.destination.to_canonical().is_multicast() {
         return (own, true);
     }
+    let protocols = io.shared.settings.protocols(flow.destination);
     let mut table = io.shared.peers.table.lock();
     let key = ((flow.netns, flow.source, flow.destination), own);
     let Some(peer) = table.entry(key, ports.generation()) else {
@@ -137,13 +182,19 @@ pub(crate) fn choose_exit(io: &mut Io<'_, '_>, av: &AhAttr) -> (u32, bool) {
     let planes = probe.map_or(0, |probe| peer.prepare(probe, &flow, ports, io.now));
     let (exits, exit) = (peer.exits, peer.exit(own));
     let is_confirmed = peer.reachability.is_confirmed(io.now);
+    // RoCEv2 has no probe, so only the routes tell.
+    let answers = match protocols {
+        Protocols::Auto => peer.protocol.copies(io.now) != Copies::One(Protocol::RoceV2),
+        fixed => fixed == Protocols::MetaRoce,
+    };
     drop(table);
+    if !answers {
+        return (exit, true);
+    }
 
     for (plane, exit) in (0..).zip(exits) {
         if let Some(ifindex) = exit.filter(|_| planes & (1 << plane) != 0) {
-            let (flow, header) = (Flow { ifindex, ..flow }, MetaRoce::encode_probe(plane));
-            // Only a payload can fail.
-            let _ = transmit::append(&mut io.tx.writer(&flow), &header, 0, |_| Ok(()));
+            send_probe(io, &Flow { ifindex, ..flow }, plane);
         }
     }
     (exit, is_confirmed)

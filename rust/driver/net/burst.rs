@@ -23,6 +23,7 @@ use metaroce_abstractions::net::{
     Mac,
     Outgoing, //
 };
+use metaroce_transport::framing::CRC_LEN;
 
 enum Buffer {
     Udp(Datagram, u16),
@@ -52,15 +53,18 @@ impl Burst {
     ) -> Result<Self, Counter> {
         let mut most = 1;
         let buffer = match flow.encapsulation {
-            Encapsulation::Udp => {
+            Encapsulation::Udp | Encapsulation::Roce => {
                 let route = routes.get(&network.namespace, flow, steering, rcu);
                 let route = route.ok_or(Counter::TxNoRoute)?;
                 let mut datagram =
                     Datagram::new(route, steering.mark).map_err(|_| Counter::TxNoMemory)?;
                 if u32::from(segment) <= route.payload_limit(rcu) {
                     most = Datagram::MAX_SEGMENTS;
-                } else if u32::from(segment) <= route.device(rcu).mtu() {
-                    // The path's MTU has shrunk, and a connection cannot change its own.
+                } else if u32::from(segment) <= route.device(rcu).mtu()
+                    && flow.encapsulation == Encapsulation::Udp
+                {
+                    // The path's MTU has shrunk, and a connection cannot change its own. RoCEv2
+                    // forbids fragments.
                     datagram.allow_fragments();
                 } else {
                     return Err(Counter::TxTooBig);
@@ -95,6 +99,13 @@ impl Burst {
     #[inline]
     pub(super) fn takes(&self, len: usize) -> bool {
         len <= self.segment.into() && self.bytes.wrapping_add(len) <= self.limit
+    }
+
+    /// The ICRC of `packet`, which is the next. GSO numbers a burst's IPv4 headers from zero.
+    #[inline]
+    pub(super) fn icrc(&self, packet: &[u8]) -> Option<[u8; CRC_LEN]> {
+        let id = self.bytes.checked_div(self.segment.into())?;
+        self.flow.icrc((id as u16, true), packet)
     }
 
     /// Records that a packet of `len` bytes was written to the chunk.

@@ -126,9 +126,15 @@ impl Receiver for Demux {
         (flow.ifindex, flow.netns) = (interface.ifindex, self.netns);
         let plane = &interface.plane;
         let ports = &plane.ports;
-        let wanted = match envelope {
-            Envelope::Udp(headers, _) => headers.destination_port == ports.udp_port(),
-            Envelope::Ethernet { ethertype, .. } => Some(ethertype) == ports.ether_type(),
+        let (wanted, ipv4) = match envelope {
+            Envelope::Udp(headers, _) => (
+                ports.receives_on(headers.destination_port),
+                (headers.id, headers.dont_fragment),
+            ),
+            Envelope::Ethernet { ethertype, .. } => (
+                Some(ethertype) == ports.services().ether_type,
+                Default::default(),
+            ),
         };
         let mut esun = [0; ESUN_LEN];
         let start = flow.encapsulation.header_len();
@@ -142,7 +148,7 @@ impl Receiver for Demux {
             flow,
             vlan: interface.vlan,
         };
-        let mut batch = Batch::new(ports, origin, buffer, start, &self.scratch);
+        let mut batch = Batch::new(ports, (origin, ipv4), buffer, start, &self.scratch);
         plane.client.receive(&mut batch);
     }
 }

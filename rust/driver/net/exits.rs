@@ -5,7 +5,6 @@
 use super::{
     interfaces::Interface,
     routes,
-    Encapsulation,
     Flow,
     Origin,
     Ports, //
@@ -19,6 +18,7 @@ use kernel::sync::{
     rcu, //
 };
 use metaroce_abstractions::net::Mac;
+use metaroce_transport::settings::Framing;
 
 /// The most netdevs above one plane that are asked for a route. A trunk may have thousands.
 const MAX_CANDIDATES: usize = 8;
@@ -76,13 +76,13 @@ impl Ports {
         Some(network.namespace.device(flow.ifindex, &rcu)?.mac())
     }
 
-    /// The most bytes that a packet on `flow` may have, with its mCRC, if the destination is on
+    /// The most bytes that a packet on `flow` may have, with its CRC, if the destination is on
     /// this host or can be reached through the flow's netdev.
     pub(crate) fn route_mtu(&self, flow: &Flow) -> Option<u32> {
         let rcu = rcu::read_lock();
         let network = self.network(flow.netns, &rcu)?;
         let namespace = &network.namespace;
-        if flow.encapsulation != Encapsulation::Udp {
+        if flow.encapsulation.framing() != Framing::Udp {
             let mtu = namespace.device(flow.ifindex, &rcu)?.mtu();
             return mtu.checked_sub(flow.encapsulation.header_len() as u32);
         }

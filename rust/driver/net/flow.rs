@@ -4,12 +4,15 @@
 
 use core::net::Ipv6Addr;
 use metaroce_abstractions::net::{
+    crc32,
     Mac,
     UdpHeaders, //
 };
 use metaroce_transport::{
+    auto::Protocol,
     framing::{Esun, CRC_LEN},
-    settings::Framing,
+    icrc::Invariant,
+    settings::{Framing, ROCE_PORT},
     Address, Outer,
 };
 
@@ -29,6 +32,8 @@ pub(crate) enum Encapsulation {
     /// UDP, over IPv4 or IPv6.
     #[default]
     Udp,
+    /// The same with RoCEv2's port and CRC.
+    Roce,
     /// Ethernet itself.
     Ethernet(Mac),
     /// Ethernet and an ESUN header.
@@ -45,11 +50,29 @@ impl Encapsulation {
         }
     }
 
+    /// The encapsulation of `protocol` over UDP.
+    #[inline]
+    pub(crate) fn udp(protocol: Protocol) -> Self {
+        match protocol {
+            Protocol::MetaRoce => Self::Udp,
+            Protocol::RoceV2 => Self::Roce,
+        }
+    }
+
+    /// The protocol that it carries.
+    #[inline]
+    pub(crate) fn protocol(self) -> Protocol {
+        match self {
+            Self::Roce => Protocol::RoceV2,
+            Self::Udp | Self::Ethernet(_) | Self::Esun(_) => Protocol::MetaRoce,
+        }
+    }
+
     /// The size of the header that it puts between the stack's headers and a packet.
     #[inline]
     pub(super) fn header_len(self) -> usize {
         match self {
-            Self::Udp | Self::Ethernet(_) => 0,
+            Self::Udp | Self::Roce | Self::Ethernet(_) => 0,
             Self::Esun(_) => ESUN_LEN,
         }
     }
@@ -58,7 +81,7 @@ impl Encapsulation {
     #[inline]
     pub(crate) fn framing(self) -> Framing {
         match self {
-            Self::Udp => Framing::Udp,
+            Self::Udp | Self::Roce => Framing::Udp,
             Self::Ethernet(_) => Framing::Ethernet,
             Self::Esun(_) => Framing::Esun,
         }
@@ -115,6 +138,10 @@ impl Flow {
             flow_label: headers.flow_label,
             source: headers.source,
             destination: headers.destination,
+            encapsulation: match headers.destination_port {
+                ROCE_PORT => Encapsulation::Roce,
+                _ => Encapsulation::Udp,
+            },
             ..Self::default()
         }
     }
@@ -130,7 +157,28 @@ impl Flow {
             destination_port,
             traffic_class: self.traffic_class,
             hop_limit: self.hop_limit,
+            // RFC 6864: a datagram that cannot be fragmented needs no identifier.
+            id: 0,
+            dont_fragment: true,
         }
+    }
+
+    /// The ICRC of a `packet` on this flow, whose IPv4 header has that `id` and flag.
+    // It must not grow the frames of MetaRoCE's path.
+    #[inline(never)]
+    pub(super) fn icrc(
+        &self,
+        (id, dont_fragment): (u16, bool),
+        packet: &[u8],
+    ) -> Option<[u8; CRC_LEN]> {
+        let invariant = Invariant {
+            source: self.source,
+            destination: self.destination,
+            source_port: self.port,
+            id,
+            dont_fragment,
+        };
+        invariant.icrc(packet, crc32)
     }
 
     /// Takes in what an ESUN header says.
@@ -172,12 +220,18 @@ pub(crate) struct Origin {
 }
 
 impl Origin {
+    /// The protocol of the packets.
+    #[inline]
+    pub(crate) fn protocol(&self) -> Protocol {
+        self.flow.encapsulation.protocol()
+    }
+
     /// What an engine needs of the headers.
     #[inline]
     pub(crate) fn outer(&self) -> Outer {
         Outer {
             source: match self.flow.encapsulation {
-                Encapsulation::Udp => self.flow.source.octets(),
+                Encapsulation::Udp | Encapsulation::Roce => self.flow.source.octets(),
                 Encapsulation::Ethernet(mac) | Encapsulation::Esun(mac) => mac_address(mac),
             },
             framing: self.flow.encapsulation.framing(),

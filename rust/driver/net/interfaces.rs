@@ -26,12 +26,16 @@ use kernel::{
         Arc, //
     }, //
 };
-use metaroce_abstractions::net::{
-    EthernetListener,
-    Namespace,
-    NetDevice,
-    UdpListener, //
+use metaroce_abstractions::{
+    error::EADDRINUSE,
+    net::{
+        EthernetListener,
+        Namespace,
+        NetDevice,
+        UdpListener, //
+    }, //
 };
+use metaroce_transport::settings::ROCE_PORT;
 
 /// The most namespaces with an interface. A container can make more of both.
 const MAX_NETWORKS: usize = 1024;
@@ -65,6 +69,15 @@ impl Interface {
         };
         may_cross && self.netdev.has_address(address, rcu)
     }
+}
+
+/// What a device receives.
+#[derive(Clone, Copy)]
+pub(super) struct Services {
+    /// MetaRoCE's. Datagram queue pairs use UDP whatever the encapsulation.
+    pub(super) udp_port: u16,
+    pub(super) roce: bool,
+    pub(super) ether_type: Option<u16>,
 }
 
 /// What a listener receives.
@@ -141,28 +154,46 @@ impl Interfaces {
         });
     }
 
-    /// Opens what `netdev` needs to receive on `udp_port` and `ether_type`, until the next update.
-    /// Datagram queue pairs use UDP whatever the encapsulation.
+    /// Opens what `netdev` needs to receive `services`, until the next update.
     pub(super) fn listen(
         &mut self,
         netdev: &NetDevice,
-        udp_port: u16,
-        ether_type: Option<u16>,
+        services: Services,
     ) -> Result<Arc<Network>> {
         let namespace = netdev.namespace(&rcu::read_lock()).ok_or(ENODEV)?;
         let network = self.network(namespace)?;
-        let (port, vrf) = (udp_port, netdev.vrf(&rcu::read_lock()));
+        let (port, vrf) = (services.udp_port, netdev.vrf(&rcu::read_lock()));
         self.open(&network, Service::Udp { port, vrf })
             .inspect_err(|error| pr_warn!("cannot open UDP port {port}: {error:?}\n"))?;
-        if let Some(ether_type) = ether_type {
+        if let Some(ether_type) = services.ether_type {
             self.open(&network, Service::EtherType(ether_type))?;
+        }
+        if services.roce {
+            let port = ROCE_PORT;
+            self.open(&network, Service::Udp { port, vrf }).inspect_err(|&error| match error {
+                EADDRINUSE => pr_warn!(
+                    "cannot use RoCEv2: UDP port {port} is in use, by an rxe device or another socket\n"
+                ),
+                _ => pr_warn!("cannot open UDP port {port}: {error:?}\n"),
+            })?;
         }
         Ok(network)
     }
 
     /// Makes `netdev` an interface of `plane`, unless this update has given it to another.
     fn serve(&mut self, plane: &Arc<Plane>, netdev: &NetDevice) -> Result {
-        let network = self.listen(netdev, plane.ports.udp_port(), plane.ports.ether_type())?;
+        let services = plane.ports.services();
+        let network = match self.listen(netdev, services) {
+            // A container that has RoCEv2's port in use can still have MetaRoCE.
+            Err(EADDRINUSE) if services.roce => self.listen(
+                netdev,
+                Services {
+                    roce: false,
+                    ..services
+                },
+            ),
+            result => result,
+        }?;
         let (table, ifindex) = (&network.demux.interfaces, netdev.index());
 
         let rcu = rcu::read_lock();

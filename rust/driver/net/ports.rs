@@ -5,6 +5,7 @@
 //! Only the [registry](super::registry) changes them.
 
 use super::{
+    interfaces::Services,
     network::{
         Network,
         Networks, //
@@ -13,6 +14,7 @@ use super::{
     routes::Steering,
     source_routes::SourceRoutes,
     Batch,
+    Encapsulation,
     Flow,
     Membership, //
 };
@@ -39,7 +41,7 @@ use metaroce_abstractions::{
     net::NetDevice,
     sync::RcuCell, //
 };
-use metaroce_transport::Settings;
+use metaroce_transport::{settings::ROCE_PORT, Settings};
 
 /// The most planes of a device: one for each bit of an ack's active port set.
 pub(crate) const MAX_PLANES: usize = 16;
@@ -88,6 +90,8 @@ pub(crate) struct Ports {
     gbps: Atomic<u32>,
     generation: Atomic<u32>,
     udp_port: Atomic<u32>,
+    /// Whether the device or any of its profiles may use RoCEv2.
+    roce: Atomic<bool>,
     /// Of the layer-2 encapsulation, or zero.
     ether_type: Atomic<u32>,
     /// Zero if switches do not trim.
@@ -100,24 +104,25 @@ impl Ports {
     pub(crate) fn new(counters: Arc<Counters>) -> Result<Arc<Self>> {
         let networks = registry::networks()?;
         let ports = pin_init!(Self {
-            counters,
-            home: RcuCell::new(),
-            networks,
-            planes: [const { RcuCell::new() }; MAX_PLANES],
-            client <- new_mutex!(None, "Ports::client"),
-            present: Atomic::new(0),
-            ready: Atomic::new(0),
-            drained: Atomic::new(0),
-            withdrawn: [const { Atomic::new(false) }; MAX_PLANES],
-            gbps: Atomic::new(0),
-            generation: Atomic::new(0),
-            udp_port: Atomic::new(0),
-            ether_type: Atomic::new(0),
-            trim_dscp: Atomic::new(0),
-            source_routes: SourceRoutes::new(),
-        });
+                   counters,
+                   home: RcuCell::new(),
+                   networks,
+                   planes: [const { RcuCell::new() }; MAX_PLANES],
+                   client <- new_mutex!(None, "Ports::client"),
+                   present: Atomic::new(0),
+                   ready: Atomic::new(0),
+                   drained: Atomic::new(0),
+                   withdrawn: [const { Atomic::new(false) }; MAX_PLANES],
+                   gbps: Atomic::new(0),
+                   generation: Atomic::new(0),
+                   udp_port: Atomic::new(0),
+        roce: Atomic::new(false),
+                   ether_type: Atomic::new(0),
+                   trim_dscp: Atomic::new(0),
+                   source_routes: SourceRoutes::new(),
+               });
         let ports: Arc<Self> = Arc::pin_init(ports, GFP_KERNEL)?;
-        ports.apply(&Settings::DEFAULT);
+        ports.apply(&Settings::DEFAULT, false);
         Ok(ports)
     }
 
@@ -126,9 +131,10 @@ impl Ports {
         *self.client.lock() = Some(client);
     }
 
-    pub(super) fn apply(&self, settings: &Settings) {
+    pub(super) fn apply(&self, settings: &Settings, roce: bool) {
         let ether_type = settings.framing().ether_type().unwrap_or(0);
         self.udp_port.store(settings.udp_port, Relaxed);
+        self.roce.store(roce, Relaxed);
         self.ether_type.store(ether_type.into(), Relaxed);
         self.trim_dscp.store(settings.trim_dscp, Relaxed);
         self.source_routes.apply(settings);
@@ -195,12 +201,22 @@ impl Ports {
     }
 
     #[inline]
-    pub(super) fn udp_port(&self) -> u16 {
+    fn udp_port(&self) -> u16 {
         self.udp_port.load(Relaxed) as u16
     }
 
-    pub(super) fn ether_type(&self) -> Option<u16> {
-        Some(self.ether_type.load(Relaxed) as u16).filter(|&ether_type| ether_type != 0)
+    /// Whether the device takes what is sent to that UDP port.
+    #[inline]
+    pub(super) fn receives_on(&self, port: u16) -> bool {
+        port == self.udp_port() || (port == ROCE_PORT && self.roce.load(Relaxed))
+    }
+
+    pub(super) fn services(&self) -> Services {
+        Services {
+            udp_port: self.udp_port(),
+            roce: self.roce.load(Relaxed),
+            ether_type: Some(self.ether_type.load(Relaxed) as u16).filter(|&it| it != 0),
+        }
     }
 
     /// Whether `dscp` is the one that switches give to the packets that they trim.
@@ -211,7 +227,10 @@ impl Ports {
     #[inline]
     pub(super) fn steering(&self, flow: &Flow) -> Steering {
         Steering {
-            udp_port: self.udp_port(),
+            udp_port: match flow.encapsulation {
+                Encapsulation::Roce => ROCE_PORT,
+                _ => self.udp_port(),
+            },
             mark: self.source_routes.mark(flow.port),
         }
     }

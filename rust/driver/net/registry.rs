@@ -3,7 +3,10 @@
 //! Every plane of every device: adding and removing them, and following their netdevs.
 
 use super::{
-    interfaces::Interfaces,
+    interfaces::{
+        Interfaces,
+        Services, //
+    },
     neighbours::Resolver,
     network::Networks,
     ports::{
@@ -234,7 +237,7 @@ impl Registry {
             pr_warn!("a device has at most {MAX_PLANES} planes\n");
             ENOSPC
         })?;
-        let network = (self.interfaces).listen(netdev, ports.udp_port(), ports.ether_type())?;
+        let network = self.interfaces.listen(netdev, ports.services())?;
         let plane = Plane {
             index: index as u8,
             netns: network.netns,
@@ -325,22 +328,20 @@ impl Ports {
         })
     }
 
-    /// Takes on the settings of the network, or fails and keeps the old. Only the planes can make
-    /// it fail: a container that uses the UDP port otherwise goes without the device.
-    pub(crate) fn configure(&self, settings: &Settings) -> Result {
+    /// Takes on the settings of the network, with RoCEv2's port if `roce`, or fails and keeps the
+    /// old. Only the planes can make it fail: a container that uses a UDP port otherwise goes without.
+    pub(crate) fn configure(&self, settings: &Settings, roce: bool) -> Result {
         with_registry(|registry| {
-            let (udp_port, ether_type) =
-                (settings.udp_port as u16, settings.framing().ether_type());
+            let services = Services {
+                udp_port: settings.udp_port as u16,
+                roce,
+                ether_type: settings.framing().ether_type(),
+            };
             let result = (0..MAX_PLANES as u8)
                 .filter_map(|plane| self.netdev(plane))
-                .try_for_each(|it| {
-                    registry
-                        .interfaces
-                        .listen(&it, udp_port, ether_type)
-                        .map(drop)
-                });
+                .try_for_each(|it| registry.interfaces.listen(&it, services).map(drop));
             if result.is_ok() {
-                self.apply(settings);
+                self.apply(settings, roce);
             }
             registry.update_interfaces();
             result

@@ -3,6 +3,7 @@
 //! The packets of a received buffer, checked and each in one piece.
 
 use super::{
+    Encapsulation,
     Origin,
     Ports, //
 };
@@ -24,7 +25,6 @@ use metaroce_abstractions::{
 use metaroce_transport::{
     self as transport,
     framing::{CRC_LEN, MAX_HEADER},
-    settings::Framing,
     Frame,
 };
 
@@ -52,7 +52,10 @@ pub(crate) struct Batch<'a> {
     reader: Reader<'a>,
     size: usize,
     segment: usize,
-    has_crc: bool,
+    /// The first packet's IPv4 identification and Don't Fragment flag.
+    ipv4: (u16, bool),
+    /// Whether all packets have that identification, as far as is known.
+    has_fixed_id: bool,
     offset: usize,
     current: Option<Checked>,
 }
@@ -67,7 +70,7 @@ impl<'a> Batch<'a> {
     #[inline]
     pub(super) fn new(
         ports: &'a Ports,
-        origin: Origin,
+        (origin, ipv4): (Origin, (u16, bool)),
         buffer: &'a Incoming,
         start: usize,
         scratch: &'a PerCpu<Scratch>,
@@ -90,7 +93,8 @@ impl<'a> Batch<'a> {
             reader: buffer.reader(),
             size,
             segment,
-            has_crc: origin.flow.encapsulation.framing().has_crc(),
+            ipv4,
+            has_fixed_id: false,
             offset: start,
             current: None,
         }
@@ -167,11 +171,13 @@ impl<'a> Batch<'a> {
             gathered,
             trimmed,
         };
-        if !self.has_crc {
-            return Some(checked(len, false));
+        match self.origin.flow.encapsulation {
+            Encapsulation::Udp | Encapsulation::Esun(_) => {}
+            Encapsulation::Roce => return Some(checked(self.check_icrc(gathered, len)?, false)),
+            Encapsulation::Ethernet(_) => return Some(checked(len, false)),
         }
         let reason = match self.bytes(gathered, len)?.split_last_chunk() {
-            Some((bytes, crc)) if crc32(bytes) == u32::from_le_bytes(*crc) => {
+            Some((bytes, crc)) if crc32(0, bytes) == u32::from_le_bytes(*crc) => {
                 return Some(checked(bytes.len(), false));
             }
             Some(_) if self.is_trimmed() => {
@@ -184,11 +190,36 @@ impl<'a> Batch<'a> {
         None
     }
 
+    /// The same for RoCEv2. Returns the length without the ICRC.
+    #[inline(never)]
+    fn check_icrc(&mut self, gathered: bool, len: usize) -> Option<usize> {
+        let (packet, crc) = self.bytes(gathered, len)?.split_last_chunk().unzip();
+        let (packet, (first_id, dont_fragment)) = (packet.unwrap_or_default(), self.ipv4);
+        let (len, index) = (packet.len(), self.offset.checked_div(self.segment)? as u16);
+        let icrc = |is_fixed| {
+            let id = first_id.wrapping_add(if is_fixed { 0 } else { index });
+            self.origin.flow.icrc((id, dont_fragment), packet)
+        };
+        let reason = match icrc(self.has_fixed_id) {
+            None => transport::Counter::DropShort,
+            expected if expected.as_ref() == crc => return Some(len),
+            // GRO merges packets whose identifications count up or stay the same, and UDP does not
+            // record which.
+            _ if index != 0 && icrc(!self.has_fixed_id).as_ref() == crc => {
+                self.has_fixed_id = !self.has_fixed_id;
+                return Some(len);
+            }
+            _ => transport::Counter::DropCrc,
+        };
+        self.counters().inc(reason);
+        None
+    }
+
     /// Whether the outer headers say that a switch has trimmed the packets.
     #[cold]
     fn is_trimmed(&self) -> bool {
         let flow = &self.origin.flow;
-        flow.encapsulation.framing() == Framing::Udp && self.ports.means_trimmed(flow.dscp())
+        flow.encapsulation == Encapsulation::Udp && self.ports.means_trimmed(flow.dscp())
     }
 
     /// Copies the `len` bytes at the offset to this CPU's scratch space.

@@ -7,6 +7,7 @@
 
 use super::{
     burst::Burst,
+    Encapsulation,
     Flow,
     Ports, //
 };
@@ -235,7 +236,7 @@ pub(crate) struct PacketWriter<'o, 'a> {
 }
 
 impl PacketWriter<'_, '_> {
-    /// Adds a packet of `len` bytes, without the mCRC. `fill` must write every one of them.
+    /// Adds a packet of `len` bytes, without the CRC. `fill` must write every one of them.
     ///
     /// Fails only if `fill` does. A packet that cannot be sent is counted, and lost like any other.
     #[inline]
@@ -265,7 +266,10 @@ impl PacketWriter<'_, '_> {
                 *header = flow.esun_header();
             }
             if let Some(crc) = trailer.first_chunk_mut() {
-                *crc = crc32(packet).to_le_bytes();
+                *crc = match flow.encapsulation {
+                    Encapsulation::Roce => burst.icrc(packet).unwrap_or_default(),
+                    _ => crc32(0, packet).to_le_bytes(),
+                };
             }
             burst.add(size);
             Ok(())

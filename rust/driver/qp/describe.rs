@@ -2,15 +2,15 @@
 
 //! What `rdma res show qp -dd` prints. The name `flow` starts the values of each flow.
 
-use super::QpContext;
+use super::{is_datagram, QpContext};
 use crate::{engine::Endpoint, net::Ports};
 use core::{fmt::Write, net::Ipv6Addr};
 use kernel::{prelude::*, str::Formatter};
 use metaroce_abstractions::rdma::Details;
-use metaroce_transport::{ConnectionStatus, FlowStatus, Nanos};
+use metaroce_transport::{settings::Key, ConnectionStatus, FlowStatus, Nanos};
 
 /// The most netlink bytes that a queue pair takes without its flows, and that a flow adds.
-const FIXED_SIZE: usize = 720;
+const FIXED_SIZE: usize = 760;
 const FLOW_SIZE: usize = 352;
 
 fn micros(time: Nanos) -> u32 {
@@ -31,9 +31,22 @@ impl QpContext {
         if tag != 0 {
             details.u32(c"parent", self.number)?;
         }
-        let Some(status) = state.endpoint.status() else {
+        if is_datagram(self.qp_type) {
+            let protocols = self.qps.shared.settings.current().protocols();
+            return text(
+                details,
+                c"protocol",
+                Key::Protocol.kind().show(protocols as u32),
+            );
+        }
+        let Some(protocol) = state.endpoint.protocol() else {
             return Ok(());
         };
+        text(
+            details,
+            c"protocol",
+            Key::Protocol.kind().show(protocol as u32),
+        )?;
         text(
             details,
             c"peer",
@@ -42,12 +55,8 @@ impl QpContext {
         if let Some(profile) = &state.endpoint.profile {
             text(details, c"profile", profile.as_str())?;
         }
-        if state
-            .queues
-            .iter()
-            .next()
-            .is_some_and(|queues| queues.config.tag == tag)
-        {
+        let is_lowest = (state.queues.iter().next()).is_some_and(|queues| queues.config.tag == tag);
+        if let Some(status) = state.endpoint.status().filter(|_| is_lowest) {
             describe_connection(details, &state.endpoint, &status, &self.qps.shared.ports)?;
         }
         Ok(())

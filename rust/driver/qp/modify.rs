@@ -221,7 +221,7 @@ impl State {
         self.queues
             .iter_mut()
             .for_each(|queues| queues.send.set_open(true));
-        self.handle(io, Input::Limits(limits(qp.qp_type, &self.attr)));
+        self.handle(io, Input::Limits(limits(&self.attr)));
         self.handle(
             io,
             Input::RnrTimer(engine::rnr_timer(qp.qp_type, &self.attr)),
@@ -241,11 +241,7 @@ impl State {
     }
 }
 
-/// An unreliable connection is carried as a reliable one, with the default limits.
-fn limits(qp_type: QpType, attr: &QpAttr) -> Limits {
-    if qp_type == QpType::Uc {
-        return Limits::default();
-    }
+fn limits(attr: &QpAttr) -> Limits {
     Limits {
         timeout: attr.timeout,
         retry_count: attr.retry_cnt,

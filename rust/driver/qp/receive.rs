@@ -9,14 +9,14 @@ use metaroce_abstractions::{
     rdma::{Gid, QpState},
     timer,
 };
-use metaroce_transport::{Counter, Input};
+use metaroce_transport::Counter;
 
 impl QueuePairs {
     /// Takes every packet of `batch`. Those in a row for one queue pair share one hold of its lock.
     pub(crate) fn receive(&self, batch: &mut Batch<'_>) {
-        let rcu = rcu::read_lock();
+        let (rcu, protocol) = (rcu::read_lock(), batch.origin().protocol());
         while let Some(frame) = batch.peek() {
-            let number = engine::destination(frame);
+            let number = engine::destination(protocol, frame);
             match number.and_then(|number| self.table.get(number, &rcu)) {
                 None => self.receive_without_qp(batch, &rcu),
                 Some(qp) if is_datagram(qp.qp_type) => qp.run(Some(batch), |state, io| {
@@ -25,7 +25,7 @@ impl QueuePairs {
                         .rx
                         .as_mut()
                         .and_then(|it| it.peek())
-                        .map(engine::destination)
+                        .map(|frame| engine::destination(protocol, frame))
                         == Some(number)
                     {
                         let datagram = engine::receive_unconnected(io, failed);
@@ -46,7 +46,7 @@ impl QueuePairs {
                         self.shared.counters.inc(Counter::DropSourceAddress);
                         batch.advance();
                     }
-                    _ => state.handle(io, Input::Packets),
+                    _ => state.endpoint.receive(io, &mut state.queues, protocol),
                 }),
             }
         }

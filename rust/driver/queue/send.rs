@@ -186,6 +186,12 @@ impl SendQueue {
         self.peek().map(|(_, wqe)| wqe.ah_num)
     }
 
+    /// Whether the next request is for a key, and sends nothing. A program may yet change it.
+    pub(crate) fn next_is_local(&self) -> bool {
+        let opcode = self.peek().map(|(_, wqe)| wqe.opcode);
+        matches!(opcode, Some(abi::OP_LOCAL_INV | abi::OP_BIND_MW | REGISTER))
+    }
+
     #[inline]
     fn peek(&self) -> Option<(u32, SendWqe)> {
         let index = self.consumer.peek()?;
