@@ -6,7 +6,8 @@
 //! its invalidation, and both end a command on the peer's reply, when its send may yet be
 //! retransmitted. With a reference, such a page is not given to anybody else meanwhile.
 //!
-//! Slab memory has no reference count. For that the client is trusted, as it is by any device.
+//! That does not protect slab memory, a mempool's pages, or the tail of an allocation that is not
+//! compound. For those the client is trusted, as it is by any device.
 
 use crate::bindings;
 use core::ops::Range;
