@@ -16,9 +16,12 @@ QPERF_TESTS = [
 
 
 def qperf(net):
-    """Without rdma_cm it addresses its peer by LID, which Ethernet lacks."""
+    """Without rdma_cm it addresses its peer by LID, which Ethernet lacks.
+
+    It posts 64 MiB before it first polls, which takes a second under emulation.
+    """
     require("qperf", "qperf")
-    client = f"qperf {{peer}} --use_cm 1 --time 1 --timeout 60 {' '.join(QPERF_TESTS)} quit"
+    client = f"qperf {{peer}} --use_cm 1 --time 4 --timeout 60 {' '.join(QPERF_TESTS)} quit"
     with crossing(net.hosts, 256 * KIB):
         _, output = net.run_pair("qperf", client, timeout=300)
     measured = re.findall(r"^(\w+):\n +\w+ += +[\d.,]*[1-9]", output, re.MULTILINE)
