@@ -17,7 +17,15 @@ use std::io::{self, Write};
 fn perform(device: &str, step: &Step) -> Result<()> {
     // Adding the first device loads the module, and only then is there a directory to open.
     let write = |file: &str, text: &str| -> Result<()> {
-        Ok(Configfs::open()?.write(&format!("{device}/{file}"), text)?)
+        match Configfs::open()?.write(&format!("{device}/{file}"), text) {
+            Err(error) if error.kind() == io::ErrorKind::AddrInUse => {
+                Err(error).context(match file.ends_with("protocol") {
+                    true => "rxe or another program has RoCEv2's UDP port 4791",
+                    false => "another program has the UDP port",
+                })
+            }
+            result => Ok(result?),
+        }
     };
     let profile = |name| format!("{device}/profiles/{name}");
     match step {

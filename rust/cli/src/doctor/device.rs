@@ -14,7 +14,7 @@ use crate::{
     uapi::ABI_VERSION,
 };
 use anyhow::Result;
-use metaroce_transport::{framing::overhead, settings::Framing, Settings};
+use metaroce_transport::{framing::overhead, settings::{Framing, Protocols}, Settings};
 use std::{fs, io, net::IpAddr};
 
 /// Without any of these, the kernel handles each packet of a batch alone.
@@ -73,8 +73,13 @@ fn gids(link: &Link, netdev: &str, framing: Framing) -> Result<Outcome> {
 
 fn port(settings: &Settings) -> Outcome {
     let port = settings.udp_port;
+    let ports = match settings.protocols() {
+        Protocols::MetaRoce => format!("port {port}"),
+        Protocols::RoceV2 => "port 4791".into(),
+        Protocols::Auto => format!("ports {port} and 4791"),
+    };
     match Settings::DEFAULT.udp_port {
-        usual if usual == port => ok(format!("UDP port {port}, which firewalls must let in")),
+        usual if usual == port => ok(format!("UDP {ports}, which firewalls must let in")),
         usual => warning(
             format!("UDP port {port}, where peers expect {usual}"),
             format!("set udp_port={port} on every peer"),

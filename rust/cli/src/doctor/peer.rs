@@ -8,7 +8,7 @@ use crate::{
     system::{configfs::Plane, rdma::Link},
 };
 use anyhow::Result;
-use metaroce_transport::{framing::overhead, Settings};
+use metaroce_transport::{framing::overhead, settings::Protocols, Settings};
 use std::{collections::BTreeMap, net::IpAddr, time::Duration};
 
 const SCHEDULE: Schedule = Schedule {
@@ -35,6 +35,8 @@ enum Reach {
     Unseen,
     /// Probes do not take source routes.
     SourceRouted,
+    /// The peer will be sent RoCEv2, which has no echo.
+    RoceV2,
 }
 
 impl Reach {
@@ -60,8 +62,8 @@ impl Reach {
                 format!("give the peer and every switch an MTU of {link_mtu}, or lower this host's to theirs"),
             ),
             Self::Refused => error(
-                format!("{peer} has no MetaRoCE device on UDP port {port}; RoCEv2, such as rxe, will not do"),
-                "on the peer: sudo rdma link add mr0 type metaroce netdev INTERFACE",
+                format!("{peer} has no MetaRoCE device on UDP port {port}; RoCEv2, such as rxe, needs protocol=auto"),
+                "set that here, or on the peer: sudo rdma link add mr0 type metaroce netdev INTERFACE",
             ),
             Self::Silent => error(
                 format!("{peer} does not answer on UDP port {port}"),
@@ -73,6 +75,10 @@ impl Reach {
             ),
             Self::SourceRouted => warning(
                 format!("{peer} was not probed, because probes do not take source routes"),
+                "try it with ibv_rc_pingpong",
+            ),
+            Self::RoceV2 => warning(
+                format!("{peer} will be sent RoCEv2, which cannot be probed"),
                 "try it with ibv_rc_pingpong",
             ),
         }
@@ -123,7 +129,9 @@ pub fn examine(
     let mut results = Vec::new();
     for &peer in peers {
         let mut routes = Route::find(link, &up, &[peer], None)?;
-        let reaches = match settings.source_routes {
+        let protocols = settings.protocols();
+        let mut reaches = match settings.source_routes {
+            _ if protocols == Protocols::RoceV2 => vec![Reach::RoceV2; routes.len()],
             0 => probe(
                 Prober::new(settings, planes, SCHEDULE),
                 &mut routes,
@@ -132,6 +140,9 @@ pub fn examine(
             )?,
             _ => vec![Reach::SourceRouted; routes.len()],
         };
+        if protocols == Protocols::Auto && reaches.contains(&Reach::Refused) {
+            reaches.fill(Reach::RoceV2);
+        }
         results.extend(routes.into_iter().zip(reaches));
     }
 

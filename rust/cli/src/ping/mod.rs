@@ -24,6 +24,7 @@ use crate::{
 use anyhow::{bail, ensure, Context, Result};
 use clap::value_parser;
 use path::Verdict;
+use metaroce_transport::settings::Protocols;
 use serde::Serialize;
 use serde_json::json;
 use std::{
@@ -140,6 +141,10 @@ impl Ping {
         let configfs = Configfs::open()?;
         let (device, planes, mut routes) = self.choose(&configfs, &addresses)?;
         let settings = Layout::read(&configfs, &device)?.settings;
+        ensure!(
+            settings.protocols() != Protocols::RoceV2,
+            "{device} has protocol=rocev2, and RoCEv2 has no echo"
+        );
         let schedule = Schedule {
             count: self.count,
             ports: self.ports,

@@ -57,6 +57,8 @@ pub struct Qp {
     pub peer: Option<String>,
     pub peer_number: Option<u64>,
     pub profile: Option<String>,
+    /// It is `auto` until one is chosen.
+    pub protocol: Option<String>,
     #[serde(flatten)]
     pub window: Window,
     /// The window that it shares with the other connections to its destination.
@@ -162,6 +164,7 @@ impl Qp {
             peer: text("peer"),
             peer_number: qp.peer_number.filter(|_| text("peer").is_some()),
             profile: text("profile"),
+            protocol: text("protocol"),
             window: Window::new(&qp.details),
             aggregate_window: qp.details.numbers.get("aggregate_window").copied(),
             random_loss_permille: qp.details.numbers.get("random_loss_permille").copied(),

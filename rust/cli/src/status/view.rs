@@ -86,6 +86,7 @@ fn qp_title(qp: &Qp) -> Line {
     text.extend((qp.tag != 0).then(|| format!(" tag {}", qp.tag)));
     text.extend(qp.peer.as_ref().map(|peer| format!(" -> {peer}")));
     text.extend(qp.peer_number.map(|number| format!(" QP {number}")));
+    text.extend(qp.protocol.as_ref().map(|name| format!(" over {name}")));
     text.extend(
         qp.profile
             .as_ref()

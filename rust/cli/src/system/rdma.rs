@@ -5,6 +5,7 @@
 use super::netlink::{dump, number, request, text, Value};
 use crate::uapi::DRIVER_ID;
 use anyhow::{bail, Context, Result};
+use metaroce_transport::Counter;
 use netlink_packet_core::DefaultNla;
 use std::{collections::BTreeMap, fs, io, net::Ipv6Addr, path::Path};
 
@@ -221,7 +222,22 @@ impl Link {
         Ok(ports)
     }
 
+    /// The port's counters and the device's, which only the initial namespace's sysfs has.
     pub fn counters(&self) -> Result<BTreeMap<String, u64>> {
+        let mut counters = self.port_counters()?;
+        let directory = format!("/sys/class/infiniband/{}/hw_counters", self.name);
+        if !Path::new(&directory).exists() {
+            return Ok(counters);
+        }
+        for counter in Counter::ALL.iter().skip(Counter::ON_PORT) {
+            let path = format!("{directory}/{}", counter.name());
+            let text = fs::read_to_string(&path).with_context(|| format!("cannot read {path}"))?;
+            counters.insert(counter.name().into(), text.trim().parse()?);
+        }
+        Ok(counters)
+    }
+
+    fn port_counters(&self) -> Result<BTreeMap<String, u64>> {
         let answer = request(command::STAT_GET, &Self::port(self.index))
             .with_context(|| format!("cannot read the counters of {}", self.name))?;
         let entries = Value(&answer).child(attr::STAT_HWCOUNTERS).into_iter();
