@@ -9,7 +9,7 @@ from lib import fabric, harness, ktap
 from lib.host import Host, configure
 from lib.process import run, wait_for
 
-WRITES = "ib_write_bw -d {dev} -x {gid} -s 65536 --rate_limit 0.01 --rate_limit_type SW -D 60"
+WRITES = "ib_write_bw -d {dev} -x {gid} -s 65536 --run_infinitely"
 
 
 def is_bound(host: Host) -> bool:
