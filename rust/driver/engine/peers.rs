@@ -142,7 +142,10 @@ pub(super) fn choose_copies(io: &mut Io<'_, '_>, av: &AhAttr, flow: &Flow) -> Co
     if flow.destination.to_canonical().is_multicast() {
         return Copies::Both;
     }
-    let key = ((flow.netns, flow.source, flow.destination), av.ifindex as u32);
+    let key = (
+        (flow.netns, flow.source, flow.destination),
+        av.ifindex as u32,
+    );
     let mut table = io.shared.peers.table.lock();
     let peer = table.entry(key, io.shared.ports.generation());
     let (copies, is_due) = peer.map_or((Copies::Both, false), |it| it.protocol.poll(io.now));
