@@ -8,9 +8,9 @@ CASES = "rc_first_end_sends datagrams_arrive_once"
 ONE_BY_ONE = "--rate_limit 2000 --rate_units p --rate_limit_type SW --burst_size 1"
 
 
-@ktap.mark("long", "fixed_ids", options=f"-s 64 {ONE_BY_ONE}")
-@ktap.mark("long", "rising_ids", options="-s 65536")
-def test_gro_keeps_the_icrc(options: str) -> None:
+@ktap.mark("long", "fixed_ids", options=f"-s 64 {ONE_BY_ONE}", fewer_than="tx_batches")
+@ktap.mark("long", "rising_ids", options="-s 65536", fewer_than="tx_packets")
+def test_gro_keeps_the_icrc(options: str, fewer_than: str) -> None:
     """Lone packets all have the IPv4 id 0, and those of a burst count up. GRO merges both kinds."""
     with fabric.routed(driver="rocev2") as net:
         (router,) = net.routers
@@ -19,7 +19,7 @@ def test_gro_keeps_the_icrc(options: str) -> None:
         net.b.run("ethtool -K eth0 gro on")
         net.run_pair(f"ib_write_bw -d {{dev}} -x {{gid}} -n 100 {options}")
         counters = net.b.counters()
-        assert counters["rx_packets"] > counters["rx_batches"], counters
+        assert counters["rx_batches"] < net.a.counters()[fewer_than], counters
         assert not counters["drop_crc"], counters
 
 

@@ -56,12 +56,12 @@ fn give(end: &mut Negotiation, protocol: Protocol, packet: &[u8]) -> Verdict {
 }
 
 fn roce(opcode: u8, psn: u32, rest: u32) -> Vec<u8> {
-    let words = [u32::from(opcode) << 24 | 0xffff, 17, psn, rest];
+    let words = [(u32::from(opcode) << 24) | 0xffff, 17, psn, rest];
     words.into_iter().flat_map(u32::to_be_bytes).collect()
 }
 
 fn ack(psn: u32, msn: u32) -> Vec<u8> {
-    roce(0x11, psn, 0x1f << 24 | msn)
+    roce(0x11, psn, (0x1f << 24) | msn)
 }
 
 fn echo_reply(request: &Header, error: EchoError) -> Vec<u8> {
