@@ -78,5 +78,5 @@ SUBJECTS: tuple[Callable[[str], None], ...] = (clean, damaged, hostile, backpres
 ktap.main(
     ktap.Case(f"{subject.__name__}/{protocol}", partial(subject, protocol), "quick")
     for subject in SUBJECTS
-    for protocol in ("metaroce",)
+    for protocol in ("metaroce", "rocev2")
 )

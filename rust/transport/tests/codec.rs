@@ -132,7 +132,11 @@ fn control(rng: &mut Rng, length: u16) -> Control {
 
 fn unreliable(rng: &mut Rng) -> Unreliable {
     let word = rng.u32(..);
-    let trailers = [Trailer::None, Trailer::Immediate(word), Trailer::Invalidate(word)];
+    let trailers = [
+        Trailer::None,
+        Trailer::Immediate(word),
+        Trailer::Invalidate(word),
+    ];
     let trailer = one_of(rng, &trailers);
     Unreliable {
         message: rng.u64(..),
