@@ -88,6 +88,15 @@ def test_peer_changes(old: str, new: str) -> None:
         assert chosen(net.a.counters()) == {new}
 
 
+@ktap.mark("long", "errors", program="verbs_errors")
+@ktap.mark("long", "memory", program="verbs_memory")
+@ktap.mark("long", "queues", program="verbs_queues")
+@ktap.mark("long", "tags", program="verbs_tags")
+def test_verbs_are_unchanged(program: str) -> None:
+    with fabric.direct("auto") as net:
+        harness.run(program, net)
+
+
 def test_with_no_peer() -> None:
     cases = "window_is_bound_with_no_peer waiting_requests_are_flushed"
     with fabric.direct("auto") as net:
