@@ -11,6 +11,7 @@ use crate::{
         Handler, //
     }, //
 };
+use core::ptr::NonNull;
 use kernel::{
     bindings::work_struct,
     container_of,
@@ -28,15 +29,48 @@ use kernel::{
     types::Opaque, //
 };
 
+/// A queue for items that may take long, and so must not fill the system's. Dropping it sleeps.
+///
+/// # Invariants
+///
+/// It owns the workqueue.
+pub struct Queue(NonNull<bindings::workqueue_struct>);
+
+// SAFETY: Any thread may destroy a workqueue.
+unsafe impl Send for Queue {}
+
+// SAFETY: The workqueue core does its own locking.
+unsafe impl Sync for Queue {}
+
+impl Queue {
+    /// Creates a queue that runs at most `max_active` items at once.
+    pub fn new(name: &CStr, max_active: u16) -> Result<Arc<Self>> {
+        // SAFETY: `name` is a string, which the function copies.
+        let raw =
+            unsafe { bindings::alloc_unbound_workqueue(name.as_char_ptr(), max_active.into()) };
+        // INVARIANT: It is new.
+        Ok(Arc::new(
+            Self(NonNull::new(raw).ok_or(ENOMEM)?),
+            GFP_KERNEL,
+        )?)
+    }
+}
+
+impl Drop for Queue {
+    fn drop(&mut self) {
+        // SAFETY: By the invariant it is ours. Each item holds a reference to `self`, so none is left.
+        unsafe { bindings::destroy_workqueue(self.0.as_ptr()) };
+    }
+}
+
 /// Where a [`Work`] runs.
-#[derive(Clone, Copy)]
 pub enum Context {
     /// In a softirq, on the CPU that scheduled it. The handler must not sleep.
     Softirq,
     /// In a kernel thread, on any CPU.
     Process,
-    /// The same, for a handler that faults in a program's pages, and so may take long.
-    Paging,
+    /// In a kernel thread of this queue.
+    Queue(Arc<Queue>),
 }
 
 /// A work item that calls a handler with its owner.
@@ -71,7 +105,7 @@ impl<T: Send + Sync + 'static> Work<T> {
         let class = match context {
             Context::Softirq => static_lock_class!(),
             Context::Process => static_lock_class!(),
-            Context::Paging => static_lock_class!(),
+            Context::Queue(_) => static_lock_class!(),
         };
         pin_init!(Self {
             // SAFETY: `work` is valid for writes, and the name and the lock class are static.
@@ -99,13 +133,12 @@ impl<T: Send + Sync + 'static> Work<T> {
     ///
     /// Works in any context, the handler included. Does nothing unless a handler is attached.
     pub fn schedule(&self) {
-        let queue = match self.context {
+        let queue = match &self.context {
             // SAFETY: The system queues are set during boot and never change.
             Context::Softirq => unsafe { bindings::system_bh_wq },
             // SAFETY: As above.
             Context::Process => unsafe { bindings::system_dfl_wq },
-            // SAFETY: As above.
-            Context::Paging => unsafe { bindings::system_dfl_long_wq },
+            Context::Queue(queue) => queue.0.as_ptr(),
         };
         self.callback.if_attached(|| {
             self.live.store(true, Relaxed);
@@ -130,7 +163,7 @@ impl<T> Work<T> {
     /// Cancels the item for good, sleeps until the handler has returned and releases the owner.
     ///
     /// The caller must not be the handler, nor hold a lock that the handler takes. Afterwards the
-    /// item may be dropped in atomic context.
+    /// item may be dropped in atomic context, unless it has a [`Queue`].
     pub fn shutdown(&self) {
         self.callback.stop(|| {
             if self.live.load(Acquire) {

@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
+#include <linux/cred.h>
 #include <linux/mm.h>
 #include <linux/mmu_notifier.h>
 #include <linux/sched/signal.h>
@@ -27,4 +28,19 @@ void rust_helper_mmu_interval_set_seq(struct mmu_interval_notifier *notifier, un
 bool rust_helper_current_is_killed(void)
 {
 	return fatal_signal_pending(current);
+}
+
+const struct cred *rust_helper_current_cred(void)
+{
+	return current_cred();
+}
+
+const struct cred *rust_helper_override_creds(const struct cred *cred)
+{
+	return override_creds(cred);
+}
+
+void rust_helper_revert_creds(const struct cred *cred)
+{
+	revert_creds(cred);
 }

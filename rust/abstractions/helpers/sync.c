@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
 #include <linux/spinlock.h>
+#include <linux/workqueue.h>
 
 void rust_helper_spin_lock_bh(spinlock_t *lock)
 {
@@ -43,4 +44,9 @@ void rust_helper_local_bh_disable(void)
 void rust_helper_local_bh_enable(void)
 {
 	local_bh_enable();
+}
+
+struct workqueue_struct *rust_helper_alloc_unbound_workqueue(const char *name, int max_active)
+{
+	return alloc_workqueue("%s", WQ_UNBOUND, max_active, name);
 }

@@ -15,13 +15,21 @@ use kernel::{
     prelude::*,
     sync::Arc, //
 };
-use metaroce_abstractions::rdma::{
-    Fetch,
-    OnDemandMemory, //
+use metaroce_abstractions::{
+    rdma::{
+        Fetch,
+        OnDemandMemory, //
+    },
+    timer,
 };
+use metaroce_transport::Nanos;
 
 /// How many faults a queue pair keeps waiting, and how many failed.
 const SLOTS: usize = 4;
+
+/// How long a failed fetch refuses its access: thrice the longest wait after an RNR NAK. An access
+/// that comes later has the page fetched again.
+const FAILURE_LIFETIME: Nanos = 2_000_000_000;
 
 /// The least and the most bytes that one fault fetches.
 const LEAST_FETCH: usize = 256 << 10;
@@ -78,14 +86,48 @@ impl PageFault {
     }
 }
 
+/// A fetch that failed.
+struct Failure {
+    /// The address of its memory, only to tell that from others.
+    memory: usize,
+    miss: Miss,
+    expiry: Nanos,
+}
+
+impl Failure {
+    fn new(memory: &Arc<OnDemandMemory>, miss: Miss) -> Self {
+        Self {
+            memory: Arc::as_ptr(memory).addr(),
+            miss,
+            expiry: timer::now().saturating_add(FAILURE_LIFETIME),
+        }
+    }
+
+    fn is_for(&self, memory: &Arc<OnDemandMemory>, miss: Miss) -> bool {
+        self.memory == Arc::as_ptr(memory).addr() && self.miss == miss
+    }
+}
+
 #[derive(Default)]
 struct Lists {
     /// In order, with no gaps. The first stays while it is being fetched.
     waiting: [Option<PageFault>; SLOTS],
     /// Each refuses one access. The program may map the page after that.
-    failed: [Option<Miss>; SLOTS],
+    failed: [Option<Failure>; SLOTS],
     /// Nothing is fetching the first that waits.
     must_start: bool,
+}
+
+impl Lists {
+    /// Removes the failures that have expired, and any of `miss`. Tells whether one of that was live.
+    fn take_failure(&mut self, memory: &Arc<OnDemandMemory>, miss: Miss) -> bool {
+        let mut found = false;
+        for slot in &mut self.failed {
+            slot.take_if(|it| it.expiry <= timer::now());
+            found |= slot.take_if(|it| it.is_for(memory, miss)).is_some();
+        }
+        found
+    }
 }
 
 /// Kept under the queue pair's lock. Dropping it may sleep.
@@ -105,8 +147,7 @@ impl PageFaults {
         let Ok(mut lists) = self.0.try_borrow_mut() else {
             return Fault::Unmapped;
         };
-        if let Some(failure) = lists.failed.iter_mut().find(|it| **it == Some(miss)) {
-            *failure = None;
+        if lists.take_failure(memory, miss) {
             return Fault::Unmapped;
         }
         lists.must_start |= lists.waiting[0].is_none();
@@ -141,11 +182,12 @@ impl PageFaults {
         let fault = lists.waiting[0].take()?;
         lists.waiting.rotate_left(1);
         lists.must_start = lists.waiting[0].is_some();
-        if !fetched && !fault.abandoned && !lists.failed.contains(&Some(fault.miss)) {
+        lists.take_failure(&fault.memory, fault.miss);
+        if !fetched && !fault.abandoned {
             // The oldest stay, so that a stream of failures cannot displace each before its retry.
             let [older @ .., newest] = &mut lists.failed;
             let free = older.iter_mut().find(|slot| slot.is_none());
-            *free.unwrap_or(newest) = Some(fault.miss);
+            *free.unwrap_or(newest) = Some(Failure::new(&fault.memory, fault.miss));
         }
         Some(fault)
     }
@@ -157,7 +199,7 @@ impl PageFaults {
             fault.abandoned |= chosen(fault.miss.tag);
         }
         for failure in &mut lists.failed {
-            failure.take_if(|miss| chosen(miss.tag));
+            failure.take_if(|it| chosen(it.miss.tag));
         }
     }
 }

@@ -100,6 +100,10 @@ impl Reservation {
         self.key
     }
 
+    pub(super) fn pd(&self) -> &Pd {
+        &self.pd
+    }
+
     /// Makes the key name `entry`.
     pub(super) fn publish(&self, entry: Entry) -> Result<Arc<Entry>> {
         let entry = Arc::new(entry, GFP_KERNEL_ACCOUNT)?;

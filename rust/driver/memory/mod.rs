@@ -34,6 +34,7 @@ pub(crate) use self::{
         Paging, //
     },
     keys::Keys,
+    on_demand::PagingQueues,
     pd::Pd,
     region::Region,
     window::Window, //

@@ -32,6 +32,7 @@ use metaroce_abstractions::{
     },
     work::{
         Context,
+        Queue,
         Work, //
     },
 };
@@ -39,7 +40,24 @@ use metaroce_abstractions::{
 /// How many ranges of a region may wait to be prefetched. Further advice is ignored.
 const MOST_ADVICE: usize = 1024;
 
-/// Dropping it sleeps until no prefetch is under way.
+/// A device's threads for paging. A fetch may wait for a disk, or for a program's own file system.
+#[derive(Clone)]
+pub(crate) struct PagingQueues {
+    pub(crate) faults: Arc<Queue>,
+    prefetches: Arc<Queue>,
+}
+
+impl PagingQueues {
+    pub(crate) fn new() -> Result<Self> {
+        Ok(Self {
+            faults: Queue::new(c"metaroce_fault", 1024)?,
+            // Advice costs a program nothing to give, so it must not be able to take every CPU.
+            prefetches: Queue::new(c"metaroce_prefetch", 2)?,
+        })
+    }
+}
+
+/// Dropping it sleeps until nothing fetches its pages.
 pub(super) struct OnDemand(Arc<Prefetcher>);
 
 #[pin_data]
@@ -53,11 +71,12 @@ struct Prefetcher {
 }
 
 impl OnDemand {
-    pub(super) fn new(memory: &UserMemory<'_>) -> Result<Arc<Self>> {
+    pub(super) fn new(memory: &UserMemory<'_>, queues: &PagingQueues) -> Result<Arc<Self>> {
+        let context = Context::Queue(queues.prefetches.clone());
         let prefetcher = try_pin_init!(Prefetcher {
             memory: memory.on_demand()?,
             queue <- new_mutex!(KVec::new(), "Prefetcher::queue"),
-            work <- Work::new(Context::Paging),
+            work <- Work::new(context),
         });
         let this = Self(Arc::pin_init(prefetcher, GFP_KERNEL_ACCOUNT)?);
         this.0.work.attach(this.0.clone(), Prefetcher::run)?;
@@ -128,6 +147,8 @@ impl OnDemand {
 
 impl Drop for OnDemand {
     fn drop(&mut self) {
+        // Queue pairs may still have faults for it, and the program may reuse the addresses.
+        self.0.memory.close();
         self.0.work.shutdown();
     }
 }
@@ -143,7 +164,7 @@ impl Prefetcher {
         }
     }
 
-    /// Takes the next addresses to fetch: few enough that deregistration need not wait for long.
+    /// Takes the next addresses to fetch: few enough that other regions soon get their turn.
     fn next(&self) -> Option<(Range<usize>, Advice)> {
         let mut queue = self.queue.lock();
         let (bytes, advice) = queue.first_mut()?;

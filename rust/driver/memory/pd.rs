@@ -8,7 +8,7 @@
 use super::ah::AhTable;
 use crate::{
     limits::{Charge, Quota, Quotas},
-    memory::Keys,
+    memory::{Keys, PagingQueues},
 };
 use kernel::{
     prelude::*,
@@ -30,6 +30,7 @@ pub(crate) struct Pd {
     pub(crate) ah_quota: Quota,
     pub(crate) mr_quota: Quota,
     pub(crate) mw_quota: Quota,
+    pub(crate) paging: PagingQueues,
     _quota: Charge,
 }
 
@@ -40,9 +41,10 @@ impl Pd {
     }
 }
 
-impl<D: rdma::Operations + AsRef<Quotas>> rdma::ProtectionDomain<D> for Pd {
+impl<D: rdma::Operations + AsRef<Quotas> + AsRef<PagingQueues>> rdma::ProtectionDomain<D> for Pd {
     fn create(device: &Arc<D>) -> Result<Arc<Self>> {
         let quotas: &Quotas = (**device).as_ref();
+        let paging: &PagingQueues = (**device).as_ref();
         let pd = try_pin_init!(Self {
             _quota: quotas.pd.take()?,
             keys <- Keys::new(),
@@ -50,6 +52,7 @@ impl<D: rdma::Operations + AsRef<Quotas>> rdma::ProtectionDomain<D> for Pd {
             ah_quota: quotas.ah.clone(),
             mr_quota: quotas.mr.clone(),
             mw_quota: quotas.mw.clone(),
+            paging: paging.clone(),
         });
         Arc::pin_init(pd, GFP_KERNEL_ACCOUNT)
     }

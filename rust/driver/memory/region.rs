@@ -61,7 +61,7 @@ impl<D: rdma::Operations<Pd = Pd>> rdma::MemoryRegion<D> for Region {
     fn register(pd: &Arc<Pd>, memory: UserMemory<'_>, access: Access) -> Result<Self> {
         Self::new(pd, |key| {
             let cell = RcuCell::new();
-            cell.replace(Some(UserRegion::new(key, &memory, access)?));
+            cell.replace(Some(UserRegion::new((pd, key), &memory, access)?));
             Ok(Entry::User(cell))
         })
     }
@@ -78,7 +78,11 @@ impl<D: rdma::Operations<Pd = Pd>> rdma::MemoryRegion<D> for Region {
         let old = self.user().ok_or(EINVAL)?;
         let access = change.access.unwrap_or(old.grant.access);
         let new = match &change.memory {
-            Some(memory) => UserRegion::new(self.reservation.key(), memory, access)?,
+            Some(memory) => UserRegion::new(
+                (self.reservation.pd(), self.reservation.key()),
+                memory,
+                access,
+            )?,
             None => old.with_access(access)?,
         };
         // In the new domain the key stays empty until nothing more can fail.

@@ -7,6 +7,7 @@ use super::{
     Fault,
     Grant,
     Paging,
+    Pd,
     Request,
     Target, //
 };
@@ -54,9 +55,13 @@ pub(super) struct UserRegion {
 
 impl UserRegion {
     /// Pins `memory`, unless it is to be paged on demand.
-    pub(super) fn new(key: u32, memory: &UserMemory<'_>, access: Access) -> Result<Arc<Self>> {
+    pub(super) fn new(
+        (pd, key): (&Pd, u32),
+        memory: &UserMemory<'_>,
+        access: Access,
+    ) -> Result<Arc<Self>> {
         let backing = if access.contains(Access::ON_DEMAND) {
-            Memory::OnDemand(OnDemand::new(memory)?)
+            Memory::OnDemand(OnDemand::new(memory, &pd.paging)?)
         } else {
             let pinned = memory.pin(access.is_writable())?;
             Memory::Pinned(Arc::new(pinned, GFP_KERNEL_ACCOUNT)?)

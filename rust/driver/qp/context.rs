@@ -111,7 +111,7 @@ impl QpContext {
             tx_queue <- TxQueue::new(),
             timer <- Timer::new(),
             work <- Work::new(Context::Softirq),
-            pager <- Work::new(Context::Paging),
+            pager <- Work::new(Context::Queue(pd.paging.faults.clone())),
         });
         let qp: Arc<Self> = Arc::pin_init(qp, GFP_KERNEL_ACCOUNT)?;
         qp.timer.attach(qp.clone(), Self::expired)?;

@@ -10,7 +10,7 @@ use super::{
 use crate::{
     counters::{self, Counter, PortCounter},
     limits::{self, Quotas},
-    memory::{self, Ah, Pd},
+    memory::{self, Ah, PagingQueues, Pd},
     net,
     qp::QueuePairs,
     queue::{self, Wake},
@@ -53,6 +53,7 @@ const VENDOR_ID: u32 = 0x02_0000 | uapi::METAROCE_DRIVER_ID;
 pub(crate) struct Device {
     pub(crate) ib: rdma::Handle,
     pub(crate) quotas: Quotas,
+    paging: PagingQueues,
     pub(crate) ports: Arc<net::Ports>,
     pub(crate) qps: Arc<QueuePairs>,
     devices: Arc<Devices>,
@@ -81,6 +82,7 @@ impl Device {
         let device = try_pin_init!(Self {
             ib: handle,
             quotas: Quotas::new()?,
+            paging: PagingQueues::new()?,
             ports: qps.shared.ports.clone(),
             qps,
             devices,
@@ -138,6 +140,12 @@ impl Device {
 impl AsRef<Quotas> for Device {
     fn as_ref(&self) -> &Quotas {
         &self.quotas
+    }
+}
+
+impl AsRef<PagingQueues> for Device {
+    fn as_ref(&self) -> &PagingQueues {
+        &self.paging
     }
 }
 

@@ -42,6 +42,7 @@ use core::{
 };
 use kernel::{
     container_of,
+    cred::Credential,
     error::to_result,
     mm::{
         Mm,
@@ -99,10 +100,12 @@ pub struct OnDemandMemory {
     subscribed: Atomic<bool>,
     #[pin]
     state: BhLock<State>,
-    /// Held by the one who uses [`State::fetching`].
+    /// Held by the one who uses [`State::fetching`]. Tells whether fetches are still allowed.
     #[pin]
-    fetcher: Mutex<()>,
+    fetcher: Mutex<bool>,
     mm: ARef<Mm>,
+    /// The program's. A file system decides by them whether a fault may take a block.
+    credentials: ARef<Credential>,
     /// Pays for both page tables.
     account: Account,
     range: Range<usize>,
@@ -145,12 +148,16 @@ impl UserMemory<'_> {
         };
         let task = current!();
         let mm = task.mm().ok_or(EINVAL)?;
+        // SAFETY: Only this task can change its own credentials, and it takes a reference at once.
+        let credentials =
+            ARef::from(unsafe { Credential::from_ptr(bindings::current_cred().cast()) });
         let memory = pin_init!(OnDemandMemory {
             notifier: Opaque::zeroed(),
             subscribed: Atomic::new(false),
             state <- new_bh_lock!(state, "OnDemandMemory::state"),
-            fetcher <- new_mutex!((), "OnDemandMemory::fetcher"),
+            fetcher <- new_mutex!(true, "OnDemandMemory::fetcher"),
             mm: ARef::from(&**mm),
+            credentials,
             account: Account::current(),
             range,
         });
@@ -223,7 +230,7 @@ impl OnDemandMemory {
             }
             attempts += 1;
             let leaf = first_leaf(pages.clone());
-            pages.start += match self.account.enter(|| self.fetch_leaf(&mm, leaf, how)) {
+            pages.start += match self.as_program(|| self.fetch_leaf(&mm, leaf, how)) {
                 Ok(0) if attempts < ATTEMPTS => continue,
                 Ok(fetched) => fetched.max(1),
                 Err(error) if error == EFAULT && !how.fault => 1,
@@ -234,10 +241,26 @@ impl OnDemandMemory {
         Ok(())
     }
 
+    /// Waits for the pages that are being looked up, and has all later fetches fail with `ENOENT`.
+    pub fn close(&self) {
+        *self.fetcher.lock() = false;
+    }
+
+    /// Runs `act` with the program's rights, and at its cost.
+    fn as_program<R>(&self, act: impl FnOnce() -> R) -> R {
+        // SAFETY: `self` keeps the credentials alive until the old ones are restored below.
+        let old = unsafe { bindings::override_creds(self.credentials.as_ptr().cast()) };
+        let result = self.account.enter(act);
+        // SAFETY: These are the task's own, which `override_creds` returned.
+        unsafe { bindings::revert_creds(old) };
+        result
+    }
+
     /// Makes some of the first of `pages` present, which are in range and share a leaf. Returns
     /// their number, which is zero only if the first was invalidated meanwhile.
     fn fetch_leaf(&self, mm: &MmWithUser, pages: Range<usize>, how: Fetch) -> Result<usize> {
-        let _fetcher = self.fetcher.lock();
+        let open = self.fetcher.lock();
+        open.then_some(()).ok_or(ENOENT)?;
         let mut state = self.state.lock();
         let present = state.table.present(pages.clone(), how.write).count();
         if present != 0 {
