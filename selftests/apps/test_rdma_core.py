@@ -18,8 +18,7 @@ from lib.traffic import DRIVER, crossing
 
 SHIPPED = Path("/usr/share/doc/rdma-core/tests")
 OTHER_HARDWARE = ("test_mlx5", "test_efa", "test_cuda")
-# On-demand paging, which metaroce does not offer.
-EXEMPT = "tests.test_odp."
+HUGE_PAGES = Path("/sys/kernel/mm/hugepages/hugepages-2048kB/nr_hugepages")
 
 Results = dict[str, tuple[str, str]]
 
@@ -51,6 +50,8 @@ def results(driver: str, lossy: bool) -> Results:
     with fabric.direct(driver) as net, tempfile.TemporaryDirectory() as scratch:
         host = net.a
         unpack(Path(scratch, "tests"))
+        # Two tests of on-demand paging skip without these.
+        HUGE_PAGES.write_text("4")
         if lossy:
             impair_loopback(host)
         runner = Path(__file__).with_name("rdma_core_runner.py")
@@ -74,7 +75,6 @@ def test_rdma_core(lossy: bool) -> None:
         f"{name}: {verdict} (rxe: {rxe[name][0]})\n{why}"
         for name, (verdict, why) in ours.items()
         if verdict == "fail" or (verdict, rxe[name][0]) == ("skip", "pass")
-        if not (verdict == "skip" and name.startswith(EXEMPT))
     ]
     assert not wrong, "\n".join(wrong)
 
