@@ -20,8 +20,8 @@ LINGER = 20
 # These choose the transport and the device. UCX would otherwise use shared memory or TCP.
 UCX_TRANSPORTS = "UCX_TLS=rc_verbs,ud_verbs,self"
 UCX = f"env {UCX_TRANSPORTS} UCX_NET_DEVICES={{dev}}:1"
-# These errors are right. UCX's default fence is a remote flush, which needs a key that it makes only
-# for mlx5. On any other device, rxe too, it logs an error, posts nothing and carries on.
+# These errors are right. UCX's default fence is a remote flush, which needs a key that it makes
+# only for mlx5. On any other device, rxe too, it logs an error, posts nothing and carries on.
 COMPLAINT = re.compile(r"invalid data|mismatch|corrupt| ERROR (?!.*flush.* ([Uu]n|not )supported)")
 
 
@@ -139,11 +139,12 @@ def ucx(test: str, size: int, count: int) -> Pair:
     return Pair(f"{UCX} ucx_perftest -P 0", client, size * count, rf"Final: +{count} ", port=13337)
 
 
-def fio(verb: str) -> Pair:
-    """fio's rdma engine. It allows no RNR retry, and here has as many receives as sends."""
-    command = "fio --name=rdma --thread --ioengine=rdma --port=8998 --bs=4k --size=2m --iodepth=16"
-    client = f"{command} --rw=write --hostname={{peer}} --verb={verb}"
-    return Pair(f"{command} --rw=read", client, 2048 * KIB, r"issued rwts: total=0,512,")
+def fio(verb: str, receives: int = 16) -> Pair:
+    """fio's rdma engine. It allows no RNR retry, and has 16 of its 512 sends in flight."""
+    command = "fio --name=rdma --thread --ioengine=rdma --port=8998 --bs=4k --size=2m"
+    server = f"{command} --iodepth={receives} --rw=read"
+    client = f"{command} --iodepth=16 --rw=write --hostname={{peer}} --verb={verb}"
+    return Pair(server, client, 2048 * KIB, r"issued rwts: total=0,512,")
 
 
 PERFTESTS = [

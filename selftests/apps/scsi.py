@@ -41,7 +41,9 @@ def _logical_unit(portal_group: Path) -> Iterator[Path]:
 
 
 @contextmanager
-def _iser_target(target: Host) -> Iterator[None]:
+def iser_target(target: Host) -> Iterator[None]:
+    """The kernel's target, open to all."""
+    run("modprobe -a ib_isert target_core_file")
     group = TARGET / "iscsi" / IQN / "tpgt_1"
     open_to_all = {"authentication": 0, "generate_node_acls": 1, "demo_mode_write_protect": 0}
     with _logical_unit(group), ExitStack() as stack:
@@ -52,16 +54,12 @@ def _iser_target(target: Host) -> Iterator[None]:
         yield
 
 
-def iser(net: Fabric) -> None:
-    """open-iscsi logs in to the kernel's target, and fio verifies the disk."""
-    require("iscsid", "open-iscsi")
-    run("modprobe -a ib_iser ib_isert target_core_file sd_mod")
-    with in_initial_namespace(net) as hosts, _iser_target(hosts[1]), ExitStack() as stack:
-        address = hosts[1].ipv4
-        # The initiator binds to no address, and so would reach the target by the local route.
-        rule = f"priority 1 from 0.0.0.0/32 to {address} iif lo lookup 1"
-        run(f"ip rule add {rule}")
-        stack.callback(run, f"ip rule delete {rule}")
+@contextmanager
+def iser_disk(_: Host, target: Host) -> Iterator[Path]:
+    """The disk that open-iscsi logs in to. It cannot choose its own address."""
+    run("modprobe -a ib_iser sd_mod")
+    address = target.ipv4
+    with ExitStack() as stack:
         daemon = Process("iscsid --foreground")
         stack.callback(daemon.kill, signal.SIGTERM)
         daemon.wait_until(lambda: "@ISCSIADM" in Path("/proc/net/unix").read_text(), "its socket")
@@ -70,7 +68,19 @@ def iser(net: Fabric) -> None:
         stack.callback(run, f"{node} -o delete")
         run(f"{node} --login")
         stack.callback(run, f"{node} --logout")
-        verify_disk(hosts, wait_for(_disk, "the iSER disk"))
+        yield wait_for(_disk, "the iSER disk")
+
+
+def iser(net: Fabric) -> None:
+    """open-iscsi logs in to the kernel's target, and fio verifies the disk."""
+    require("iscsid", "open-iscsi")
+    with in_initial_namespace(net) as hosts, iser_target(hosts[1]), ExitStack() as stack:
+        address = hosts[1].ipv4
+        # The initiator binds to no address, and so would reach the target by the local route.
+        rule = f"priority 1 from 0.0.0.0/32 to {address} iif lo lookup 1"
+        run(f"ip rule add {rule}")
+        stack.callback(run, f"ip rule delete {rule}")
+        verify_disk(hosts, stack.enter_context(iser_disk(*hosts)))
 
 
 @contextmanager

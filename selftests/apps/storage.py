@@ -78,9 +78,9 @@ def make_link(stack: ExitStack, link: Path, target: Path) -> None:
     stack.callback(link.unlink)
 
 
-def verify_disk(hosts: tuple[Host, Host], disk: Path) -> None:
+def verify_disk(hosts: tuple[Host, ...], disk: Path) -> None:
     """fio writes blocks of mixed sizes in random order, then reads and verifies them."""
-    with crossing(hosts, 2 * SIZE):
+    with crossing(hosts, len(hosts) * SIZE):
         report = run(
             f"fio --name=verify --filename={disk} --direct=1 --ioengine=libaio "
             "--iodepth=16 --rw=randwrite --bsrange=4k-256k --verify=crc32c "
@@ -91,13 +91,16 @@ def verify_disk(hosts: tuple[Host, Host], disk: Path) -> None:
 
 
 @contextmanager
-def _nvme_target(address: str, backing: str) -> Iterator[None]:
-    run("modprobe -a nvmet-rdma nvme-rdma loop")
+def nvme_target(target: Host) -> Iterator[None]:
+    """The kernel's target, with a file as its disk."""
+    run("modprobe -a nvmet-rdma loop")
     root = Path("/sys/kernel/config/nvmet")
     subsystem, port = root / "subsystems" / SUBSYSTEM, root / "ports/1"
-    disk = run(f"losetup --find --show {backing}").strip()
+    address = target.ipv4
     listener = {"trtype": "rdma", "adrfam": "ipv4", "traddr": address, "trsvcid": str(NVME_PORT)}
-    with ExitStack() as stack:
+    with tempfile.NamedTemporaryFile() as backing, ExitStack() as stack:
+        backing.truncate(SIZE)
+        disk = run(f"losetup --find --show {backing.name}").strip()
         stack.callback(run, f"losetup --detach {disk}")
         make_item(stack, subsystem, {"attr_allow_any_host": "1"})
         make_item(stack, subsystem / "namespaces/1", {"device_path": disk, "enable": "1"})
@@ -106,19 +109,24 @@ def _nvme_target(address: str, backing: str) -> Iterator[None]:
         yield
 
 
+@contextmanager
+def nvme_disk(initiator: Host, target: Host) -> Iterator[Path]:
+    """The disk that nvme-cli connects to."""
+    run("modprobe nvme-rdma")
+    run(
+        f"nvme connect -t rdma -n {SUBSYSTEM} -a {target.ipv4} -s {NVME_PORT} "
+        f"--host-traddr {initiator.ipv4}"
+    )
+    try:
+        yield wait_for(lambda: next(Path("/dev").glob("nvme*n1"), None), "the NVMe disk")
+    finally:
+        run(f"nvme disconnect -n {SUBSYSTEM}")
+
+
 def nvme(net: Fabric) -> None:
     """nvme-cli connects to the kernel's target, and fio verifies the disk."""
-    with in_initial_namespace(net) as hosts, tempfile.NamedTemporaryFile() as backing:
-        initiator, target = hosts
-        backing.truncate(SIZE)
-        with _nvme_target(target.ipv4, backing.name), ExitStack() as stack:
-            run(
-                f"nvme connect -t rdma -n {SUBSYSTEM} -a {target.ipv4} -s {NVME_PORT} "
-                f"--host-traddr {initiator.ipv4}"
-            )
-            stack.callback(run, f"nvme disconnect -n {SUBSYSTEM}")
-            disk = wait_for(lambda: next(Path("/dev").glob("nvme*n1"), None), "the NVMe disk")
-            verify_disk(hosts, disk)
+    with in_initial_namespace(net) as hosts, nvme_target(hosts[1]), nvme_disk(*hosts) as disk:
+        verify_disk(hosts, disk)
 
 
 @contextmanager

@@ -3,43 +3,15 @@
 # Packages: qperf
 """qperf, and rdma_cm's multicast through mckey."""
 
-import re
-
-from apps.programs import KIB, on_both_links, require
+from apps.programs import on_both_links
+from apps.tools import mckey, qperf
 from lib import ktap
-from lib.traffic import crossing, over
-
-QPERF_TESTS = [
-    *("rc_bw", "rc_bi_bw", "rc_lat", "rc_rdma_read_bw", "rc_rdma_write_bw"),
-    *("rc_rdma_write_poll_lat", "ver_rc_compare_swap", "ver_rc_fetch_add"),
-]
-
-
-def qperf(net):
-    """Without rdma_cm it addresses its peer by LID, which Ethernet lacks.
-
-    It posts 64 MiB before it first polls, which takes a second under emulation.
-    """
-    require("qperf", "qperf")
-    client = f"qperf {{peer}} --use_cm 1 --time 4 --timeout 60 {' '.join(QPERF_TESTS)} quit"
-    with crossing(net.hosts, 256 * KIB):
-        _, output = net.run_pair("qperf", client, timeout=300)
-    measured = re.findall(r"^(\w+):\n +\w+ += +[\d.,]*[1-9]", output, re.MULTILINE)
-    assert measured == QPERF_TESTS, output
+from lib.traffic import over
 
 
 def test_mckey():
-    """It waits for every datagram, and the lossy link's router forwards no multicast."""
-    count, size = 50, KIB
-    command = f"stdbuf -oL mckey -m 239.1.1.1 -b {{addr}} -C {count} -S {size}"
-    with (
-        over(None) as net,
-        crossing((net.b,), count * size),
-        net.b.spawn(net.expand(command, net.b)) as receiver,
-    ):
-        receiver.wait_output("joined dgid")
-        ktap.expect(net.a.run(net.expand(f"{command} -s", net.a)), "return status 0")
-        ktap.expect(receiver.wait(), "data transfers complete", "return status 0")
+    with over(None) as net:
+        mckey(net)
 
 
 ktap.main(on_both_links({"qperf": qperf}), tier="long")
