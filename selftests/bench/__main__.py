@@ -4,6 +4,7 @@
 import argparse
 import os
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 from lib.process import CommandError
@@ -26,6 +27,7 @@ def parse_arguments() -> argparse.Namespace:
     add = workload.add_argument
     add("cases", nargs="*", choices=CASES, metavar="CASE", help=f"of: {', '.join(CASES)}")
     add("--scale", type=positive, default=1, metavar="N", help="send N times as many messages")
+    add("--driver", help="use this instead of the cases' own: rocev2, auto, rocev2+rxe, ...")
 
     parser = argparse.ArgumentParser(prog="python3 -m bench")
     commands = parser.add_subparsers(dest="command", required=True)
@@ -40,7 +42,6 @@ def parse_arguments() -> argparse.Namespace:
     add("--serve", action="store_true", help="be the host that waits for the other")
 
     add = commands.add_parser("profile", parents=[workload], help=profiler.__doc__).add_argument
-    add("--driver", choices=speed.DRIVERS, default=speed.OURS)
     add("--save", type=Path, metavar="DIR", help="keep the samples in DIR/CASE.txt")
 
     arguments = parser.parse_args()
@@ -57,7 +58,7 @@ def parse_arguments() -> argparse.Namespace:
 
 def with_references(names: list[str]) -> list[Case]:
     """The named cases and those that they are compared with; or all."""
-    wanted = {*names, *(CASES[name].versus for name in names)}
+    wanted = {*names, *(CASES[name].versus or CASES[name].like for name in names)}
     return [case for case in CASES.values() if not names or case.name in wanted]
 
 
@@ -67,6 +68,8 @@ def compare(arguments: argparse.Namespace) -> None:
     if arguments.netdev:
         bed = TwoHosts(arguments.netdev, arguments.peer, arguments.serve)
     cases = with_references(arguments.cases)
+    if arguments.driver:
+        cases = [replace(c, driver=arguments.driver, goal=None) for c in cases if not c.like]
     if arguments.serve:
         speed.serve(bed, cases, arguments.repeat, arguments.scale)
         return
@@ -86,7 +89,10 @@ def main() -> None:
             compare(arguments)
         else:
             for name in arguments.cases or ["write"]:
-                profiler.show(CASES[name], arguments.driver, arguments.scale, arguments.save)
+                case = CASES[name]
+                profiler.show(
+                    case, arguments.driver or case.driver, arguments.scale, arguments.save
+                )
     except (CommandError, OSError, ValueError) as error:
         sys.exit("\n".join([f"\nbench: {error}", *getattr(error, "__notes__", [])]))
 

@@ -1,7 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0
 """What the benchmark measures, and the goals on the counted clock."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from lib.fabric import MTU
 
@@ -24,6 +24,8 @@ class Case:
     """A row of the table.
 
     `goal` is the advantage to reach over rxe or, if `versus` names a case, over our figure there.
+    `driver` is a fabric's: the client's, and then the server's. A case that repeats the run of
+    another, `like`, takes rxe's figure from there.
     """
 
     name: str
@@ -34,6 +36,8 @@ class Case:
     link: Link = Link()
     queue_pairs: int = 1
     versus: str | None = None
+    driver: str = "metaroce"
+    like: str | None = None
 
     def command(self, scale: int) -> str:
         """The server's command, for `scale` times the usual number of messages."""
@@ -42,6 +46,15 @@ class Case:
 
 
 WRITE = Run("ib_write_bw", MIB)
+SEND_EVENTS = Case("send-events", "1 MiB send, -e", Run("ib_send_bw", MIB, "-e"), 64, goal=None)
+
+
+def _rocev2(name: str, title: str, driver: str, goal: float) -> Case:
+    title = f"  {title}"
+    return replace(
+        SEND_EVENTS, name=name, title=title, goal=goal, driver=driver, like=SEND_EVENTS.name
+    )
+
 
 CASES = {
     case.name: case
@@ -49,7 +62,10 @@ CASES = {
         Case("write", "1 MiB write", WRITE, 64, goal=6),
         Case("read", "1 MiB read", Run("ib_read_bw", MIB), 64, goal=6),
         Case("send", "1 MiB send", Run("ib_send_bw", MIB), 64, goal=6),
-        Case("send-events", "1 MiB send, -e", Run("ib_send_bw", MIB, "-e"), 64, goal=None),
+        SEND_EVENTS,
+        _rocev2("rocev2", "over RoCEv2", "rocev2", goal=3),
+        _rocev2("to-rxe", "over RoCEv2, to rxe", "rocev2+rxe", goal=1),
+        _rocev2("from-rxe", "over RoCEv2, from rxe", "rxe+rocev2", goal=1),
         Case("rate", "64 B write", Run("ib_write_bw", 64, metric=Metric.RATE), 20_000, goal=5),
         Case(
             "latency",

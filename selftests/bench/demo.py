@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0
-"""ib_write_bw over metaroce and over rxe, through a router that loses packets."""
+"""ib_write_bw over MetaRoCE, our RoCEv2 and rxe, through a router that loses packets."""
 
+from contextlib import ExitStack
 from dataclasses import replace
 
 from lib import fabric
@@ -8,8 +9,8 @@ from lib.fabric import Fabric, Faults
 from lib.process import CommandError
 
 from .perftest import Run
-from .speed import DRIVERS
 
+COLUMNS = {"metaroce": "MetaRoCE", "rocev2": "our RoCEv2", "rxe": "rxe"}
 PATH = Faults(rate_mbit=200, delay_ms=0.5, limit=1000)
 LOSSES = (0, 1, 10)
 RUN = Run("ib_write_bw", 1 << 16)
@@ -34,11 +35,12 @@ def show() -> None:
     print(
         f"ib_write_bw in Mb/s, on a {PATH.rate_mbit:g} Mb/s path with a round trip of "
         f"{2 * PATH.delay_ms:g} ms\n\n{'loss each way':14}"
-        + "".join(f"{loss:9}%" for loss in LOSSES)
+        + "".join(f"{title:>12}" for title in COLUMNS.values())
     )
-    for driver in DRIVERS:
-        print(f"{driver:14}", end="", flush=True)
-        with fabric.routed(driver=driver) as net:
-            for loss in LOSSES:
-                print(f"{goodput(net, loss):>10}", end="", flush=True)
-        print()
+    with ExitStack() as stack:
+        nets = [stack.enter_context(fabric.routed(driver=driver)) for driver in COLUMNS]
+        for loss in LOSSES:
+            print(f"{loss:12}% ", end="", flush=True)
+            for net in nets:
+                print(f"{goodput(net, loss):>12}", end="", flush=True)
+            print()

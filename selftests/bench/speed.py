@@ -13,12 +13,12 @@ from statistics import median
 
 from lib.process import CommandError
 
-from .cases import Case
+from .cases import Case, Link
 from .testbed import Testbed
 
-OURS, THEIRS = DRIVERS = ("metaroce", "rxe")
+OURS, THEIRS = "metaroce", "rxe"
 
-# By case and driver, a figure for each repetition.
+# By case and column, a figure for each repetition.
 Samples = dict[tuple[str, str], list[float]]
 
 
@@ -28,6 +28,7 @@ class Row:
 
     case: str
     title: str
+    driver: str
     unit: str
     metaroce: float
     rxe: float | None
@@ -40,19 +41,23 @@ class Row:
 def outputs(
     bed: Testbed, cases: list[Case], repeat: int, scale: int
 ) -> Iterator[tuple[Case, str, str]]:
-    """Run every case, and yield it with the driver and perftest's output.
+    """Run every case, and yield it with the table's column and perftest's output.
 
     The drivers take turns, so that a slow spell of the host hits both.
     """
-    by_link = [(link, [*group]) for link, group in itertools.groupby(cases, lambda c: c.link)]
-    for _, (link, group), driver in itertools.product(range(repeat), by_link, DRIVERS):
+    groups: dict[tuple[Link, str], list[tuple[Case, str]]] = defaultdict(list)
+    for case in cases:
+        groups[case.link, case.driver].append((case, OURS))
+        if not case.like:
+            groups[case.link, THEIRS].append((case, THEIRS))
+    for _, ((link, driver), group) in itertools.product(range(repeat), groups.items()):
         with bed.connect(driver, link) as run:
-            for case in group:
+            for case, column in group:
                 try:
-                    yield case, driver, run(case.command(scale))
+                    yield case, column, run(case.command(scale))
                 except CommandError as error:
                     # On two CPUs rxe can fail with many queue pairs, and no ratio depends on that.
-                    if driver == OURS or not case.versus:
+                    if column == OURS or not case.versus:
                         raise
                     cause = str(error).partition("\n")[0]
                     print(f"{driver}, {case.title}: failed: {cause}", file=sys.stderr)
@@ -67,29 +72,31 @@ def serve(bed: Testbed, cases: list[Case], repeat: int, scale: int) -> None:
 def measure(bed: Testbed, cases: list[Case], repeat: int, scale: int) -> Samples:
     """Collect the figures, and show each as it comes."""
     samples: Samples = defaultdict(list)
-    for case, driver, output in outputs(bed, cases, repeat, scale):
+    for case, column, output in outputs(bed, cases, repeat, scale):
         figure = case.run.figure(output)
-        samples[case.name, driver].append(figure)
-        print(f"{driver}, {case.title}: {figure:.4g} {case.run.metric}", file=sys.stderr)
+        samples[case.name, column].append(figure)
+        print(f"{column}, {case.name}: {figure:.4g} {case.run.metric}", file=sys.stderr)
     return samples
 
 
 def summarise(cases: list[Case], samples: Samples) -> Iterator[Row]:
     """A row for each case."""
     for case in cases:
-        ours = median(samples[case.name, OURS])
-        theirs = median(samples[case.name, THEIRS]) if samples[case.name, THEIRS] else None
-        base = median(samples[case.versus, OURS] if case.versus else samples[case.name, THEIRS])
+        figures = {OURS: samples[case.name, OURS], THEIRS: samples[case.like or case.name, THEIRS]}
+        ours = median(figures[OURS])
+        theirs = median(figures[THEIRS]) if figures[THEIRS] else None
+        base = median(samples[case.versus, OURS] if case.versus else figures[THEIRS])
         yield Row(
             case=case.name,
             title=case.title,
+            driver=case.driver,
             unit=case.run.metric,
             metaroce=ours,
             rxe=theirs,
             advantage=case.run.metric.advantage(ours, base),
             versus=f"own {case.versus}" if case.versus else THEIRS,
             goal=case.goal,
-            samples={driver: samples[case.name, driver] for driver in DRIVERS},
+            samples=figures,
         )
 
 

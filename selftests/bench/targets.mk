@@ -10,7 +10,7 @@ in_lab = mkdir -p $(out) && $(lab) --share $(out) $(1) -- $(bench)
 
 .PHONY: demo bench bench-wall bench-pair profile
 
-demo: ## boot the lab, and compare metaroce with rxe on a path that loses packets
+demo: ## boot the lab, and compare both protocols with rxe on a path that loses packets
 	@METAROCE_BUILD=module,provider $(lab) --counted -- $(bench) demo
 
 bench: ## compare their speeds on the counted clock

@@ -15,8 +15,9 @@ BENCH = "python3 -m bench"
 
 def test_demo_has_a_cell_for_each_loss():
     output = run(f"{BENCH} demo")
-    assert re.search(r"(?m)^metaroce( +[\d.]+){3}$", output), output
-    assert re.search(r"(?m)^rxe( +([\d.]+|gave up)){3}$", output), output
+    assert re.search(r"(?m)MetaRoCE +our RoCEv2 +rxe$", output), output
+    assert re.search(r"(?m)^ +0% ( +[\d.]+){3}$", output), output
+    assert len(re.findall(r"(?m)^ +\d+% +[\d.]+( +[\d.]+| +gave up){2}$", output)) == 3, output
 
 
 def test_speed_writes_the_table_as_json():

@@ -52,6 +52,12 @@ def test_a_row_survives_a_failure_of_rxe_that_no_ratio_needs():
     assert rows[0].advantage == 0.8 and " failed " in speed.table(rows, goals=False)
 
 
+def test_rocev2_is_compared_with_rxe_in_the_case_that_it_repeats():
+    samples = {("send-events", "rxe"): [2], ("rocev2", "metaroce"): [7]}
+    (row,) = speed.summarise([CASES["rocev2"]], samples)
+    assert (row.rxe, row.advantage) == (2, 3.5)
+
+
 def test_samples_name_function_and_image():
     kernel = Sample.parse(" ffffffff81a0 crc32_le+0x1f ([kernel.kallsyms])")
     assert kernel == Sample("crc32_le", "kernel")

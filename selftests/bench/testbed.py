@@ -100,6 +100,6 @@ class TwoHosts:
             if not link.offloads:
                 stack.enter_context(offloads_off(here))
             stack.callback(here.delete_device)
-            here.add_device(driver)
+            here.add_device(fabric.each_end(driver)[self._serving])
             yield self._run
             self._meet(driver)
