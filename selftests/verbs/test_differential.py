@@ -1,6 +1,6 @@
 #!/usr/bin/env python3
 # SPDX-License-Identifier: GPL-2.0
-"""Random verbs programs, valid and invalid, have the same results on metaroce as on rxe.
+"""Random verbs programs, valid and invalid, have the same results in both protocols as on rxe.
 
 $SEEDS, such as "7 12", replaces a case's seeds, and then each whole trace is shown.
 """
@@ -92,11 +92,13 @@ def compare(ours: Trace, theirs: Trace, met: Counter[str]) -> str | None:
 
 @ktap.mark("quick", "few", seeds=range(1, 26))
 @ktap.mark("long", "many", seeds=range(26, 1500))
-def test_same_as_rxe(seeds: Iterable[int]) -> None:
+@ktap.mark("quick", "rocev2/few", seeds=range(1, 11), driver="rocev2")
+@ktap.mark("long", "rocev2/many", seeds=range(11, 1000), driver="rocev2")
+def test_same_as_rxe(seeds: Iterable[int], driver: str = "metaroce") -> None:
     chosen = [int(seed) for seed in os.environ.get("SEEDS", "").split()]
     pending = chosen or list(seeds)
     met: Counter[str] = Counter()
-    with fabric.direct() as metaroce, fabric.direct("rxe") as rxe:
+    with fabric.direct(driver) as metaroce, fabric.direct("rxe") as rxe:
         for effort in (PATIENT,) if chosen else (1, PATIENT):
             ours, theirs = (traces(net, pending, effort) for net in (metaroce, rxe))
             found = {seed: compare(ours[seed], theirs[seed], met) for seed in pending}

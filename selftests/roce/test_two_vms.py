@@ -1,0 +1,51 @@
+#!/usr/bin/env python3
+# SPDX-License-Identifier: GPL-2.0
+# Packages: open-iscsi
+"""RoCEv2 in one VM and rxe in the other, over virtio-net. Run this with the lab's --pair.
+
+NVMe over Fabrics and iSER need the initial namespace, in which only one can have port 4791.
+"""
+
+import os
+from functools import partial
+
+from apps import parallel, programs, scsi, storage, two_vms
+from lib import ktap
+from lib.traffic import crossing
+from roce import links
+
+os.environ |= links.UCX_ON_RXE
+
+
+def disk(serve, connect, faults, driver):
+    """The serving VM is the target, and fio in the other verifies its disk."""
+    net, other = two_vms.join(driver, faults)
+    if two_vms.SERVING:
+        with serve(net.a), crossing((net.a,), storage.SIZE):
+            other.meet("listening")
+            other.meet("done")
+    else:
+        other.meet("listening")
+        with connect(*net.hosts) as path:
+            storage.verify_disk((net.a,), path)
+        other.meet("done")
+
+
+def iser(faults, driver):
+    programs.require("iscsid", "open-iscsi")
+    disk(scsi.iser_target, scsi.iser_disk, faults, driver)
+
+
+SUBJECTS = {
+    "nvme": partial(disk, storage.nvme_target, storage.nvme_disk),
+    "iser": iser,
+    "ib_write_bw": partial(two_vms.run, programs.PAIRS["ib_write_bw"]),
+    "open_mpi": partial(two_vms.mpi, "apps_collectives", parallel.OVER_UCX, 768 * programs.KIB),
+}
+
+ktap.main(
+    ktap.Case(f"{name}/{link}/{role}", partial(test, faults, links.driver(role)), "pair")
+    for role in links.WITH_RXE
+    for name, test in SUBJECTS.items()
+    for link, faults in (("clean", None), ("lossy", links.LOSSY))
+)
