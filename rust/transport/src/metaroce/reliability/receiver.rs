@@ -123,6 +123,10 @@ impl<P: Platform> Receiver<P> {
             count_retransmission(cx.host, data, admission);
         }
 
+        if tags.withholds_acks() && self.withhold_ack(cx, tags, packet, outcome) {
+            return outcome.and(Ok(false));
+        }
+
         match outcome {
             Ok(()) => {
                 cx.host.count(Counter::DataReceived, 1);
@@ -317,6 +321,30 @@ impl<P: Platform> Receiver<P> {
                 self.flush(cx, tags);
             }
         }
+    }
+
+    /// Drops the pending ack, and answers a request with an HRNR in its place. The packet is then
+    /// acknowledged when it comes again. Returns false if it is due a NAK instead.
+    #[cold]
+    fn withhold_ack(
+        &mut self,
+        cx: &mut Cx<'_, impl Host<P>>,
+        tags: &Tags<P>,
+        packet: &Incoming<'_>,
+        outcome: Result<(), Refusal>,
+    ) -> bool {
+        self.pending = None;
+        match outcome {
+            Ok(()) => cx.host.count(Counter::DataReceived, 1),
+            Err(Refusal::Dropped(counter)) => cx.host.count(counter, 1),
+            Err(Refusal::NoReceive | Refusal::NotReady | Refusal::NotPresent) => {}
+            Err(Refusal::Failed(..) | Refusal::Forbidden) => return false,
+        }
+        if !packet.data.kind.is_response() {
+            let backoff = Backoff::new(cx.config.settings.hrnr_backoff);
+            self.reject(cx, tags, packet, AckStatus::Hrnr(backoff));
+        }
+        true
     }
 
     #[cold]

@@ -37,6 +37,8 @@ pub(crate) struct ResponderUsage {
     pub(crate) held: u32,
     /// Counted against the setting `responder_reads`.
     pub(crate) responses: u32,
+    /// The responders whose peer must get no ack for now.
+    pub(crate) withholding: u32,
 }
 
 impl Incoming<'_> {
@@ -144,6 +146,8 @@ pub(crate) struct Responder<P: Platform> {
     ambiguous: Option<Ambiguous<P>>,
     /// While the peer is kept waiting for a page, when to send it the next RNR-Cancel.
     keepalive: Option<Nanos>,
+    /// Whether it counts in [`ResponderUsage::withholding`].
+    is_withholding: bool,
 }
 
 impl<P: Platform> Responder<P> {
@@ -167,6 +171,7 @@ impl<P: Platform> Responder<P> {
             mtu_agreed: false,
             ambiguous: None,
             keepalive: None,
+            is_withholding: false,
         }
     }
 
@@ -388,6 +393,7 @@ impl<P: Platform> Responder<P> {
             self.release_write(index, usage);
         }
         self.messages = Ring::starting_at(self.messages.head());
+        self.set_withholding(usage, false);
         self.responses.flush(usage);
         self.receives
             .flush(host, self.failure.and_then(|failure| failure.receive));
@@ -511,7 +517,7 @@ impl<P: Platform> Responder<P> {
             };
             match placed.and_then(|()| self.execute(cx, index)) {
                 Err(Refusal::Failed(nak, status)) => return self.fail_at(cx, index, nak, status),
-                Err(Refusal::NotPresent) => return self.await_pages(cx),
+                Err(Refusal::NotPresent) => return self.stall(cx, usage),
                 _ => {}
             }
             self.messages.pop();

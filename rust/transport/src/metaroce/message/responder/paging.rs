@@ -7,7 +7,7 @@
 //! oldest, so nothing overtakes it. An RNR-Cancel ends the wait, and others are sent during a long
 //! one so that the peer does not give up.
 
-use super::{Refusal, Responder, ResponderUsage};
+use super::{message::Kind, Refusal, Responder, ResponderUsage};
 use crate::{
     metaroce::{context::Cx, message::outbound::Position, wire::Backoff},
     Counter, Fault, Host, Platform,
@@ -33,6 +33,27 @@ impl<P: Platform> Responder<P> {
         }
     }
 
+    /// Notes that the oldest message, all of which has arrived, waits for a page.
+    ///
+    /// A peer without the extensions completes a write once it and all before it are acknowledged or
+    /// answered. Something of that has yet to be sent, or the write would not have been held. So
+    /// nothing more is, until the write is placed.
+    #[cold]
+    pub(super) fn stall<H>(&mut self, cx: &mut Cx<'_, H>, usage: &mut ResponderUsage) {
+        self.await_pages(cx);
+        let oldest = self.messages.front().map(|message| &message.kind);
+        if !cx.peer.confirmed && matches!(oldest, Some(Kind::Write(_))) {
+            self.set_withholding(usage, true);
+            self.responses.queue.paused = true;
+        }
+    }
+
+    pub(super) fn set_withholding(&mut self, usage: &mut ResponderUsage, on: bool) {
+        let was_on = core::mem::replace(&mut self.is_withholding, on);
+        let others = usage.withholding.saturating_sub(was_on.into());
+        usage.withholding = others.saturating_add(on.into());
+    }
+
     /// Whether it is time to show the peer that the wait goes on.
     pub(crate) fn take_keepalive<H>(&mut self, cx: &mut Cx<'_, H>) -> bool {
         let is_due = self.keepalive.take_if(|time| cx.is_due(*time)).is_some();
@@ -51,6 +72,7 @@ impl<P: Platform> Responder<P> {
         let was_waiting = self.keepalive.take().is_some();
         if was_waiting {
             self.responses.queue.paused = false;
+            self.set_withholding(usage, false);
             self.advance(cx, usage);
         }
         was_waiting

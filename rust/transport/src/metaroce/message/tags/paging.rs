@@ -57,6 +57,12 @@ impl<P: Platform> Tags<P> {
         }
     }
 
+    /// Whether an ack could make the peer complete a write that still waits for a page.
+    #[inline]
+    pub(crate) fn withholds_acks(&self) -> bool {
+        self.usage.withholding != 0
+    }
+
     /// Tries again what a tag left for a page. Returns the tag if its peer is owed an RNR-Cancel.
     pub(crate) fn pages_present(&mut self, cx: &mut Cx<'_, impl Host<P>>, slot: u8) -> Option<u8> {
         let tag = self
