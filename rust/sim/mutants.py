@@ -13,7 +13,7 @@ from pathlib import Path
 
 SIM = Path(__file__).resolve().parent
 # As many as `make unit` runs.
-SEEDS = 600
+SEEDS = 1000
 
 
 def mutated(source: str, mutant: dict[str, str]) -> str:

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Runs the MetaRoCE transport, unchanged, on a seeded discrete-event fabric.
+//! Runs the transport, unchanged, on a seeded discrete-event fabric.
 //!
 //! A [`world`] joins [`endpoint`]s to a [`fabric`]. A [`trial`] fills one at random and has the
 //! [`check`]ers watch it, and the [`experiments`] fill one by design and measure it. A [`script`]
@@ -13,6 +13,7 @@ pub mod check;
 pub mod endpoint;
 pub mod experiments;
 pub mod fabric;
+pub mod roce;
 pub mod script;
 pub mod tamper;
 pub mod tcp;

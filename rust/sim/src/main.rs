@@ -12,17 +12,20 @@ use clap::Parser;
 use metaroce_sim::{experiments, trial};
 use metaroce_transport::{Counter, Settings};
 
-/// Runs the MetaRoCE transport on a simulated fabric.
+/// Runs the transport on a simulated fabric.
 #[derive(Parser)]
 enum Command {
     /// Run random workloads under random faults, and check all that happens
     Trials {
         /// How many seeds to try
         #[arg(default_value_t = 1000)]
-        count: u64,
+        count: usize,
         /// The first seed
         #[arg(long, default_value_t = 0)]
         first: u64,
+        /// Skip the seeds of other kinds
+        #[arg(long)]
+        kind: Option<trial::Kind>,
         /// How many to run at once [default: one for each processor]
         #[arg(long)]
         threads: Option<NonZeroUsize>,
@@ -51,13 +54,16 @@ fn main() -> ExitCode {
         Command::Trials {
             count,
             first,
+            kind,
             threads,
             failures,
         } => {
             let threads = threads.or(thread::available_parallelism().ok());
             // The report has the messages.
             panic::set_hook(Box::new(|_| {}));
-            let seeds = first..first.saturating_add(count);
+            let seeds = (first..=u64::MAX)
+                .filter(|seed| kind.is_none_or(|kind| kind == trial::Kind::of(*seed)))
+                .take(count);
             let report = trial::campaign(seeds, threads.map_or(1, usize::from), failures.get());
             print_report(&report)
         }

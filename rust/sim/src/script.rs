@@ -5,11 +5,13 @@
 use std::rc::Rc;
 
 use metaroce_transport::{
+    framing::{FIRST_SOURCE_PORT, MAX_HEADER},
     metaroce::wire::{Ack, AckStatus, BaseHeader, Body, Data, Packet},
     Bitmap, Class, Header, Request, Serial, Steering,
 };
 
 use crate::endpoint::{Bytes, Endpoint, Event, Incoming, Local, Outgoing, Setup};
+use crate::roce;
 use crate::time::{Nanos, SECOND};
 
 /// An endpoint under test. After each input it sends all that it will, which is returned.
@@ -64,7 +66,8 @@ impl Script {
         script
     }
 
-    fn silent(setup: &Setup) -> Self {
+    /// Creates the endpoint, and answers nothing.
+    pub fn silent(setup: &Setup) -> Self {
         Self {
             endpoint: Endpoint::new(SECOND, setup, Rc::default()),
             now: SECOND,
@@ -132,6 +135,7 @@ impl Script {
 /// A packet that comes over the first path with `length` bytes of payload.
 pub fn incoming(flow: u16, header: Header, length: u32) -> Incoming {
     let sent = Outgoing {
+        is_roce: false,
         steering: Steering {
             path: 0,
             flow,
@@ -145,6 +149,30 @@ pub fn incoming(flow: u16, header: Header, length: u32) -> Incoming {
         },
     };
     sent.arrived()
+}
+
+/// The same for RoCEv2.
+pub fn roce_incoming(packet: &roce::Packet) -> Incoming {
+    let (bytes, length) = packet.encode();
+    let mut head = [0; MAX_HEADER];
+    head[..bytes.len()].copy_from_slice(&bytes);
+    Incoming {
+        is_roce: true,
+        steering: Steering {
+            path: 0,
+            flow: 0,
+            port: FIRST_SOURCE_PORT,
+            class: Class::Data,
+        },
+        head,
+        length,
+        payload: Bytes {
+            length: packet.length,
+            ..Bytes::default()
+        },
+        marked: false,
+        trimmed: false,
+    }
 }
 
 /// An ack that echoes the timestamp of `latest`, with the first 64 bits of its vector.

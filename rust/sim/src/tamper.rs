@@ -10,16 +10,14 @@ use std::collections::VecDeque;
 use std::rc::Rc;
 
 use fastrand::Rng;
-use metaroce_transport::{
-    framing::MAX_HEADER,
-    metaroce::wire::{Ack, Packet},
-};
+use metaroce_transport::{framing::MAX_HEADER, metaroce::wire::Ack, Reth};
 
 use crate::check::check_windows;
-use crate::endpoint::{Bytes, Endpoint, Event, Incoming, Local, Outgoing};
+use crate::endpoint::{Endpoint, Event, Incoming, Local, Outgoing, Paging};
+use crate::roce::{self, PSNS};
 use crate::script;
 use crate::time::Nanos;
-use crate::trial::Plan;
+use crate::trial::{Kind, Plan};
 
 /// The most packets that wait for delivery to one end.
 const BACKLOG: usize = 256;
@@ -50,16 +48,20 @@ struct Link<'a> {
     ends: [Endpoint; 2],
     /// The packets on their way to each end.
     waiting: [VecDeque<Outgoing>; 2],
+    /// The PSN of the last RoCEv2 request that each end has sent.
+    psns: [u32; 2],
 }
 
 /// Carries out the commands in `input`, and panics if a check fails.
 pub fn run(input: &[u8]) {
     let mut input = Commands(input);
-    let plan = Plan::new(&mut Rng::with_seed(input.u16().into()), false);
+    let seed = input.u16().into();
+    let plan = Plan::new(&mut Rng::with_seed(seed), Kind::of(seed), false);
     let now = plan.start;
     let mut pair = Link {
         ends: (plan.setups.each_ref()).map(|setup| Endpoint::new(now, setup, Rc::default())),
         waiting: Default::default(),
+        psns: plan.setups.each_ref().map(|setup| setup.tags[0].send_psn),
         input,
         plan,
         now,
@@ -85,6 +87,7 @@ impl Link<'_> {
             4 => drop(waiting.drain(..waiting.len().min(1 << amount))),
             5 => waiting.rotate_left(waiting.len().min(amount.into())),
             6..=8 => self.tamper(end, amount),
+            9 if endpoint.is_roce() => self.forge_roce(end, amount),
             9 => self.forge(end),
             10 | 11 => {
                 let messages = Vec::from_iter(self.plan.jobs.iter().flat_map(|job| &job.messages));
@@ -100,6 +103,11 @@ impl Link<'_> {
                 ports @ ..16 => endpoint.set_ports(now, ports.into()),
                 16..24 => endpoint.fail_tag(now, tag),
                 24..64 => endpoint.set_shortage(f64::from(amount % 3) / 2.0),
+                64..112 => endpoint.set_paging(Paging {
+                    starts_missing: amount > 5,
+                    eviction: f64::from(amount % 3) / 4.0,
+                    fetch_time: 10_000,
+                }),
                 _ => endpoint.become_ready(now),
             },
         }
@@ -137,19 +145,50 @@ impl Link<'_> {
         self.deliver(end, head, length, script::incoming(0, model, 0));
     }
 
+    /// Delivers a packet with any opcode, whose PSN, lengths and addresses are near the right ones.
+    fn forge_roce(&mut self, end: usize, amount: u8) {
+        let config = &self.plan.setups[end].config;
+        let [opcode, step, syndrome, key, length, total] = self.input.bytes();
+        let size = |code: u8| match code {
+            ..128 => u32::from(code / 2 % 4) * config.mtu / 2 + u32::from(code % 2) * 8,
+            128..240 => config.mtu * u32::from(code % 4),
+            _ => u32::MAX >> (code % 16),
+        };
+        let mut packet = roce::Packet {
+            opcode: if amount == 0 {
+                opcode
+            } else {
+                opcode % 0x20 + u8::from(!config.reliable) * roce::opcode::UC
+            },
+            pkey: 0xffff,
+            destination: config.local_qp,
+            ack_request: amount % 2 == 1,
+            remote: Reth {
+                address: (key / 2).into(),
+                key: u32::from(key / 255).wrapping_neg(),
+                length: size(total),
+            },
+            word: key.into(),
+            syndrome,
+            length: size(length).min(9000),
+            ..roce::Packet::default()
+        };
+        let near = self.psns[end ^ usize::from(packet.is_request())];
+        packet.psn = near.wrapping_add_signed((step as i8 >> amount).into()) % PSNS;
+        let model = script::roce_incoming(&packet);
+        self.deliver(end, model.head, model.length, model);
+    }
+
     fn deliver(&mut self, end: usize, head: [u8; MAX_HEADER], length: usize, model: Incoming) {
-        let (packet, flags) = (Packet::parse(&head, length), self.input.u8());
-        let incoming = Incoming {
+        let flags = self.input.u8();
+        let mut incoming = Incoming {
             head,
             length,
-            payload: Bytes {
-                length: packet.map_or(0, |packet| packet.length),
-                ..model.payload
-            },
             marked: flags & 1 != 0,
             trimmed: flags >= 0xf0,
             ..model
         };
+        incoming.payload.length = incoming.payload_range().map_or(0, |it| it.len() as u32);
         self.ends[end].receive(self.now, [incoming]);
     }
 
@@ -172,6 +211,11 @@ impl Link<'_> {
         for event in self.ends[end].events() {
             if let Event::Sent(sent) = event {
                 self.waiting[end ^ 1].push_back(sent);
+                let packet = sent
+                    .arrived()
+                    .roce()
+                    .filter(|it| sent.is_roce && it.is_request());
+                self.psns[end] = packet.map_or(self.psns[end], |it| it.psn);
             }
         }
         self.waiting[end ^ 1].truncate(BACKLOG);

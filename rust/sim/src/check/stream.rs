@@ -8,6 +8,7 @@ use std::ops::Range;
 use metaroce_transport::{Arrival, ArrivalKind, Atomic, Operation, Request, Status, Trailer};
 
 use super::ranges::{overlap, Ranges};
+use super::StreamChecker;
 use crate::endpoint::{base_of, Bytes, Event, Local, Origin, Place};
 
 /// A request in a workload.
@@ -45,16 +46,21 @@ impl Message {
     }
 
     /// Where its bytes lie at the responder: in memory, or else in a receive.
-    fn range(&self) -> Range<u64> {
+    pub(super) fn range(&self) -> Range<u64> {
         let start = match self.request.operation {
-            Operation::Write(rdma) | Operation::Read(rdma) => rdma.address - base_of(rdma.key),
+            Operation::Write(rdma) | Operation::AtomicWrite(rdma) | Operation::Read(rdma) => {
+                rdma.address - base_of(rdma.key)
+            }
             _ => 0,
         };
         start..start + u64::from(self.request.length)
     }
 
-    fn is_write(&self) -> bool {
-        matches!(self.request.operation, Operation::Write(_))
+    pub(super) fn is_write(&self) -> bool {
+        matches!(
+            self.request.operation,
+            Operation::Write(_) | Operation::AtomicWrite(_)
+        )
     }
 }
 
@@ -71,6 +77,8 @@ pub struct StreamRules {
     pub private_receives: bool,
     /// Whether requests may fail through no fault of their own.
     pub may_fail: bool,
+    /// Whether an end that has failed falls silent, so that its peer runs out of retries.
+    pub fails_silently: bool,
 }
 
 /// How far a message has come.
@@ -81,6 +89,10 @@ struct Progress {
     undelivered: Ranges,
     /// The bytes of a response that have not been placed.
     unanswered: Ranges,
+    /// The same, less those that the responder has read.
+    unserved: Ranges,
+    /// Whether some of them have met a missing page.
+    faulted: bool,
     /// Whether an atomic, an invalidation or a local request is yet to be carried out.
     pending: bool,
     found: Option<u64>,
@@ -91,7 +103,7 @@ struct Progress {
     completed: bool,
 }
 
-/// Follows the messages of one tag in one direction.
+/// Follows the messages of one reliable tag in one direction.
 pub struct Stream {
     rules: StreamRules,
     first_id: u32,
@@ -120,7 +132,9 @@ impl Progress {
         Self {
             message,
             undelivered: Ranges::new(undelivered),
+            unserved: Ranges::new(unanswered.clone()),
             unanswered: Ranges::new(unanswered),
+            faulted: false,
             pending,
             found: None,
             rank,
@@ -160,31 +174,32 @@ impl Stream {
         stream.advance();
         stream
     }
+}
 
-    /// How many of the first requests have completed.
-    pub fn completed(&self) -> usize {
+impl StreamChecker for Stream {
+    fn completed(&self) -> usize {
         self.completed
     }
 
-    /// Whether every request has completed, and every receive unless the tag may have failed.
-    pub fn is_finished(&self) -> bool {
+    /// Every request must complete, and every receive unless the tag may have failed.
+    fn is_finished(&self) -> bool {
         let count = self.messages.len();
         self.completed == count && (self.received == count || self.rules.may_fail)
     }
 
-    /// The first message that is not finished.
-    pub fn first_unfinished(&self) -> impl std::fmt::Debug + '_ {
+    fn unfinished(&self) -> String {
         let index = self.completed.min(self.received);
-        (self.first_id as usize + index, self.messages.get(index))
+        format!(
+            "{:?}",
+            (self.first_id as usize + index, self.messages.get(index))
+        )
     }
 
-    /// Notes that a receive has the completion fence.
-    pub fn fence_receive(&mut self, id: u32) {
+    fn fence_receive(&mut self, id: u32) {
         self.fenced_receives.push(id);
     }
 
-    /// Checks an event of the requester's.
-    pub fn at_requester(&mut self, event: &Event) {
+    fn at_requester(&mut self, event: &Event) {
         match *event {
             Event::Sent(sent) => {
                 if let Origin::Request(id) = sent.payload.origin {
@@ -195,6 +210,10 @@ impl Stream {
             Event::Placed(_, Place::Request(id), at, bytes) => {
                 self.answer(self.index(id), at, bytes);
             }
+            Event::NotPresent(_, Place::Request(id)) => {
+                let index = self.index(id);
+                self.messages[index].faulted = true;
+            }
             Event::RequestDone(_, id, status) => self.complete(self.index(id), status),
             Event::Failed(tag, why) => assert!(self.rules.may_fail, "tag {tag} failed: {why:?}"),
             _ => {}
@@ -202,12 +221,15 @@ impl Stream {
         self.advance();
     }
 
-    /// Checks an event of the responder's.
-    pub fn at_responder(&mut self, event: &Event) {
+    fn at_responder(&mut self, event: &Event) {
         match *event {
             Event::Placed(_, Place::Memory, at, bytes) => self.write(at, bytes),
             Event::Placed(_, Place::Receive(id), at, bytes) => self.fill(id, at, bytes),
-            Event::Served(_, key, bytes) => self.serve(self.index(key), bytes),
+            Event::Served(_, key, bytes) => {
+                let index = self.index(key);
+                self.serve(index, bytes);
+                self.messages[index].unserved.remove(&bytes.range());
+            }
             Event::Applied(_, atomic, found) => self.apply(&atomic, found),
             Event::Invalidated(_, key) => {
                 let index = self.index(key);
@@ -223,7 +245,9 @@ impl Stream {
         }
         self.advance();
     }
+}
 
+impl Stream {
     fn advance(&mut self) {
         let skip = |from: usize, done: fn(&Progress) -> bool| {
             from + self.messages[from..].iter().take_while(|m| done(m)).count()
@@ -324,7 +348,7 @@ impl Stream {
 
     fn serve(&self, index: usize, bytes: Bytes) {
         self.begun(index);
-        let range = bytes.offset..bytes.offset + u64::from(bytes.length);
+        let range = bytes.range();
         let read = &self.messages[index];
         let allowed = overlap(&range, &read.message.range());
         assert_eq!(allowed, bytes.length.into(), "{range:?} read for {read:?}");
@@ -372,7 +396,7 @@ impl Stream {
         let by_others = matches!(
             status,
             Status::Flushed | Status::FlushedComplete | Status::RemoteOperation
-        );
+        ) || status == Status::RetryExceeded && self.rules.fails_silently;
         assert!(
             status == progress.message.status || (self.rules.may_fail && by_others),
             "{status:?} for {progress:?}"
@@ -414,8 +438,11 @@ impl Stream {
         let progress = &mut self.messages[index];
         let seen = (arrival.kind, arrival.length, arrival.trailer);
         assert_eq!(Some(seen), progress.message.arrival(), "a wrong completion");
-        // A tag that has failed acknowledges responses without placing them.
-        let is_read = progress.unanswered.is_empty() || self.rules.may_fail;
+        // Responses are acknowledged without being placed if their tag has failed, or their page
+        // is missing.
+        let is_read = progress.unanswered.is_empty()
+            || self.rules.may_fail
+            || progress.faulted && progress.unserved.is_empty();
         let solicited = progress.message.request.solicited;
         assert!(
             arrival.solicited || !solicited,

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The invariants of a connection's windows (6.1.1) and of the memory that it holds.
+//! The invariants of a MetaRoCE connection's windows (6.1.1) and of the memory that it holds.
 
 use metaroce_transport::Counter;
 
@@ -8,6 +8,9 @@ use crate::endpoint::Endpoint;
 
 /// Checks an endpoint between two calls. In the last, it sent new data on the flows in `used`.
 pub fn check_windows(endpoint: &Endpoint, used: &[u16]) {
+    if endpoint.is_roce() {
+        return;
+    }
     let (status, settings) = (endpoint.status(), &endpoint.config().settings);
     // Refused packets count as in flight until they are resent, and the one that the peer waits for
     // may overtake them.
@@ -16,7 +19,9 @@ pub fn check_windows(endpoint: &Endpoint, used: &[u16]) {
         Counter::BrnrBitsReceived,
         Counter::NakFlowReceived,
     ];
-    let is_exempt = refusals.iter().any(|it| endpoint.counter(*it) > 0);
+    // So do lost packets whose retransmission waits for a page.
+    let is_exempt =
+        refusals.iter().any(|it| endpoint.counter(*it) > 0) || endpoint.page_faults() > 0;
     let (mut windows, mut in_flight) = (0, 0);
     for flow in endpoint.flows() {
         windows += flow.window;

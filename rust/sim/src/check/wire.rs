@@ -177,6 +177,7 @@ impl WireChecker {
         assert!(sent.steering.port >= 0xc000, "not an ephemeral port");
         match packet.body {
             Body::Data(data) => {
+                assert!(config.reliable, "UC sent {packet:?}");
                 assert_eq!(packet.length, sent.payload.length, "wrong padding field");
                 assert_eq!(sent.steering.class, Class::Data, "data is not ECT");
                 assert_eq!(data.timestamp, now as u32, "a stale timestamp");
@@ -203,7 +204,10 @@ impl WireChecker {
                     assert!(echo.error == EchoError::NONE && echo.flows > 0, "{echo:?}");
                 }
             }
-            Body::Unreliable(_) => {}
+            Body::Unreliable(_) => {
+                assert!(!config.reliable, "RC sent {packet:?}");
+                assert_eq!(packet.length, sent.payload.length, "wrong padding field");
+            }
             Body::Unknown(opcode) => panic!("sent the unknown opcode {opcode:#x}"),
         }
     }
@@ -213,6 +217,10 @@ impl WireChecker {
         let flow = self.outbound.entry(packet.base.flow).or_default();
         let next = flow.sent.len() as i64;
         let (fsn, una) = (unwrap(data.fsn, next), unwrap(data.una, next));
+        // An empty response that is too old for any window is a way to ask for an ack.
+        if (data.kind, packet.length) == (DataKind::ReadResponse, 0) && fsn < flow.una - 256 {
+            return assert!(data.ack_request && una == fsn, "needless: {packet:?}");
+        }
         assert!((flow.una..=fsn).contains(&una), "a wrong UNA: {packet:?}");
         assert!(fsn - una < 256, "beyond the ack's vector: {packet:?}");
         let skipped = flow.open.first().filter(|open| **open < una);

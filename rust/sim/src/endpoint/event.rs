@@ -3,12 +3,15 @@
 //! All that an endpoint does which anyone else could notice.
 
 use std::fmt;
+use std::ops::Range;
 
 use metaroce_transport::{
     framing::MAX_HEADER,
     metaroce::wire::{Body, Control, ControlKind, Greeting, Malformed, Packet},
     Arrival, Atomic, Header, Status, Steering, Trace,
 };
+
+use crate::roce;
 
 /// Where a payload was first read.
 #[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
@@ -37,6 +40,11 @@ pub struct Bytes {
 }
 
 impl Bytes {
+    /// Its positions where it was read.
+    pub fn range(&self) -> Range<u64> {
+        self.offset..self.offset + u64::from(self.length)
+    }
+
     pub(super) fn part(self, offset: u32, length: u32) -> Self {
         assert!(
             u64::from(offset) + u64::from(length) <= self.length.into(),
@@ -53,6 +61,8 @@ impl Bytes {
 /// A packet on its way out.
 #[derive(Clone, Copy, Debug)]
 pub struct Outgoing {
+    /// Whether it is RoCEv2's.
+    pub is_roce: bool,
     /// How it is steered.
     pub steering: Steering,
     /// Its headers.
@@ -62,12 +72,12 @@ pub struct Outgoing {
 }
 
 impl Outgoing {
-    /// Its length without the mCRC.
+    /// Its length without the CRC.
     pub fn length(&self) -> usize {
         self.header.bytes().len() + self.payload.length as usize + self.header.pad()
     }
 
-    /// Decodes it.
+    /// Decodes it as MetaRoCE's.
     pub fn packet(&self) -> Packet {
         Packet::parse(self.header.bytes(), self.length()).expect("a sent packet is well formed")
     }
@@ -77,6 +87,7 @@ impl Outgoing {
         let mut head = [0; MAX_HEADER];
         self.header.write_to(&mut head);
         Incoming {
+            is_roce: self.is_roce,
             steering: self.steering,
             head,
             length: self.length(),
@@ -90,11 +101,13 @@ impl Outgoing {
 /// A packet on its way in.
 #[derive(Clone, Copy, Debug)]
 pub struct Incoming {
+    /// Whether it is RoCEv2's.
+    pub is_roce: bool,
     /// How it was steered.
     pub steering: Steering,
     /// Its first bytes.
     pub head: [u8; MAX_HEADER],
-    /// Its length without the mCRC.
+    /// Its length without the CRC.
     pub length: usize,
     /// Its payload.
     pub payload: Bytes,
@@ -105,28 +118,49 @@ pub struct Incoming {
 }
 
 impl Incoming {
-    /// Its headers, decoded.
+    /// Its headers, decoded as MetaRoCE's.
     pub fn packet(&self) -> Result<Packet, Malformed> {
         Packet::parse(&self.head, self.length)
     }
 
+    /// Its headers, decoded as RoCEv2's.
+    pub fn roce(&self) -> Option<roce::Packet> {
+        roce::Packet::parse(&self.head, self.length).map(|(packet, _)| packet)
+    }
+
+    /// Where its headers say that its payload lies.
+    pub fn payload_range(&self) -> Option<Range<u32>> {
+        let (offset, length) = if self.is_roce {
+            roce::Packet::parse(&self.head, self.length).map(|(it, offset)| (offset, it.length))?
+        } else {
+            self.packet().map(|it| (it.offset, it.length)).ok()?
+        };
+        Some(offset..offset + length)
+    }
+
+    /// Whether it is a CNP.
+    pub fn is_cnp(&self) -> bool {
+        self.is_roce && self.head[0] == roce::opcode::CNP
+    }
+
     /// Whether it is a greeting, and not the answer to one.
     pub fn is_greeting(&self) -> bool {
-        self.packet().is_ok_and(|packet| {
-            matches!(
-                packet.body,
-                Body::Control(Control {
-                    kind: ControlKind::EchoRequest(_),
-                    id: Greeting::ID,
-                    ..
-                })
-            )
-        })
+        !self.is_roce
+            && self.packet().is_ok_and(|packet| {
+                matches!(
+                    packet.body,
+                    Body::Control(Control {
+                        kind: ControlKind::EchoRequest(_),
+                        id: Greeting::ID,
+                        ..
+                    })
+                )
+            })
     }
 }
 
 /// The memory that bytes are placed in.
-#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+#[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
 pub enum Place {
     /// That which the peer may write.
     Memory,
@@ -147,6 +181,8 @@ pub enum Event {
     BatchEnded,
     /// It placed bytes, from this position on.
     Placed(u8, Place, u64, Bytes),
+    /// It found a page of a request's or a receive's memory missing, and placed nothing.
+    NotPresent(u8, Place),
     /// It read memory for the peer, through this key.
     Served(u8, u32, Bytes),
     /// It applied an atomic, which found this value.
@@ -177,12 +213,15 @@ impl Event {
     /// The tag whose work it concerns, if any.
     pub fn tag(&self) -> Option<u8> {
         match *self {
+            Self::Sent(sent) if sent.is_roce => Some(0),
             Self::Sent(sent) => match sent.packet().body {
                 Body::Data(data) => Some(data.tag),
+                Body::Unreliable(_) => Some(0),
                 _ => None,
             },
             Self::Received(_) | Self::BatchEnded | Self::Traced(_) => None,
             Self::Placed(tag, ..)
+            | Self::NotPresent(tag, _)
             | Self::Served(tag, ..)
             | Self::Applied(tag, ..)
             | Self::Invalidated(tag, _)
@@ -208,6 +247,21 @@ impl fmt::Display for Incoming {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let flag = |set, name| if set { name } else { "" };
         let Steering { path, port, .. } = self.steering;
+        if let Some(it) = self.roce().filter(|_| self.is_roce) {
+            return write!(
+                f,
+                "{path}:{port} opcode {:#04x} psn {} length {} {} syndrome {:#04x} msn {} {:?}{}{}",
+                it.opcode,
+                it.psn,
+                it.length,
+                flag(it.ack_request, "A"),
+                it.syndrome,
+                it.msn,
+                it.remote,
+                flag(self.marked, " marked"),
+                flag(self.trimmed, " trimmed")
+            );
+        }
         let Ok(packet) = self.packet() else {
             return f.write_str("a malformed packet");
         };

@@ -1,24 +1,28 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! One end of a queue pair: an [`Engine`], and what the kernel module would do for it.
+//! One end of a queue pair: an engine, and what the kernel module would do for it.
 //!
 //! An endpoint knows nothing of the fabric, so tests and the fuzzer can play its peer.
 
+mod engine;
 mod event;
 mod memory;
+mod pages;
 mod services;
 
 use std::rc::Rc;
 
 use metaroce_transport::{
-    device::DoorbellCoalescer, metaroce, Config, ConnectionStatus, Counter, Engine, FlowStatus,
+    device::DoorbellCoalescer, settings::Protocols, Config, ConnectionStatus, Counter, FlowStatus,
     Input, Limits, Link, Operation, Path, Rdma, Receive, Reception as _, Request, Settings, Status,
     Stop, TagConfig,
 };
 
 use crate::time::Nanos;
+use engine::AnyEngine;
 pub use event::{Bytes, Event, Incoming, Origin, Outgoing, Place};
 pub use memory::{base_of, Charged, BAD_KEY};
+pub use pages::Paging;
 use services::Services;
 pub use services::{Local, Sim, SimDevice};
 
@@ -44,8 +48,10 @@ pub struct Setup {
     pub link: Link,
     /// Whether it takes packets from the start. Otherwise see [`Endpoint::become_ready`].
     pub ready: bool,
-    /// Whether it has the extensions. Otherwise it stands for another implementation.
+    /// Whether it has the extensions or, on RoCEv2, DCQCN. Otherwise it stands for another
+    /// implementation.
     pub greets: bool,
+
     /// Where its peer is. A world fills this in.
     pub peer_host: usize,
     /// The time that a doorbell takes, as far as doorbell coalescing is told.
@@ -75,6 +81,11 @@ impl Setup {
             peer_host: 0,
             doorbell_cost: 0,
         }
+    }
+
+    /// Whether it speaks RoCEv2.
+    pub fn is_roce(&self) -> bool {
+        self.config.settings.protocols() == Protocols::RoceV2
     }
 
     /// The other end, with the same attributes.
@@ -112,7 +123,7 @@ pub fn write(length: u32) -> Request {
 
 /// One end of a queue pair.
 pub struct Endpoint {
-    engine: metaroce::Endpoint<Sim>,
+    engine: AnyEngine,
     services: Services,
     setup: Setup,
     coalescer: DoorbellCoalescer,
@@ -132,7 +143,7 @@ impl Endpoint {
     /// Creates an endpoint, and takes it to RTS if it is to be ready.
     pub fn new(now: Nanos, setup: &Setup, device: Rc<SimDevice>) -> Self {
         let mut endpoint = Self {
-            engine: Engine::new(setup.config.local_qp),
+            engine: AnyEngine::new(&setup.config),
             services: Services::new(setup, device),
             setup: setup.clone(),
             coalescer: DoorbellCoalescer::default(),
@@ -149,6 +160,11 @@ impl Endpoint {
         &self.setup.config
     }
 
+    /// Whether it speaks RoCEv2.
+    pub fn is_roce(&self) -> bool {
+        self.setup.is_roce()
+    }
+
     /// The state of its connection.
     pub fn status(&self) -> ConnectionStatus {
         self.engine.status().unwrap_or_default()
@@ -162,11 +178,15 @@ impl Endpoint {
     /// When to call [`Self::timer`].
     pub fn deadline(&self) -> Option<Nanos> {
         let wait = self.coalescer.wait().map(|(_, end)| end);
-        self.engine.deadline().into_iter().chain(wait).min()
+        [self.engine.deadline(), wait, self.services.pages.deadline()]
+            .into_iter()
+            .flatten()
+            .min()
     }
 
     fn handle(&mut self, now: Nanos, input: Input<'_>) {
         self.engine.handle(&mut self.services, now, input);
+        self.services.pages.start_fetch(now);
     }
 
     /// How many tags it has.
@@ -197,6 +217,16 @@ impl Endpoint {
     /// Makes each allocation fail with this chance.
     pub fn set_shortage(&mut self, chance: f64) {
         self.services.shortage = chance;
+    }
+
+    /// Changes how its memory is paged.
+    pub fn set_paging(&mut self, paging: Paging) {
+        self.services.pages.paging = paging;
+    }
+
+    /// How many accesses have found a page missing.
+    pub fn page_faults(&self) -> u64 {
+        self.services.pages.faults
     }
 
     /// Changes which of its device's ports are up.
@@ -250,7 +280,7 @@ impl Endpoint {
     pub fn reconnect(&mut self, now: Nanos, psn: u32) {
         self.reset(now, false);
         if !self.setup.greets {
-            self.engine = Engine::new(self.setup.config.local_qp);
+            self.engine = AnyEngine::new(&self.setup.config);
         }
         for tag in &mut self.setup.tags {
             (tag.config.receive_psn, tag.send_psn) = (psn, psn);
@@ -303,7 +333,9 @@ impl Endpoint {
 
     /// Sends up to `budget` packets.
     pub fn transmit(&mut self, now: Nanos, budget: u32) -> Stop {
-        self.engine.transmit(&mut self.services, now, budget)
+        let stop = self.engine.transmit(&mut self.services, now, budget);
+        self.services.pages.start_fetch(now);
+        stop
     }
 
     /// Runs the timers that are due.
@@ -313,7 +345,13 @@ impl Endpoint {
                 .end_wait(self.services.queues(tag).requests.len() as u32);
             self.handle(now, Input::RequestPosted(tag));
         }
-        self.handle(now, Input::Timer);
+        if self.services.pages.end_fetch(now) {
+            self.handle(now, Input::PagesPresent);
+        }
+        // A timer must not make up for a wake-up that the engine has lost.
+        if self.engine.deadline().is_some_and(|due| due <= now) {
+            self.handle(now, Input::Timer);
+        }
     }
 
     /// Processes packets that came from one source port.
@@ -322,7 +360,7 @@ impl Endpoint {
         self.handle(now, Input::Packets);
         // The rest are for other queue pairs, which do not exist.
         while self.services.peek().is_some() {
-            metaroce::Endpoint::receive_unconnected(&mut self.services, now, false);
+            self.engine.receive_unconnected(&mut self.services, now);
             self.services.advance();
         }
         self.services.set_batch([]);

@@ -16,6 +16,7 @@ use metaroce_transport::{
 };
 
 use super::memory::{locate, Account, Charged, BAD_KEY};
+use super::pages::Pages;
 use super::{Bytes, Event, Incoming, Origin, Outgoing, Place, Setup};
 
 /// The simulator's [`Platform`].
@@ -108,6 +109,8 @@ pub(super) struct Services {
     current: Option<Incoming>,
     settings: Settings,
     greets: bool,
+    is_roce: bool,
+    pub(super) pages: Pages,
     pub(super) peer_address: Address,
     pub(super) events: Vec<Event>,
     pub(super) counters: Vec<u64>,
@@ -136,6 +139,8 @@ impl Services {
             current: None,
             settings: setup.config.settings,
             greets: setup.greets,
+            is_roce: setup.is_roce(),
+            pages: Pages::new(setup.config.local_qp.into()),
             peer_address: (setup.peer_host as u128).to_be_bytes(),
             events: Vec::new(),
             counters: vec![0; Counter::ALL.len()],
@@ -180,6 +185,9 @@ impl Services {
     /// Begins a batch, or with none ends it.
     pub(super) fn set_batch(&mut self, batch: impl IntoIterator<Item = Incoming>) {
         for mut incoming in batch {
+            if !self.greets && incoming.is_cnp() {
+                continue;
+            }
             if let Some(packet) = incoming
                 .packet()
                 .ok()
@@ -198,7 +206,7 @@ impl Services {
     /// The `length` bytes of the current packet from `offset` on, which must be of its payload.
     fn part(&self, offset: u32, length: u32) -> Bytes {
         let current = self.current();
-        let start = current.packet().expect("it was parsed before").offset;
+        let start = current.payload_range().expect("it was parsed before").start;
         current.payload.part(offset - start, length)
     }
 
@@ -209,18 +217,46 @@ impl Services {
     fn has_memory(&mut self) -> bool {
         self.shortage == 0.0 || self.rng.f64() >= self.shortage
     }
-}
 
-/// Where the `length` bytes lie that begin `skip` bytes into `target`.
-fn resolve(target: &Target<'_, Sim>, skip: u32, length: u32) -> Result<(Place, u64), Fault> {
-    Ok(match *target {
-        Target::Remote { key, address } => (
-            Place::Memory,
-            locate(key, address.wrapping_add(skip.into()), length)?,
-        ),
-        Target::Buffer(local, at) => (Place::Receive(local.id), local.access(at + skip, length)?),
-        Target::Work(local, at) => (Place::Request(local.id), local.access(at + skip, length)?),
-    })
+    /// Where the `length` bytes lie that begin `skip` bytes into `target`.
+    fn resolve(
+        &mut self,
+        tag: u8,
+        target: &Target<'_, Sim>,
+        skip: u32,
+        length: u32,
+    ) -> Result<(Place, u64), Fault> {
+        let (place, local, at) = match *target {
+            Target::Remote { key, address } => {
+                let at = self.access_remote(key, address.wrapping_add(skip.into()), length)?;
+                return Ok((Place::Memory, at));
+            }
+            Target::Buffer(local, at) => (Place::Receive(local.id), local, at + skip),
+            Target::Work(local, at) => (Place::Request(local.id), local, at + skip),
+        };
+        let outcome = self.access_local(place, local, at, length);
+        if outcome == Err(Fault::NotPresent) {
+            self.events.push(Event::NotPresent(tag, place));
+        }
+        Ok((place, outcome?))
+    }
+
+    /// A page that cannot be accessed may be missing at first.
+    fn access_local(
+        &mut self,
+        place: Place,
+        local: &Local,
+        at: u32,
+        length: u32,
+    ) -> Result<u64, Fault> {
+        self.pages.access(place, at.into(), length)?;
+        local.access(at, length)
+    }
+
+    fn access_remote(&mut self, key: u32, address: u64, length: u32) -> Result<u64, Fault> {
+        let at = locate(key, address, length)?;
+        self.pages.access(Place::Memory, at, length).map(|()| at)
+    }
 }
 
 impl Allocator<Sim> for Services {
@@ -320,7 +356,7 @@ impl Memory<Sim> for Services {
             }
             .part(0, length),
         };
-        let (place, at) = resolve(&target, 0, length)?;
+        let (place, at) = self.resolve(tag, &target, 0, length)?;
         self.events.push(Event::Placed(tag, place, at, bytes));
         Ok(())
     }
@@ -335,7 +371,7 @@ impl Memory<Sim> for Services {
     ) -> u32 {
         let (length, mut placed) = (payload.len() as u32, 0);
         while placed < most && self.peek().is_some_and(&mut accept) {
-            let Ok((place, at)) = resolve(&target, placed * length, length) else {
+            let Ok((place, at)) = self.resolve(tag, &target, placed * length, length) else {
                 break;
             };
             self.working(tag);
@@ -359,7 +395,7 @@ impl Memory<Sim> for Services {
     fn atomic(&mut self, tag: u8, atomic: &Atomic) -> Result<u64, Fault> {
         self.working(tag);
         assert_eq!(atomic.address % 8, 0, "an atomic is misaligned");
-        let at = locate(atomic.key, atomic.address, 8)?;
+        let at = self.access_remote(atomic.key, atomic.address, 8)?;
         let word = self.words.entry(at).or_insert(0);
         let old = std::mem::replace(word, atomic.apply(*word));
         self.events.push(Event::Applied(tag, *atomic, old));
@@ -401,22 +437,23 @@ impl Services {
                 length,
                 ..
             } => {
-                let offset = work.access(offset, length)?;
+                let offset = self.access_local(Place::Request(work.id), work, offset, length)?;
                 bytes(Origin::Request(work.id), offset, length)
             }
             Payload::Remote { tag, remote } => {
-                let at = locate(remote.key, remote.address, remote.length)?;
+                let at = self.access_remote(remote.key, remote.address, remote.length)?;
                 let served = bytes(Origin::Memory, at, remote.length);
                 self.events.push(Event::Served(tag, remote.key, served));
                 served
             }
         };
         let sent = Outgoing {
+            is_roce: self.is_roce,
             steering,
             header: *header,
             payload,
         };
-        if self.greets || !sent.arrived().is_greeting() {
+        if self.greets || !(sent.arrived().is_greeting() || sent.arrived().is_cnp()) {
             self.events.push(Event::Sent(sent));
         }
         Ok(())
@@ -470,6 +507,7 @@ impl Reception for Services {
 
     fn reply(&mut self, _: u32, header: &Header, echoed: Range<u32>) {
         self.events.push(Event::Sent(Outgoing {
+            is_roce: self.is_roce,
             steering: Steering {
                 class: Class::Ack,
                 ..self.current().steering

@@ -3,7 +3,7 @@
 //! Many trials at once.
 
 use std::collections::BTreeMap;
-use std::ops::Range;
+
 use std::panic::catch_unwind;
 use std::sync::Mutex;
 use std::thread;
@@ -31,7 +31,11 @@ pub struct Report {
 }
 
 /// Runs the trials of `seeds` on `threads` threads, and stops early after `most_failures`.
-pub fn campaign(seeds: Range<u64>, threads: usize, most_failures: usize) -> Report {
+pub fn campaign(
+    seeds: impl Iterator<Item = u64> + Send,
+    threads: usize,
+    most_failures: usize,
+) -> Report {
     let shared = Mutex::new((seeds, Report::default()));
     let lock = || shared.lock().expect("trials run outside the lock");
     let next_seed = || {

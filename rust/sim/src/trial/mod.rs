@@ -13,15 +13,17 @@ mod workload;
 use std::collections::BTreeSet;
 use std::fmt;
 
+use clap::ValueEnum;
 use fastrand::Rng;
 use metaroce_transport::{
     metaroce::wire::{Body, DataKind},
     Counter,
 };
 
-use crate::check::{check_windows, WireChecker};
-use crate::endpoint::{Event, Outgoing};
+use crate::check::{check_windows, RoceChecker, WireChecker};
+use crate::endpoint::{Event, Outgoing, Paging};
 use crate::fabric::Hop;
+use crate::roce::PSNS;
 use crate::time::{EventQueue, Nanos, SECOND};
 use crate::world::{End, World};
 pub use campaign::{campaign, Failure, Report};
@@ -46,13 +48,43 @@ const IDLE_WINDOW_BYTES: usize = 32;
 const IDLE_FLOW_BYTES: usize = 384;
 
 /// The wraps that a trial can cross, as they are named in its [`Outcome`].
-pub const WRAPS: [&str; 5] = [
+pub const WRAPS: [&str; 6] = [
     "fsn_wrap",
     "msn_wrap",
     "csn_wrap",
     "timestamp_wrap",
     "last_posn",
+    "psn_wrap",
 ];
+
+/// The protocol and the service of a trial's queue pair.
+#[derive(Clone, Copy, Debug, Eq, PartialEq, ValueEnum)]
+pub enum Kind {
+    /// MetaRoCE's RC, or its own type with tags.
+    Metaroce,
+    /// RoCEv2's RC.
+    Rocev2,
+    /// MetaRoCE's UC.
+    MetaroceUc,
+    /// RoCEv2's UC.
+    Rocev2Uc,
+}
+
+impl Kind {
+    /// The kind that a seed has.
+    pub fn of(seed: u64) -> Self {
+        match seed % 1000 {
+            ..600 => Self::Metaroce,
+            600..800 => Self::Rocev2,
+            800..900 => Self::MetaroceUc,
+            900.. => Self::Rocev2Uc,
+        }
+    }
+
+    fn is_roce(self) -> bool {
+        matches!(self, Self::Rocev2 | Self::Rocev2Uc)
+    }
+}
 
 /// Prints a line.
 pub type Printer = fn(fmt::Arguments<'_>);
@@ -64,7 +96,7 @@ pub struct Outcome {
     pub packets: u64,
     /// How long the work took.
     pub duration: Nanos,
-    /// The counters that moved and the [`WRAPS`] that were crossed.
+    /// The counters that moved, the [`WRAPS`] that were crossed, and `page_fault` if there was one.
     pub reached: BTreeSet<&'static str>,
 }
 
@@ -80,13 +112,18 @@ enum Action {
     Post(usize),
 }
 
+enum Wire {
+    MetaRoce(Box<WireChecker>),
+    Roce(Box<RoceChecker>),
+}
+
 struct Trial<'a> {
     plan: &'a Plan,
     rng: Rng,
     world: World,
     agenda: EventQueue<Action>,
     programs: Vec<Program<'a>>,
-    wires: [WireChecker; 2],
+    wires: [Wire; 2],
     /// The time of the last progress, or of the end of the faults if that is later.
     progress: Nanos,
     events_since_progress: u64,
@@ -97,12 +134,16 @@ struct Trial<'a> {
 /// Runs the trial of `seed`, and panics if it fails. `trace` gets its plan and events.
 pub fn run(seed: u64, trace: Option<Printer>) -> Outcome {
     let mut rng = Rng::with_seed(seed);
-    let plan = Plan::new(&mut rng, seed % LONG_RUN_EVERY == LONG_RUN_EVERY - 1);
+    let plan = Plan::new(
+        &mut rng,
+        Kind::of(seed),
+        seed % LONG_RUN_EVERY == LONG_RUN_EVERY - 1,
+    );
     if let Some(print) = trace {
         print(format_args!("{plan:#?}"));
     }
     let mut trial = Trial::new(&plan, rng, trace);
-    while !trial.programs.iter().all(|p| p.stream.is_finished()) {
+    while !trial.programs.iter().all(|p| p.is_finished()) {
         let deadline = trial.progress + PROGRESS_TIMEOUT;
         if !trial.step(deadline) || trial.events_since_progress > MOST_EVENTS {
             trial.report_stall();
@@ -110,6 +151,10 @@ pub fn run(seed: u64, trace: Option<Printer>) -> Outcome {
     }
     trial.outcome.duration = trial.world.now() - plan.start;
     trial.settle();
+    trial.resume();
+    if (0..2).any(|end| trial.world.endpoint(end).page_faults() > 0) {
+        trial.outcome.reached.insert("page_fault");
+    }
     let moved = |counter: &&Counter| trial.world.total(**counter) > 0;
     let counters = Counter::ALL.iter().filter(moved).map(|c| c.name());
     trial.outcome.reached.extend(counters);
@@ -121,6 +166,9 @@ impl<'a> Trial<'a> {
         let mut world = World::new(plan.topology, plan.nic, plan.start, rng.u64(..));
         world.add_pair([0, 1].map(|end| (end, &plan.setups[end])));
         let mut agenda = EventQueue::default();
+        for (end, paging) in plan.paging.into_iter().enumerate() {
+            agenda.push(plan.start, Action::Disrupt(Disruption::Paging(end, paging)));
+        }
         for (after, disruption) in &plan.disruptions {
             agenda.push(plan.start + after, Action::Disrupt(*disruption));
         }
@@ -137,7 +185,13 @@ impl<'a> Trial<'a> {
             world,
             agenda,
             programs: plan.jobs.iter().map(Program::new).collect(),
-            wires: (plan.setups.each_ref()).map(|setup| WireChecker::new(setup, plan.failing())),
+            wires: (plan.setups.each_ref()).map(|setup| {
+                if setup.is_roce() {
+                    Wire::Roce(RoceChecker::new(setup).into())
+                } else {
+                    Wire::MetaRoce(WireChecker::new(setup, plan.failing()).into())
+                }
+            }),
             progress: plan.start + plan.heal_after,
             events_since_progress: 0,
             outcome: Outcome::default(),
@@ -179,6 +233,7 @@ impl<'a> Trial<'a> {
             Action::Heal => {
                 for end in 0..2 {
                     self.disrupt(Disruption::Shortage(end, 0.0));
+                    self.disrupt(Disruption::Paging(end, self.plan.paging[end]));
                     self.disrupt(Disruption::Ports(end, self.plan.topology.link().ports));
                 }
                 self.disrupt(Disruption::Mend);
@@ -196,6 +251,7 @@ impl<'a> Trial<'a> {
             Disruption::Impair(faults) => fabric.impair(faults),
             Disruption::Cut(plane, hop) => fabric.link_mut(plane, hop).faults.loss = 1.0,
             Disruption::Mend => fabric.heal(),
+            Disruption::Paging(end, paging) => self.world.act(end, |it, _| it.set_paging(paging)),
             Disruption::Ports(end, ports) => {
                 for plane in (0..fabric.topology().planes).filter(|plane| (ports >> plane) & 1 == 0)
                 {
@@ -213,7 +269,10 @@ impl<'a> Trial<'a> {
     fn observe(&mut self, end: End, event: &Event) -> Option<u16> {
         let now = self.world.now();
         self.log(format_args!("{end} {event}"));
-        self.wires[end].observe(now, event);
+        match &mut self.wires[end] {
+            Wire::MetaRoce(checker) => checker.observe(now, event),
+            Wire::Roce(checker) => checker.observe(event),
+        }
         self.events_since_progress += 1;
 
         let tag = event.tag();
@@ -245,6 +304,12 @@ impl<'a> Trial<'a> {
 
     fn note_wraps(&mut self, sent: &Outgoing) -> Option<u16> {
         self.outcome.packets += 1;
+        if sent.is_roce {
+            if sent.arrived().roce()?.psn == PSNS - 1 {
+                self.outcome.reached.insert("psn_wrap");
+            }
+            return None;
+        }
         let Body::Data(data) = sent.packet().body else {
             return None;
         };
@@ -262,15 +327,34 @@ impl<'a> Trial<'a> {
     }
 
     fn report_stall(&self) -> ! {
-        let mut unfinished = self.programs.iter().filter(|p| !p.stream.is_finished());
+        let mut unfinished = self.programs.iter().filter(|p| !p.is_finished());
         let program = unfinished.next().expect("some work is left");
         let state = [0, 1].map(|end| self.world.endpoint(end).status());
         panic!(
-            "no progress from end {} on tag {}: {:?}, {state:?}",
+            "no progress from end {} on tag {}: {}, {state:?}",
             program.job.requester,
             program.job.tag,
-            program.stream.first_unfinished()
+            program.stream.unfinished()
         );
+    }
+
+    /// Whatever UC has lost, it must deliver a message that meets no fault.
+    fn resume(&mut self) {
+        for index in 0..self.programs.len() {
+            if std::mem::take(&mut self.programs[index].withheld) == 0 {
+                continue;
+            }
+            for end in 0..2 {
+                self.disrupt(Disruption::Paging(end, Paging::default()));
+            }
+            let before = self.programs[index].receives_completed;
+            self.progress = self.world.now();
+            self.agenda.push(self.progress, Action::Post(index));
+            self.settle();
+            let program = &self.programs[index];
+            let is_delivered = program.is_finished() && program.receives_completed == before + 1;
+            assert!(is_delivered, "UC did not resume from end {index}");
+        }
     }
 
     /// Lets what is still on its way arrive, and checks that nothing is left.

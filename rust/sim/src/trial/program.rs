@@ -5,8 +5,8 @@
 use fastrand::Rng;
 use metaroce_transport::{ArrivalKind, Status};
 
-use super::plan::Job;
-use crate::check::{Message, Stream};
+use super::plan::{Job, Service};
+use crate::check::{Message, Stream, StreamChecker, UnreliableStream};
 use crate::endpoint::Local;
 use crate::world::World;
 
@@ -15,12 +15,14 @@ const SHARED_LENGTH: u32 = 1 << 24;
 
 pub(super) struct Program<'a> {
     pub(super) job: &'a Job,
-    pub(super) stream: Stream,
+    pub(super) stream: Box<dyn StreamChecker>,
+    /// How many of the last requests are not to be posted yet.
+    pub(super) withheld: usize,
     requests_posted: usize,
     /// The messages for which no receive has been posted, last first.
     expected: Vec<Message>,
     receives_posted: u32,
-    receives_completed: u32,
+    pub(super) receives_completed: u32,
 }
 
 impl<'a> Program<'a> {
@@ -28,7 +30,15 @@ impl<'a> Program<'a> {
         let consumes = |message: &&Message| message.arrival().is_some();
         Self {
             job,
-            stream: Stream::new(job.rules, job.first_id, &job.messages),
+            stream: match job.service {
+                Service::Reliable => Box::new(Stream::new(job.rules, job.first_id, &job.messages)),
+                Service::Unreliable { is_ordered } => Box::new(UnreliableStream::new(
+                    is_ordered,
+                    job.first_id,
+                    &job.messages,
+                )),
+            },
+            withheld: usize::from(job.service != Service::Reliable),
             requests_posted: 0,
             expected: job
                 .messages
@@ -42,6 +52,13 @@ impl<'a> Program<'a> {
         }
     }
 
+    pub(super) fn is_finished(&self) -> bool {
+        match self.withheld {
+            0 => self.stream.is_finished(),
+            withheld => self.stream.completed() + withheld == self.job.messages.len(),
+        }
+    }
+
     pub(super) fn receive_completed(&mut self) {
         self.receives_completed += 1;
     }
@@ -49,7 +66,7 @@ impl<'a> Program<'a> {
     /// Fills both queues to their depths.
     pub(super) fn post(&mut self, world: &mut World, rng: &mut Rng) {
         let job = self.job;
-        let limit = job.messages.len().min(self.stream.completed() + job.depth);
+        let limit = (job.messages.len() - self.withheld).min(self.stream.completed() + job.depth);
         for index in self.requests_posted..limit {
             let message = &job.messages[index];
             let local = message.local(job.first_id + index as u32);

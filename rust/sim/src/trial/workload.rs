@@ -18,6 +18,7 @@ enum Kind {
     Write,
     Read,
     Atomic,
+    AtomicWrite,
     Local,
     Flush,
 }
@@ -31,6 +32,9 @@ pub(super) struct Bounds {
     /// Whether both ends have the extensions.
     pub(super) extended: bool,
     pub(super) reducing_atomics: bool,
+    /// Whether there are reads, atomics and invalidations, and whether a read may have an immediate.
+    pub(super) reliable: bool,
+    pub(super) read_immediates: bool,
     /// Whether a send must show its end without the Send Last opcode.
     pub(super) short_sends: bool,
 }
@@ -40,9 +44,23 @@ pub(super) fn messages(rng: &mut Rng, bounds: Bounds, first_id: u32, count: u32)
     use Kind::*;
 
     let all = [
-        Send, Send, Write, Write, Write, Read, Read, Atomic, Local, Flush,
+        Send,
+        Send,
+        Write,
+        Write,
+        Write,
+        Read,
+        Read,
+        Atomic,
+        AtomicWrite,
+        Local,
+        Flush,
     ];
-    let all = &all[..all.len() - usize::from(!bounds.extended)];
+    let all = &all[..if bounds.reliable {
+        all.len() - usize::from(!bounds.extended)
+    } else {
+        5
+    }];
     let kinds: Vec<_> = (0..rng.u32(1..12)).map(|_| pick(rng, all)).collect();
     // In a small span of memory, writes and reads often meet.
     let span = u64::from(bounds.mtu) * pick(rng, &[0, 1, 8, 1 << 16]);
@@ -58,17 +76,29 @@ pub(super) fn messages(rng: &mut Rng, bounds: Bounds, first_id: u32, count: u32)
         let operation = match pick(rng, &kinds) {
             Send => {
                 length += u32::from(bounds.short_sends && length % bounds.mtu == 0);
-                let word = pick(rng, &[Trailer::Immediate(id), Trailer::Invalidate(id)]);
+                let words = [Trailer::Immediate(id), Trailer::Invalidate(id)];
+                let word = pick(rng, &words[..=bounds.reliable.into()]);
                 Operation::Send(immediate.map_or(Trailer::None, |_| word))
             }
             Write => {
                 let key = rng.u32(..2);
                 Operation::Write(rdma(rng, key))
             }
-            Read => Operation::Read(rdma(rng, id)),
+            Read => Operation::Read(Rdma {
+                immediate: immediate.filter(|_| bounds.read_immediates),
+                ..rdma(rng, id)
+            }),
             Atomic => {
                 length = 8;
                 Operation::Atomic(atomic(rng, bounds, id))
+            }
+            AtomicWrite => {
+                length = 8;
+                Operation::AtomicWrite(Rdma {
+                    address: rng.u64(..=span) & !7,
+                    key: 0,
+                    immediate: None,
+                })
             }
             Flush => {
                 length = 0;
@@ -121,6 +151,11 @@ fn atomic(rng: &mut Rng, bounds: Bounds, id: u32) -> Atomic {
         op: pick(rng, &ops[..if bounds.reducing_atomics { 6 } else { 2 }]),
         operand: (u64::from(rng.u32(..)) << 32) | u64::from(id),
     }
+}
+
+/// A send of two packets.
+pub(super) fn short_send(mtu: u32, id: u32) -> Message {
+    good(request(Operation::Send(Trailer::Immediate(id)), mtu + 1))
 }
 
 /// A request of more packets than the POSN can count.
