@@ -10,7 +10,7 @@ use std::{fmt, panic, thread};
 use clap::builder::PossibleValuesParser;
 use clap::Parser;
 use metaroce_sim::{experiments, trial};
-use metaroce_transport::{Counter, Settings};
+use metaroce_transport::Counter;
 
 /// Runs the transport on a simulated fabric.
 #[derive(Parser)]
@@ -43,7 +43,7 @@ enum Command {
         /// The experiments [default: all]
         #[arg(value_parser = PossibleValuesParser::new(experiments::ALL.map(|it| it.0)))]
         names: Vec<String>,
-        /// Change a setting from its default
+        /// Fix a setting, even one that the experiment would vary
         #[arg(long, value_name = "NAME=VALUE")]
         set: Vec<String>,
     },
@@ -105,16 +105,16 @@ fn print_report(report: &trial::Report) -> ExitCode {
 }
 
 fn measure(names: &[String], assignments: &[String]) -> ExitCode {
-    let mut settings = Settings::DEFAULT;
+    let mut options = experiments::Options::default();
     for assignment in assignments {
-        if let Err(why) = experiments::assign(&mut settings, assignment) {
+        if let Err(why) = options.set(assignment) {
             eprintln!("metaroce-sim: {why}");
             return ExitCode::from(2);
         }
     }
     for (name, experiment) in experiments::ALL {
         if names.is_empty() || names.iter().any(|wanted| wanted == name) {
-            print(format_args!("{name}\n\n{}", experiment(&settings)));
+            print(format_args!("{name}\n\n{}", experiment(&options)));
         }
     }
     ExitCode::SUCCESS

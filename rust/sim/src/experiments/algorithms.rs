@@ -8,7 +8,7 @@ use super::datacentre::{incast, topology};
 use super::lab::{lossy_link, routed, streams};
 use super::streams::{Streams, EFFICIENCY, MIB};
 use super::table::{duration, percent, Table};
-use super::with;
+use super::{with, Options};
 use crate::fabric::{Hop, Topology};
 use crate::time::{Nanos, MS, SECOND, US};
 use crate::world::{Nic, World};
@@ -73,38 +73,40 @@ pub fn against_baseline(settings: &Settings, bottleneck: Bottleneck) -> f64 {
     mbps.iter().step_by(2).sum::<f64>() / mbps.iter().sum::<f64>()
 }
 
-pub(super) fn table(settings: &Settings) -> Table {
-    let mut table = Table::new(&["Measure", "tolerant", "baseline", "swift"]);
-    let all = ALGORITHMS.map(|algorithm| with(settings, algorithm));
-    let mut row = |name: &str, [a, b, c]: [String; 3]| table.row(&[&name, &a, &b, &c]);
+pub(super) fn table(options: &Options) -> Table {
+    let (names, all) = options.variants(&ALGORITHMS);
+    let mut table = Table::with_columns("Measure", &names);
+    let mut row = |name: &str, cell: &dyn Fn(usize) -> String| {
+        table.named_row(name, (0..all.len()).map(cell));
+    };
 
-    let incasts = all.each_ref().map(incast);
-    let incasts = incasts.each_ref();
-    row("Incast: link busy", incasts.map(|it| percent(it.busy)));
-    row(
-        "Incast: fairness",
-        incasts.map(|it| format!("{:.3}", it.fairness)),
-    );
-    row("Incast: dropped", incasts.map(|it| percent(it.dropped)));
-    row("Incast: queueing", incasts.map(|it| duration(it.queueing)));
-    let alone = all.map(|it| lossy_link(&it, MS, 0.0));
-    row("No loss: link busy", alone.map(|it| percent(it.0)));
-    row("No loss: round trip", alone.map(|it| duration(it.1)));
+    let incasts = Vec::from_iter(all.iter().map(incast));
+    row("Incast: link busy", &|at| percent(incasts[at].busy));
+    row("Incast: fairness", &|at| {
+        format!("{:.3}", incasts[at].fairness)
+    });
+    row("Incast: dropped", &|at| percent(incasts[at].dropped));
+    row("Incast: queueing", &|at| duration(incasts[at].queueing));
+    let alone = Vec::from_iter(all.iter().map(|it| lossy_link(it, MS, 0.0)));
+    row("No loss: link busy", &|at| percent(alone[at].0));
+    row("No loss: round trip", &|at| duration(alone[at].1));
     for (rtt, loss) in [(1, 1), (1, 10), (20, 1)] {
-        let busy = |it| percent(lossy_link(&it, rtt * MS, f64::from(loss) / 100.0).0);
-        row(&format!("{loss}% loss, {rtt} ms: link busy"), all.map(busy));
+        row(&format!("{loss}% loss, {rtt} ms: link busy"), &|at| {
+            percent(lossy_link(&all[at], rtt * MS, f64::from(loss) / 100.0).0)
+        });
     }
-    let mixed = all.each_ref().map(near_and_far);
-    row("Shared link: 10 us gets", mixed.map(|it| percent(it[0])));
-    row("Shared link: 10 ms gets", mixed.map(|it| percent(it[1])));
+    let mixed = Vec::from_iter(all.iter().map(near_and_far));
+    row("Shared link: 10 us gets", &|at| percent(mixed[at][0]));
+    row("Shared link: 10 ms gets", &|at| percent(mixed[at][1]));
     for (name, bottleneck) in [
         ("400 Gb/s with ECN", Bottleneck::Datacentre),
         ("200 Mb/s with ECN", Bottleneck::Marking),
         ("50-packet queue", Bottleneck::Shallow),
         ("1,000-packet queue", Bottleneck::Deep),
     ] {
-        let share = |it| percent(against_baseline(&it, bottleneck));
-        row(&format!("Beside baseline, {name}"), all.map(share));
+        row(&format!("Beside baseline, {name}"), &|at| {
+            percent(against_baseline(&all[at], bottleneck))
+        });
     }
     table
 }

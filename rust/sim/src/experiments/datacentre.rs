@@ -2,11 +2,11 @@
 
 //! The fabric of the published figures, and incasts on it.
 
-use metaroce_transport::{Counter, Settings};
+use metaroce_transport::{settings::Key, Counter, Settings};
 
 use super::streams::{Streams, EFFICIENCY, MIB};
 use super::table::{duration, fairness, percent, percentile, Table};
-use super::with;
+use super::Options;
 use crate::fabric::{Hop, LinkSpec, Topology};
 use crate::time::{Nanos, MS, SECOND, US};
 use crate::world::{Nic, World};
@@ -82,14 +82,15 @@ pub fn incast(settings: &Settings) -> Incast {
     }
 }
 
-pub(super) fn incast_table(settings: &Settings) -> Table {
+pub(super) fn incast_table(options: &Options) -> Table {
     let mut table = Table::new(&["Settings", "Link busy", "Fairness", "Dropped", "Queueing"]);
-    for change in [
+    let (names, all) = options.variants(&[
         "rate_hints=on",
         "rate_hints=on omega_us=1",
         "rate_hints=off",
-    ] {
-        let result = incast(&with(settings, change));
+    ]);
+    for (change, settings) in names.iter().zip(&all) {
+        let result = incast(settings);
         table.row(&[
             &change,
             &percent(result.busy),
@@ -111,16 +112,16 @@ pub fn burst(settings: &Settings, length: u32) -> Vec<Nanos> {
     streams.completions
 }
 
-pub(super) fn trimming_table(settings: &Settings) -> Table {
+pub(super) fn trimming_table(options: &Options) -> Table {
     let mut table = Table::new(&["Write", "Ideal", "Trimming", "p50", "p99"]);
     for kib in [64, 1024] {
         let ideal = f64::from(kib << 10) * (HOSTS - 1) as f64 * 8.0 / (400.0 * EFFICIENCY);
-        for trimming in ["off", "on"] {
-            let times = burst(&with(settings, &format!("trimming={trimming}")), kib << 10);
+        for settings in options.variants(&["trimming=off", "trimming=on"]).1 {
+            let times = burst(&settings, kib << 10);
             table.row(&[
                 &format!("{kib} KiB"),
                 &duration(ideal as Nanos),
-                &trimming,
+                &settings.get(Key::Trimming),
                 &duration(percentile(&times, 50)),
                 &duration(percentile(&times, 99)),
             ]);

@@ -21,6 +21,8 @@ pub(super) struct Streams {
     /// The writes that each new queue pair keeps posted, and its MTU.
     pub(super) depth: u32,
     pub(super) mtu: u32,
+    /// [`Setup::greets`] for each new writer.
+    pub(super) extended: bool,
     /// How many more writes each queue pair is to post.
     remaining: Vec<u32>,
     /// When each write completed.
@@ -35,6 +37,7 @@ impl Streams {
             length,
             depth: 128,
             mtu: 4096,
+            extended: true,
             remaining: Vec::new(),
             completions: Vec::new(),
         }
@@ -56,7 +59,7 @@ impl Streams {
     /// Adds a queue pair that makes `count` writes.
     pub(super) fn add(&mut self, from: usize, to: usize, settings: &Settings, count: u32) -> End {
         let mut setup = Setup::new(*settings);
-        setup.config.mtu = self.mtu;
+        (setup.config.mtu, setup.greets) = (self.mtu, self.extended);
         let end = self.world.connect(from, to, &setup);
         self.remaining.push(count);
         (0..self.depth).for_each(|_| self.post(end));

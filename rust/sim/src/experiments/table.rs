@@ -14,6 +14,18 @@ impl Table {
         Self(vec![heading.iter().map(|cell| cell.to_string()).collect()])
     }
 
+    /// One with a column of names, and one for each of the `variants`.
+    pub(super) fn with_columns(first: &str, variants: &[String]) -> Self {
+        let mut table = Self(Vec::new());
+        table.named_row(first, variants.iter().cloned());
+        table
+    }
+
+    pub(super) fn named_row(&mut self, name: &str, cells: impl Iterator<Item = String>) {
+        self.0
+            .push(std::iter::once(name.into()).chain(cells).collect());
+    }
+
     pub(super) fn row(&mut self, cells: &[&dyn fmt::Display]) {
         self.0
             .push(cells.iter().map(|cell| cell.to_string()).collect());
