@@ -6,6 +6,7 @@ import os
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -129,9 +130,16 @@ PROGRAMS = {
 }
 
 
+def _pinned_at_rxe(program: Pair, net: fabric.Fabric) -> Pair:
+    """rxe in Linux 7.2 misplaces data within an on-demand page, which the pingpongs notice."""
+    pinned = program.server.replace(" -o", "").replace(" -P", "")
+    client, server = (pinned if host.driver == "rxe" else program.server for host in net.hosts)
+    return replace(program, server=server, client=f"{client} {{peer}}")
+
+
 def run_program(program: Pair, driver: str, faults: fabric.Faults | None) -> None:
     with over(faults, driver=driver) as net:
-        program(net)
+        _pinned_at_rxe(program, net)(net)
         ours = [host for host in net.hosts if host.driver != "rxe"]
         counts = [int((host.sysfs / "hw_counters/page_faults").read_text()) for host in ours]
         assert any(counts) != ("-P" in program.server.split()), counts
