@@ -11,7 +11,7 @@ from roce import links
 
 os.environ |= links.UCX_ON_RXE
 
-# mckey's sender exits without waiting for its sends, which rxe then may not have begun.
+# When rxe sends, mckey's receiver waits for ever, even on rxe.
 CASES = [case for case in links.cases("mckey/clean", tools.mckey) if case.name.endswith("to_rxe")]
 for program in (parallel.open_mpi, parallel.mpich, parallel.openshmem, parallel.gloo, tools.qperf):
     CASES += links.cases(f"{program.__name__}/clean", program)

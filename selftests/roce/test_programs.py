@@ -9,6 +9,8 @@ from lib import ktap
 from roce import links
 
 os.environ |= links.UCX_ON_RXE
+# libfabric sizes a completion queue by this, and by default beyond rxe's limit.
+os.environ["FI_UNIVERSE_SIZE"] = "4"
 
 PROGRAMS = {
     **programs.PAIRS,

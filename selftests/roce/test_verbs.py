@@ -73,6 +73,9 @@ def datagrams(role, ipv6):
             stack.enter_context(member(net))
             # rxe leaves it at zero.
             cases = "!service_level_tells_the_ip_version"
+        if net.a.driver == "rxe":
+            # rxe's library accepts any opcode.
+            cases += " !only_sends_are_accepted"
         harness.run("verbs_datagram", net, cases)
 
 

@@ -28,8 +28,8 @@ ECT0 = 2
 # The router reports congestion on all that it forwards to us.
 MARKING = """table inet marking { chain forward {
     type filter hook forward priority 0
-    oifname to_a ip ecn set ce
-    oifname to_a ip6 ecn set ce
+    oifname to_a meta nfproto ipv4 ip ecn set ce
+    oifname to_a meta nfproto ipv6 @nh,0,16 set 0x6030
 }
 }"""
 
@@ -76,7 +76,7 @@ def test_scapy_accepts_every_icrc(ipv6):
     ktap.log(f"{len(headers)} packets")
     for bth in headers:
         assert bth.compute_icrc(None) == bth.icrc.to_bytes(4), bth.firstlayer().show(dump=True)
-    assert {bth.opcode for bth in headers} == OPCODES
+    assert not (odd := {bth.opcode for bth in headers} ^ OPCODES), odd
 
 
 @both_families
