@@ -8,7 +8,7 @@ use super::{
     egress::{source_port, Egress},
     requester::Requester,
     responder::Responder,
-    wire::{Body, Packet},
+    wire::{Body, Packet, Syndrome},
 };
 use crate::{
     util::{collect, MS},
@@ -191,6 +191,11 @@ impl<P: Platform> Roles<P> {
             _ if self.failed || !is_ours => {
                 self.responder.repeat_nak(packet);
                 cx.host.count(Counter::DropNoQp, 1);
+            }
+            // Its MSN denies what its PSN says. After a reset, rxe answers a duplicate, such as a
+            // probe of `auto`, with the last PSN of its previous connection.
+            Body::Ack(Syndrome::Ack, 0) if self.requester.would_complete_first(packet.bth.psn) => {
+                cx.host.count(Counter::AckStale, 1)
             }
             Body::Ack(syndrome, _) => self.requester.receive_ack(cx, packet.bth.psn, syndrome),
             Body::Response(..) | Body::AtomicAck(..) => {

@@ -46,6 +46,16 @@ impl<P: Platform> Requester<P> {
         }
     }
 
+    /// Whether an ack of `psn` would complete the connection's first message.
+    #[cold]
+    pub(crate) fn would_complete_first(&self, psn: u32) -> bool {
+        let is_first = self.totals.is_some_and(|it| it.delivered == 0);
+        match (self.queue.front(), self.outstanding_psn(psn)) {
+            (Some(work), Some(psn)) => is_first && work.left(psn) <= 1,
+            _ => false,
+        }
+    }
+
     /// Takes in a packet of the response to a read, an atomic, an atomic write or a flush.
     #[inline]
     pub(crate) fn receive_response(&mut self, cx: &mut Cx<'_, impl Host<P>>, packet: &Packet) {
