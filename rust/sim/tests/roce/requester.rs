@@ -264,3 +264,18 @@ fn a_fence_waits_for_earlier_reads() {
     assert_eq!(psns(&post_all(&mut bench, &[read(4), fenced])), [0]);
     assert_eq!(psns(&bench.receive(packet(READ_RESPONSE_ONLY, 0, 4))), [1]);
 }
+
+#[test]
+fn an_ack_that_counts_no_message_completes_none() {
+    let mut bench = Bench::new();
+    post_all(&mut bench, &[send(), send()]);
+    for psn in [0, 1] {
+        bench.receive(Packet {
+            msn: 0,
+            ..ack(ACK, psn)
+        });
+    }
+    assert_eq!(bench.completions(), []);
+    bench.receive(ack(ACK, 1));
+    assert_eq!(bench.completions(), [Success; 2]);
+}
