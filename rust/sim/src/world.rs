@@ -259,10 +259,12 @@ impl World {
             return self.agenda.push(at, Task::Send(host));
         }
         let mbps = self.fabric.link(0, Hop::FromHost(host)).spec.mbps;
+        let bytes = (0..planes).map(|plane| (wait(plane) * mbps / 8000) as u32);
         self.nodes[host]
             .device
-            .backlog
-            .set((backlog * mbps / 8000) as u32);
+            .backlogs
+            .borrow_mut()
+            .splice(.., bytes);
         let tx_queue = &mut self.nodes[host].tx_queue;
         let end = tx_queue.pop_front().expect("a turn is due");
         if !tx_queue.is_empty() {

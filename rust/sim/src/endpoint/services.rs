@@ -2,7 +2,7 @@
 
 //! The simulator as an engine's host. It panics if the engine breaks the contract of a trait.
 
-use std::cell::{Cell, RefCell};
+use std::cell::RefCell;
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 use std::rc::Rc;
@@ -84,8 +84,8 @@ pub struct SimDevice {
     time_wait: RefCell<TimeWait<Sim>>,
     /// The queue pairs that the arbiter has woken.
     pub(crate) woken: RefCell<Vec<u32>>,
-    /// The bytes in the shortest queue of its ports.
-    pub(crate) backlog: Cell<u32>,
+    /// The bytes in each port's queue.
+    pub(crate) backlogs: RefCell<Vec<u32>>,
 }
 
 /// The queues of a tag.
@@ -461,8 +461,13 @@ impl Services {
 }
 
 impl Transmission<Sim> for Services {
-    fn backlog(&mut self, _: Option<u8>) -> u32 {
-        self.device.backlog.get()
+    fn backlog(&mut self, path: Option<u8>) -> u32 {
+        let backlogs = self.device.backlogs.borrow();
+        let backlog = match path {
+            Some(path) => backlogs.get(usize::from(path)),
+            None => backlogs.iter().min(),
+        };
+        backlog.copied().unwrap_or(0)
     }
 
     fn transmit<'a>(

@@ -125,7 +125,11 @@ pub(super) fn table(options: &Options) -> Table {
             is_lossless,
             deaf: 0,
             // A RoCEv2 sender that has lost its whole first flight waits for its timeout of 268 ms.
-            warm_up: if is_lossless { 100 * MS } else { 400 * MS },
+            warm_up: if is_lossless || senders == 8 {
+                100 * MS
+            } else {
+                400 * MS
+            },
             time: 100 * MS,
         };
         let results = Vec::from_iter(all.iter().map(|settings| incast.run(settings)));
