@@ -65,6 +65,8 @@ impl Interface {
         let may_cross = match own {
             Some(own) if own.vrf == self.vrf => return true,
             Some(own) => is_plane(own) && is_plane(self),
+            // It may have been a tenant's.
+            None if self.plane.ports.had_tenant.load(Relaxed) => false,
             None => self.vrf == 0 || is_plane(self),
         };
         may_cross && self.netdev.has_address(address, rcu)
@@ -208,6 +210,9 @@ impl Interfaces {
         }
         drop(rcu);
 
+        if vrf != 0 && vrf != ifindex && *netdev != *plane.netdev {
+            plane.ports.had_tenant.store(true, Relaxed);
+        }
         let interface = Interface {
             netdev: netdev.into(),
             ifindex,

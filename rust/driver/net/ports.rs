@@ -87,6 +87,8 @@ pub(crate) struct Ports {
     pub(super) drained: Atomic<u32>,
     /// For each plane, whether its GIDs are to stay out of the table until its link is back.
     pub(super) withdrawn: [Atomic<bool>; MAX_PLANES],
+    /// Whether a netdev above a plane has ever been in a VRF.
+    pub(super) had_tenant: Atomic<bool>,
     gbps: Atomic<u32>,
     generation: Atomic<u32>,
     udp_port: Atomic<u32>,
@@ -113,7 +115,8 @@ impl Ports {
                    ready: Atomic::new(0),
                    drained: Atomic::new(0),
                    withdrawn: [const { Atomic::new(false) }; MAX_PLANES],
-                   gbps: Atomic::new(0),
+                   had_tenant: Atomic::new(false),
+            gbps: Atomic::new(0),
                    generation: Atomic::new(0),
                    udp_port: Atomic::new(0),
         roce: Atomic::new(false),
