@@ -19,10 +19,12 @@ use metaroce_transport::{
 /// See [`metaroce_transport::Engine::receive_unconnected`].
 pub(crate) fn receive_unconnected(io: &mut Io<'_, '_>, failed: bool) -> Option<(Datagram, u32)> {
     let (shared, now, origin) = (io.shared, io.now, *io.rx.as_ref()?.origin());
-    let (protocols, host) = (
-        shared.settings.protocols(origin.flow.source),
-        &mut Host { io, qp: () },
-    );
+    let peer = match origin.flow.destination {
+        group if group.to_canonical().is_multicast() => group,
+        _ => origin.flow.source,
+    };
+    let protocols = shared.settings.protocols(peer);
+    let host = &mut Host { io, qp: () };
     let is_auto = protocols == Protocols::Auto;
     let received = match origin.protocol() {
         protocol if !protocols.allow(protocol) => Err(Counter::DropProtocol),
@@ -34,7 +36,7 @@ pub(crate) fn receive_unconnected(io: &mut Io<'_, '_>, failed: bool) -> Option<(
         .map_err(|counter| shared.counters.inc(counter))
         .ok()??;
     if is_auto {
-        shared.peers.heard(&origin, None, now);
+        shared.peers.heard(&shared.ports, &origin, None, now);
     }
     Some(datagram)
 }
@@ -50,7 +52,8 @@ pub(crate) fn receive_probe_answer(io: &mut Io<'_, '_>) -> bool {
     };
     let plane = batch.peek().and_then(MetaRoce::probed_plane);
     if plane.is_some() {
-        io.shared.peers.heard(batch.origin(), plane, io.now);
+        let shared = io.shared;
+        (shared.peers).heard(&shared.ports, batch.origin(), plane, io.now);
     }
     plane.is_some()
 }

@@ -156,7 +156,7 @@ impl Endpoint {
         };
         // RoCEv2 has no tags, no second address, and no MTU beyond InfiniBand's.
         let needs_metaroce = qp_type == QpType::Driver
-            || queues.tags().count() != 1
+            || queues.iter().any(|it| it.config.tag != 0)
             || self.addresses.pairs().len() != 1
             || attr.path_mtu > Mtu::Bytes4096;
         let protocol = match settings.protocols().only() {

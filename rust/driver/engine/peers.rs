@@ -113,15 +113,17 @@ impl Peers {
     }
 
     /// Takes in a datagram or, with its `plane`, the answer to a probe.
-    pub(super) fn heard(&self, origin: &Origin, plane: Option<u8>, now: Nanos) {
+    pub(super) fn heard(&self, ports: &Ports, origin: &Origin, plane: Option<u8>, now: Nanos) {
         let plane = plane.filter(|&plane| usize::from(plane) < MAX_PLANES);
         let flow = &origin.flow;
         let ends = (flow.netns, flow.destination, flow.source);
         let mut table = self.table.lock();
         let mut next = table.peers.cursor_lower_bound_mut(&(ends, 0));
         while let Some(mut cursor) = next.filter(|it| it.current().0 .0 == ends) {
-            let (_, peer) = cursor.current_mut();
-            peer.protocol.heard(origin.protocol(), now);
+            let (&(_, own), peer) = cursor.current_mut();
+            if own == flow.ifindex || ports.delivers(flow, own) {
+                peer.protocol.heard(origin.protocol(), now);
+            }
             if let Some(plane) = plane {
                 peer.reachability.answered(plane, now);
             }

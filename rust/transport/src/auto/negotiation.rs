@@ -15,7 +15,10 @@ use super::{
     Protocol,
 };
 use crate::{
-    metaroce::retry_bound, util::MS, Address, Config, Counter, Frame, Header, Input, Limits, Nanos,
+    metaroce::retry_bound,
+    roce::wire::MASK,
+    util::{nanos, MS},
+    Address, Config, Counter, Frame, Header, Input, Limits, Nanos,
 };
 
 /// The time between probes while a request waits, which doubles from the first to the second.
@@ -80,6 +83,11 @@ pub struct Negotiation {
     prompts: u8,
     /// The RoCEv2 probes that may yet be answered.
     unanswered: u32,
+    /// The PSN in those answers. Until it has had a request, rxe puts the one before zero there, or
+    /// one of its queue pair's last connection.
+    answer_psn: u32,
+    /// The peer's device has said in MetaRoCE that its queue pair is not ready.
+    is_awaited: bool,
 }
 
 impl Negotiation {
@@ -98,6 +106,8 @@ impl Negotiation {
             prompted: true,
             prompts: 0,
             unanswered: 0,
+            answer_psn: MASK,
+            is_awaited: false,
         }
     }
 
@@ -153,11 +163,13 @@ impl Negotiation {
                 return Verdict::Drop(Counter::DropProtocol)
             }
             // The engine could take this answer to a probe for an ack of what it has sent since.
-            (State::Chosen(_), Evidence::Ack { is_blank: true }) if self.unanswered != 0 => {
+            (State::Chosen(_), Evidence::Ack(psn, 0))
+                if psn == self.answer_psn && self.unanswered != 0 =>
+            {
                 self.unanswered = self.unanswered.saturating_sub(1);
                 return Verdict::Consumed;
             }
-            (State::Chosen(_), Evidence::Ack { .. }) => {
+            (State::Chosen(_), Evidence::Ack(..)) => {
                 self.unanswered = 0;
                 return Verdict::Deliver;
             }
@@ -171,15 +183,16 @@ impl Negotiation {
                 self.prompts = self.prompts.saturating_add(1);
                 return Verdict::Consumed;
             }
-            (_, Evidence::Ack { .. }) if self.unanswered == 0 => {
+            (_, Evidence::Ack(..)) if self.unanswered == 0 => {
                 return Verdict::Drop(Counter::DropResponse)
             }
-            (_, Evidence::Ack { is_blank }) => {
-                self.unanswered = match is_blank {
-                    true => self.unanswered.saturating_sub(1),
-                    false => 0,
-                };
+            (_, Evidence::Ack(psn, _)) => {
+                (self.answer_psn, self.unanswered) = (psn, self.unanswered.saturating_sub(1));
                 Verdict::Consumed
+            }
+            (_, Evidence::NotReady) => {
+                self.is_awaited = true;
+                return Verdict::Consumed;
             }
             (_, Evidence::EchoReply) => Verdict::Consumed,
             (_, Evidence::Probe | Evidence::Traffic(_)) => Verdict::Deliver,
@@ -234,8 +247,12 @@ impl Negotiation {
     }
 
     fn end_of_wait(&self) -> Option<Nanos> {
+        let settings = &self.config.settings;
         let longest = match self.config.reliable {
-            true => retry_bound(&self.limits, &self.config.settings)?,
+            true if self.is_awaited => {
+                retry_bound(&self.limits, settings)?.max(nanos(settings.hrnr_timeout_ms, MS))
+            }
+            true => retry_bound(&self.limits, settings)?,
             false => UC_WAIT,
         };
         // This host may have been stopped, so a wait counts only once it has had some probes.

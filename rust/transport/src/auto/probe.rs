@@ -25,9 +25,10 @@ pub(super) enum Evidence {
     Traffic(Protocol),
     /// It has answered a MetaRoCE probe.
     EchoReply,
-    /// It has acknowledged something in RoCEv2. An ack of the PSN before zero, with no message
-    /// done, `is_blank`: rxe answers a duplicate so until it has had a request, whatever the PSNs.
-    Ack { is_blank: bool },
+    /// It has acknowledged this PSN in RoCEv2, with this MSN.
+    Ack(u32, u32),
+    /// Its device has MetaRoCE, and says that it is not ready.
+    NotReady,
     /// It would use MetaRoCE, and has not chosen that yet.
     Probe,
     /// Nothing. It is dropped, and counted so unless it is a routine part of probing.
@@ -87,7 +88,7 @@ pub(super) fn of_metaroce(frame: Frame<'_>, config: &Config) -> Evidence {
         ControlKind::EchoReply(Echo {
             error: EchoError::NO_QP | EchoError::WRONG_SOURCE,
             ..
-        }) => Evidence::None(None),
+        }) => Evidence::NotReady,
         ControlKind::EchoReply(_) => Evidence::EchoReply,
         ControlKind::EchoRequest(_) if control.id == PROBE_ID => Evidence::Probe,
         ControlKind::Datagram(_) => Evidence::None(Some(Counter::DropNoQp)),
@@ -102,9 +103,7 @@ pub(super) fn of_roce(frame: Frame<'_>, config: &Config, receive_psn: u32) -> Ev
         Err(counter) => return Evidence::None(Some(counter)),
     };
     match (bth.service, config.reliable, body) {
-        (Service::Rc, true, roce::Body::Ack(_, msn)) => Evidence::Ack {
-            is_blank: bth.psn == MASK && msn == 0,
-        },
+        (Service::Rc, true, roce::Body::Ack(_, msn)) => Evidence::Ack(bth.psn, msn),
         (Service::Rc, true, roce::Body::Response(..) | roce::Body::AtomicAck(..)) => {
             Evidence::None(Some(Counter::DropResponse))
         }

@@ -164,6 +164,26 @@ fn late_answers_of_rxe_do_not_reach_the_engine() {
 }
 
 #[test]
+fn nor_do_those_of_a_queue_pair_that_rxe_has_used_before() {
+    let mut end = end(true);
+    end.poll(0, true, 1);
+    end.poll(MS, true, 1);
+    for _ in 0..2 {
+        assert_eq!(give(&mut end, RoceV2, &ack(PSN + 9, 0)), Verdict::Consumed);
+    }
+}
+
+#[test]
+fn peer_that_is_not_ready_has_as_long_as_the_settings_give_it() {
+    let mut config = *end(true).config();
+    config.settings.hrnr_timeout_ms = 60_000;
+    let mut end = Negotiation::new(&config, PEER, PSN);
+    let probe = end.poll(0, true, 1).metaroce.unwrap();
+    give(&mut end, MetaRoce, &echo_reply(&probe, EchoError::NO_QP));
+    assert_eq!(wait_in_vain(&mut end), 60_000 * MS);
+}
+
+#[test]
 fn real_ack_ends_the_wait_for_lost_answers() {
     let mut end = end(true);
     end.poll(0, true, 1);
