@@ -25,7 +25,8 @@ OPCODES = {
     *(UD + 4, UD + 5, CNP),
 }
 ECT0 = 2
-# The router reports congestion on all that it forwards to us.
+# The router reports congestion on all that it forwards to us. Linux 7.2 refuses the one-byte store
+# that "ip6 ecn set" makes.
 MARKING = """table inet marking { chain forward {
     type filter hook forward priority 0
     oifname to_a meta nfproto ipv4 ip ecn set ce
