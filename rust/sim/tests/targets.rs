@@ -5,7 +5,7 @@
 use metaroce_sim::experiments::algorithms::{against_baseline, Bottleneck};
 use metaroce_sim::experiments::collectives::Collective;
 use metaroce_sim::experiments::datacentre::{burst, incast, topology};
-use metaroce_sim::experiments::lab::{lossy_link, outage, planes, unequal_paths};
+use metaroce_sim::experiments::lab::{lossy_link, lossy_start, outage, planes, unequal_paths};
 use metaroce_sim::experiments::sharing::{self, BesideCubic};
 use metaroce_sim::experiments::with;
 use metaroce_sim::time::{MS, US};
@@ -40,6 +40,14 @@ fn random_loss_costs_little() {
     ] {
         let (share, _) = lossy_link(DEFAULT, rtt, loss);
         assert!(share >= least, "{share} at {loss} and {rtt} ns");
+    }
+}
+
+#[test]
+fn no_start_takes_random_loss_for_congestion() {
+    for seed in 0..100 {
+        let share = lossy_start(DEFAULT, 0.1, seed);
+        assert!(share >= 0.9, "{share} with seed {seed}");
     }
 }
 

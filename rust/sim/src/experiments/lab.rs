@@ -69,6 +69,16 @@ pub fn lossy_link(settings: &Settings, rtt: Nanos, loss: f64) -> (f64, Nanos) {
     (share, streams.world.endpoint(0).status().srtt)
 }
 
+/// That share in the first 2 s over 1 ms, with the losses of `seed` and acks that come unevenly.
+pub fn lossy_start(settings: &Settings, loss: f64, seed: u64) -> f64 {
+    let mut streams = Streams::new(World::new(routed(2, 1, 200, MS), NIC, 0, seed), MIB);
+    streams.add(0, 1, settings, u32::MAX);
+    lose(&mut streams, 0, loss);
+    let to_sender = streams.world.fabric.link_mut(0, Hop::ToHost(0));
+    to_sender.faults.reorder = (1.0, 80 * US);
+    streams.total(2 * SECOND) / (200.0 * EFFICIENCY)
+}
+
 /// The share of the sum of `planes` planes of 100 Mb/s that one queue pair fills.
 pub fn planes(settings: &Settings, planes: usize) -> f64 {
     let mut streams = one_stream(routed(2, planes, 100, MS), settings);

@@ -305,6 +305,7 @@ impl AggregateWindow {
             },
             queue: (queue > noise).then_some(queue),
             is_queue_long: queue > self.min_rtt.max(self.target_delay),
+            is_queue_empty: delivery.rtt < self.min_rtt.saturating_add(self.min_rtt / 8),
             window: window / PACKET,
         };
         let percent = match self.losses.observe(&seen) {

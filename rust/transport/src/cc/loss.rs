@@ -107,6 +107,8 @@ struct Probe {
 pub(super) struct LossClassifier {
     /// The loss rate of about the last 32 packets.
     recent: u64,
+    /// The share of about the last 16 acks that met no queue.
+    unqueued: u64,
     /// What the last probes found, when, and what has happened since.
     background: Sample,
     measured: Nanos,
@@ -137,6 +139,8 @@ pub(super) struct Observation {
     pub(super) queue: Option<Nanos>,
     /// Whether it exceeds both the idle round trip and the target.
     pub(super) is_queue_long: bool,
+    /// Whether the latest round trip met next to none.
+    pub(super) is_queue_empty: bool,
     /// The packets in a round trip.
     pub(super) window: u64,
 }
@@ -186,9 +190,19 @@ impl LossClassifier {
         self.spacing == 0 && self.packets < STARTUP_PACKETS
     }
 
+    /// Whether losses are frequent although the queue keeps running empty. Its peaks are then this
+    /// window's own packets, which say nothing about others.
+    fn is_lossy_while_idle(&self) -> bool {
+        self.unqueued > WHOLE / 4 && self.recent > WHOLE / 32
+    }
+
     fn classify(&mut self, new: Sample, seen: &Observation) -> Response {
         for _ in 0..new.packets.min(128) {
             self.recent = blend(self.recent, new.rate(), 5).saturating_sub(1);
+        }
+        if seen.delivered != 0 {
+            let sample = if seen.is_queue_empty { WHOLE } else { 0 };
+            self.unqueued = blend(self.unqueued, sample, 4);
         }
         if new.lost != 0 && self.recent > HEAVY {
             if self.background.lost != 0 {
@@ -231,7 +245,8 @@ impl LossClassifier {
         } else {
             blend(self.spacing, packets, 1)
         };
-        if self.countdown != 0 {
+        // A policer too loses packets while idle, but has no peaks.
+        if self.countdown != 0 && !(self.is_lossy_while_idle() && seen.queue.is_some()) {
             self.countdown = self.countdown.saturating_sub(1);
             return Response::Reduce;
         }
@@ -287,6 +302,7 @@ impl LossClassifier {
     }
 
     fn continue_probe(&mut self, new: Sample, seen: &Observation) -> Response {
+        let is_idle = self.is_lossy_while_idle();
         let Some(probe) = &mut self.probe else {
             return Response::None;
         };
@@ -298,6 +314,7 @@ impl LossClassifier {
             .queue
             .zip(probe.queue)
             .is_some_and(|(now, before)| now > before.saturating_sub(before / 5));
+        probe.is_refilled &= !is_idle;
         let is_over = probe.length == 0 && probe.sample.lost < PROBE_LOSSES;
         if new.lost != 0 && probe.is_refilled || is_over {
             // A probe that only drained a queue has cost nothing, and may be repeated at once.
