@@ -196,7 +196,9 @@ unsafe fn dequeue(sk: *mut bindings::sock) -> Option<(UdpHeaders, Delivery, Inco
             let local = info.ipi_spec_dst.s_addr.to_ne_bytes();
             Delivery {
                 ifindex: info.ipi_ifindex as u32,
-                broadcast: info.ipi_ifindex != 0 && local != destination.octets() && !destination.is_multicast(),
+                broadcast: info.ipi_ifindex != 0
+                    && local != destination.octets()
+                    && !destination.is_multicast(),
             }
         }
         None => Delivery {

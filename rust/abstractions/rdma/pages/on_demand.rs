@@ -149,8 +149,8 @@ impl UserMemory<'_> {
         let task = current!();
         let mm = task.mm().ok_or(EINVAL)?;
         // SAFETY: Only this task can change its own credentials, and it takes a reference at once.
-        let credentials =
-            ARef::from(unsafe { Credential::from_ptr(bindings::current_cred().cast()) });
+        let credentials = unsafe { Credential::from_ptr(bindings::current_cred().cast()) };
+        let credentials = ARef::from(credentials);
         let memory = pin_init!(OnDemandMemory {
             notifier: Opaque::zeroed(),
             subscribed: Atomic::new(false),

@@ -14,7 +14,11 @@ use crate::{
     uapi::ABI_VERSION,
 };
 use anyhow::Result;
-use metaroce_transport::{framing::overhead, settings::{Framing, Protocols}, Settings};
+use metaroce_transport::{
+    framing::overhead,
+    settings::{Framing, Protocols},
+    Settings,
+};
 use std::{fs, io, net::IpAddr};
 
 /// Without any of these, the kernel handles each packet of a batch alone.

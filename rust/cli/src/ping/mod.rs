@@ -23,8 +23,8 @@ use crate::{
 };
 use anyhow::{bail, ensure, Context, Result};
 use clap::value_parser;
-use path::Verdict;
 use metaroce_transport::settings::Protocols;
+use path::Verdict;
 use serde::Serialize;
 use serde_json::json;
 use std::{
