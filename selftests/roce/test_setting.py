@@ -5,6 +5,7 @@
 import re
 import socket
 
+from cli.command import text
 from lib import fabric, harness, ktap
 from lib.host import Host, configure
 from lib.process import run, wait_for
@@ -51,6 +52,8 @@ def test_taken_port_is_named() -> None:
             for directory, value in ((net.a.configfs, "auto"), (profile, "rocev2")):
                 with ktap.raises(OSError, "Address already in use"):
                     (directory / "protocol").write_text(value)
+            refusal = text(net.a, f"set {net.a.device} protocol=auto", 1)
+            ktap.expect(refusal, "rxe or another program", "4791")
         assert protocol(net.a) == "metaroce"
         assert (profile / "protocol").read_text() == "inherit\n"
         ktap.expect(run("dmesg"), "UDP port 4791 is in use")
@@ -112,6 +115,7 @@ def test_profile_chooses_by_peer() -> None:
 def test_queue_pair_shows_its_protocol(driver: str, wanted: str) -> None:
     with fabric.direct(driver) as net, net.pair(WRITES):
         wait_for(lambda: shown(net.a) == shown(net.b) == [wanted], f"both ends to show {wanted}")
+        ktap.expect(text(net.a, "status"), f" over {wanted}")
 
 
 ktap.main()
