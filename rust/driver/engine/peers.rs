@@ -123,9 +123,9 @@ impl Peers {
             let (&(_, own), peer) = cursor.current_mut();
             if own == flow.ifindex || ports.delivers(flow, own) {
                 peer.protocol.heard(origin.protocol(), now);
-            }
-            if let Some(plane) = plane {
-                peer.reachability.answered(plane, now);
+                if let Some(plane) = plane {
+                    peer.reachability.answered(plane, now);
+                }
             }
             next = cursor.move_next();
         }

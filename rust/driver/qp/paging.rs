@@ -3,7 +3,7 @@
 //! Fetches the on-demand pages that a queue pair's accesses found missing.
 
 use super::QpContext;
-use kernel::sync::ArcBorrow;
+use kernel::{prelude::*, sync::ArcBorrow};
 use metaroce_transport::{Counter, Input};
 
 impl QpContext {
@@ -12,14 +12,15 @@ impl QpContext {
         let Some(fault) = this.state.lock().queues.faults.first() else {
             return;
         };
-        let fetched = fault.fetch().is_ok();
+        // If the memory has been replaced, the key decides what becomes of the access.
+        let failed = fault.fetch().is_err_and(|error| error != ENOENT);
         let counters = &this.qps.shared.counters;
         counters.inc(Counter::PageFaults);
-        if !fetched {
+        if failed {
             counters.inc(Counter::PageFaultErrors);
         }
         let finished = this.run(None, |state, io| {
-            let finished = state.queues.faults.finish_first(fetched);
+            let finished = state.queues.faults.finish_first(!failed);
             state.handle(io, Input::PagesPresent);
             state.poll_all_queues(&this, io);
             finished
