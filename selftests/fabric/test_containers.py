@@ -16,7 +16,8 @@ from lib.fabric import Fabric
 from lib.host import Host, Namespace, Port
 from lib.process import run, wait_for
 from lib.traffic import counting
-from wire.packet import UDP_PORT, Data, Op, Reth, seal
+from verbs import stranger
+from wire.packet import UDP_PORT
 
 IPV6_FREEBIND = 78
 MACVLAN = "macvlan mode bridge"
@@ -122,22 +123,9 @@ def forge_write(net: Fabric, space: Namespace, destination: str, **options: str)
     """Send what a's first write would be, from a's address in `space`. b must refuse it."""
     ends = list(zip(net.hosts, connect.addresses(net, 6), strict=True))
     with harness.start("verbs_source", net, ends=ends) as program:
-        program.wait_output("# connected")
-        numbers = program.stdout.partition("# connected")[2].split()
-        src_qp, dst_qp, psn, memory, rkey = map(int, numbers)
-        write = Data(
-            opcode=Op.WRITE,
-            src_qp=src_qp,
-            dst_qp=dst_qp,
-            msn=psn & 0xFFFF,
-            csn=psn >> 16,
-            reth=Reth(memory, rkey, 8),
-            payload=b"stranger",
-        )
-        send(space, destination, seal(write.encode()), source=net.a.ipv6, **options)
-        outcomes = ("drop_source_address", "data_received")
-        program.wait_until(lambda: any(map(net.b.counters().get, outcomes)), "the packet")
-    assert [net.b.counters()[name] for name in outcomes] == [1, 0]
+        send(space, destination, stranger.first_write(program), source=net.a.ipv6, **options)
+        stranger.await_outcome(program, net.b)
+    assert [net.b.counters()[name] for name in stranger.OUTCOMES] == [1, 0]
 
 
 def test_container_cannot_pose_as_the_hosts_peer() -> None:

@@ -10,7 +10,8 @@ from lib import fabric, harness, ktap
 from lib.fabric import Faults
 from lib.host import Namespace, configure
 from lib.traffic import DRIVER, over
-from wire.packet import UDP_PORT, Data, Op, Reth, Status, seal
+from verbs import stranger
+from wire.packet import UDP_PORT, Op, Status
 
 NOBODY = 65534
 IPV6_FREEBIND = 78
@@ -71,22 +72,9 @@ def test_stranger(local: bool, source: str) -> None:
         for host, address in ends:
             host.gid_index(address)
         with harness.start("verbs_source", net, ends=ends) as program:
-            program.wait_output("# connected")
-            numbers = program.stdout.partition("# connected")[2].split()
-            src_qp, dst_qp, psn, memory, rkey = map(int, numbers)
-            write = Data(
-                opcode=Op.WRITE,
-                src_qp=src_qp,
-                dst_qp=dst_qp,
-                msn=psn & 0xFFFF,
-                csn=psn >> 16,
-                reth=Reth(memory, rkey, 8),
-                payload=b"stranger",
-            )
             space = net.b if local else net.routers[0]
-            send_as_nobody(space, source, ends[1][1], seal(write.encode()))
-            outcomes = ("drop_source_address", "data_received")
-            program.wait_until(lambda: any(map(net.b.counters().get, outcomes)), "the packet")
+            send_as_nobody(space, source, ends[1][1], stranger.first_write(program))
+            stranger.await_outcome(program, net.b)
             os.killpg(program.popen.pid, signal.SIGTERM)
             harness.finish(program)
         assert net.b.counters()["drop_source_address"] == 1
