@@ -114,8 +114,7 @@ impl Endpoint {
                     encapsulation: Encapsulation::udp(protocol),
                     ..flow
                 };
-                // Only a payload can fail.
-                let _ = transmit::append(&mut io.tx.writer(&flow), header, 0, |_| Ok(()));
+                transmit::send_header(io, &flow, header);
                 io.shared.counters.inc(Counter::AutoProbes);
             }
         }

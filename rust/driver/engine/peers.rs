@@ -47,7 +47,9 @@ pub(crate) struct Peers {
 }
 
 impl Table {
-    fn entry(&mut self, key: Key, generation: u32) -> Option<&mut Peer> {
+    fn entry(&mut self, av: &AhAttr, generation: u32) -> Option<&mut Peer> {
+        let ends = (av.netns, av.sgid.0.into(), av.dgid.0.into());
+        let key: Key = (ends, av.ifindex as u32);
         let unknown = || Peer {
             protocol: PeerProtocol::default(),
             reachability: Reachability::default(),
@@ -133,9 +135,11 @@ impl Peers {
 }
 
 fn send_probe(io: &mut Io<'_, '_>, flow: &Flow, plane: u8) {
-    let header = MetaRoce::encode_probe(plane);
-    // Only a payload can fail.
-    let _ = transmit::append(&mut io.tx.writer(flow), &header, 0, |_| Ok(()));
+    let flow = Flow {
+        port: FIRST_SOURCE_PORT,
+        ..*flow
+    };
+    transmit::send_header(io, &flow, &MetaRoce::encode_probe(plane));
 }
 
 /// Under `protocol=auto`, tells how to send a datagram to `av`, and probes on `flow` if that is due.
@@ -144,24 +148,13 @@ pub(super) fn choose_copies(io: &mut Io<'_, '_>, av: &AhAttr, flow: &Flow) -> Co
     if flow.destination.to_canonical().is_multicast() {
         return Copies::Both;
     }
-    let key = (
-        (flow.netns, flow.source, flow.destination),
-        av.ifindex as u32,
-    );
     let mut table = io.shared.peers.table.lock();
-    let peer = table.entry(key, io.shared.ports.generation());
+    let peer = table.entry(av, io.shared.ports.generation());
     let (copies, is_due) = peer.map_or((Copies::Both, false), |it| it.protocol.poll(io.now));
     drop(table);
     if is_due {
         io.shared.counters.inc(Counter::AutoProbes);
-        send_probe(
-            io,
-            &Flow {
-                port: FIRST_SOURCE_PORT,
-                ..*flow
-            },
-            NO_PLANE,
-        );
+        send_probe(io, flow, NO_PLANE);
     }
     copies
 }
@@ -179,8 +172,7 @@ pub(crate) fn choose_exit(io: &mut Io<'_, '_>, av: &AhAttr) -> (u32, bool) {
     }
     let protocols = io.shared.settings.protocols(flow.destination);
     let mut table = io.shared.peers.table.lock();
-    let key = ((flow.netns, flow.source, flow.destination), own);
-    let Some(peer) = table.entry(key, ports.generation()) else {
+    let Some(peer) = table.entry(av, ports.generation()) else {
         return (own, true);
     };
     let probe = peer.reachability.poll(io.now);

@@ -5,10 +5,11 @@
 use super::{
     host::{Host, Kernel, Qp},
     memory::remote,
+    Io,
 };
 use crate::{
     memory::{Keys, Paging},
-    net::PacketWriter,
+    net::{Flow, PacketWriter},
     queue::Data,
 };
 use metaroce_abstractions::rdma::{self, Span};
@@ -82,6 +83,11 @@ pub(super) fn append(
         }
         fill(payload)
     })
+}
+
+/// Sends a packet that has no payload, and so cannot fail.
+pub(super) fn send_header(io: &mut Io<'_, '_>, flow: &Flow, header: &Header) {
+    let _ = append(&mut io.tx.writer(flow), header, 0, |_| Ok(()));
 }
 
 impl Qp<'_> {

@@ -7,7 +7,10 @@ use crate::{engine::Endpoint, net::Ports};
 use core::{fmt::Write, net::Ipv6Addr};
 use kernel::{prelude::*, str::Formatter};
 use metaroce_abstractions::rdma::Details;
-use metaroce_transport::{settings::Key, ConnectionStatus, FlowStatus, Nanos};
+use metaroce_transport::{
+    settings::{Key, Protocols},
+    ConnectionStatus, FlowStatus, Nanos,
+};
 
 /// The most netlink bytes that a queue pair takes without its flows, and that a flow adds.
 const FIXED_SIZE: usize = 760;
@@ -23,6 +26,14 @@ fn text(details: &mut Details<'_>, name: &CStr, value: impl core::fmt::Display) 
     details.string(name, CStr::from_bytes_until_nul(&bytes).or(Err(EINVAL))?)
 }
 
+fn describe_protocol(details: &mut Details<'_>, protocols: Protocols) -> Result {
+    text(
+        details,
+        c"protocol",
+        Key::Protocol.kind().show(protocols as u32),
+    )
+}
+
 impl QpContext {
     /// Describes `tag`. The connection is listed under the lowest tag alone.
     pub(crate) fn describe(&self, tag: u8, details: &mut Details<'_>) -> Result {
@@ -32,21 +43,12 @@ impl QpContext {
             details.u32(c"parent", self.number)?;
         }
         if is_datagram(self.qp_type) {
-            let protocols = self.qps.shared.settings.current().protocols();
-            return text(
-                details,
-                c"protocol",
-                Key::Protocol.kind().show(protocols as u32),
-            );
+            return describe_protocol(details, self.qps.shared.settings.current().protocols());
         }
         let Some(protocol) = state.endpoint.protocol() else {
             return Ok(());
         };
-        text(
-            details,
-            c"protocol",
-            Key::Protocol.kind().show(protocol as u32),
-        )?;
+        describe_protocol(details, protocol)?;
         text(
             details,
             c"peer",
