@@ -224,6 +224,11 @@ impl Endpoint {
         self.services.pages.paging = paging;
     }
 
+    /// Takes all of its pages away, while their keys stay valid.
+    pub fn unmap(&mut self) {
+        self.services.pages.unmapped = true;
+    }
+
     /// How many accesses have found a page missing.
     pub fn page_faults(&self) -> u64 {
         self.services.pages.faults

@@ -29,6 +29,8 @@ pub(super) struct Pages {
     pub(super) paging: Paging,
     /// The accesses that have found a page missing.
     pub(super) faults: u64,
+    /// Every access is denied.
+    pub(super) unmapped: bool,
     fetched: BTreeSet<Page>,
     fetching: BTreeSet<Page>,
     fetch_end: Option<Nanos>,
@@ -40,6 +42,7 @@ impl Pages {
         Self {
             paging: Paging::default(),
             faults: 0,
+            unmapped: false,
             fetched: BTreeSet::new(),
             fetching: BTreeSet::new(),
             fetch_end: None,
@@ -49,6 +52,9 @@ impl Pages {
 
     /// Fails if a page of the `length` bytes from `start` on is missing, and fetches the first such.
     pub(super) fn access(&mut self, place: Place, start: u64, length: u32) -> Result<(), Fault> {
+        if self.unmapped {
+            return Err(Fault::Denied);
+        }
         let Paging {
             starts_missing,
             eviction,

@@ -7,6 +7,7 @@ mod acks;
 mod algorithms;
 mod bench;
 mod growth;
+mod held;
 mod messages;
 mod ports;
 mod rates;

@@ -96,7 +96,7 @@ impl<P: Platform> Connection<P> {
         }))
     }
 
-    /// Leaves in TIME-WAIT what it takes to repeat its acks.
+    /// Leaves in TIME-WAIT what it takes to repeat its acks, unless it withholds them.
     pub(crate) fn close(
         &mut self,
         host: &mut impl Host<P>,
@@ -112,6 +112,9 @@ impl<P: Platform> Connection<P> {
             addresses,
             ..
         } = &mut self.layers;
+        if tags.withholds_acks() {
+            return;
+        }
         let delivered = tags.iter().map(|tag| (tag.id, tag.responder.delivered()));
         let closed = Closed {
             local_qp: self.config.local_qp,

@@ -323,8 +323,8 @@ impl<P: Platform> Receiver<P> {
         }
     }
 
-    /// Drops the pending ack, and answers a request with an HRNR in its place. The packet is then
-    /// acknowledged when it comes again. Returns false if it is due a NAK instead.
+    /// Drops the pending ack, and answers a request with an HRNR in its place, or with a NAK once the
+    /// tag has failed. Returns false if the packet is due a NAK of its own.
     #[cold]
     fn withhold_ack(
         &mut self,
@@ -341,8 +341,11 @@ impl<P: Platform> Receiver<P> {
             Err(Refusal::Failed(..) | Refusal::Forbidden) => return false,
         }
         if !packet.data.kind.is_response() {
-            let backoff = Backoff::new(cx.config.settings.hrnr_backoff);
-            self.reject(cx, tags, packet, AckStatus::Hrnr(backoff));
+            let status = match tags.find(packet.data.tag).is_some_and(|tag| tag.failed) {
+                true => AckStatus::Nak(Nak::Operational),
+                false => AckStatus::Hrnr(Backoff::new(cx.config.settings.hrnr_backoff)),
+            };
+            self.reject(cx, tags, packet, status);
         }
         true
     }

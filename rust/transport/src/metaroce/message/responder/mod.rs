@@ -393,7 +393,6 @@ impl<P: Platform> Responder<P> {
             self.release_write(index, usage);
         }
         self.messages = Ring::starting_at(self.messages.head());
-        self.set_withholding(usage, false);
         self.responses.flush(usage);
         self.receives
             .flush(host, self.failure.and_then(|failure| failure.receive));

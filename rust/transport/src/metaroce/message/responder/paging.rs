@@ -37,7 +37,7 @@ impl<P: Platform> Responder<P> {
     ///
     /// A peer without the extensions completes a write once it and all before it are acknowledged or
     /// answered. Something of that has yet to be sent, or the write would not have been held. So
-    /// nothing more is, until the write is placed.
+    /// nothing more is, until the write is placed. If the tag fails first, nothing ever is.
     #[cold]
     pub(super) fn stall<H>(&mut self, cx: &mut Cx<'_, H>, usage: &mut ResponderUsage) {
         self.await_pages(cx);
@@ -48,7 +48,7 @@ impl<P: Platform> Responder<P> {
         }
     }
 
-    pub(super) fn set_withholding(&mut self, usage: &mut ResponderUsage, on: bool) {
+    fn set_withholding(&mut self, usage: &mut ResponderUsage, on: bool) {
         let was_on = core::mem::replace(&mut self.is_withholding, on);
         let others = usage.withholding.saturating_sub(was_on.into());
         usage.withholding = others.saturating_add(on.into());
@@ -71,11 +71,23 @@ impl<P: Platform> Responder<P> {
     ) -> bool {
         let was_waiting = self.keepalive.take().is_some();
         if was_waiting {
+            let was_withholding = self.is_withholding;
             self.responses.queue.paused = false;
             self.set_withholding(usage, false);
             self.advance(cx, usage);
+            if was_withholding && self.has_failed_after_ack() {
+                // The NAK may be lost, or discarded as stale.
+                self.set_withholding(usage, true);
+                self.responses.flush(usage);
+            }
         }
         was_waiting
+    }
+
+    /// Whether the oldest message has failed, although all of it has arrived.
+    fn has_failed_after_ack(&self) -> bool {
+        !self.precedes_failure(self.expected())
+            && (self.messages.front()).is_some_and(|it| it.is_whole(self.send_last))
     }
 
     /// See `Tags::take_back`.
