@@ -5,6 +5,7 @@
 
 pub mod barrier;
 mod rcu;
+mod readers;
 mod softirq;
 mod spinlock;
 
@@ -13,6 +14,10 @@ pub use self::{
         RcuCell,
         RcuTable,
         Retired, //
+    },
+    readers::{
+        CountedGuard,
+        ReadGuard, //
     },
     softirq::SoftirqsOff,
     spinlock::{

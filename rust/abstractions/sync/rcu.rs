@@ -2,8 +2,11 @@
 
 //! Reference-counted values that readers reach under RCU, with no lock and no shared write.
 //!
+//! The type parameter `G` is the kind of read-side critical section.
+//!
 //! C headers: `include/linux/rcupdate.h`, `include/linux/xarray.h`
 
+use super::ReadGuard;
 use crate::bindings;
 use core::{
     marker::PhantomData,
@@ -42,19 +45,19 @@ use kernel::{
 /// A value that new readers can no longer find, but that earlier readers may still be using.
 ///
 /// Dropping it sleeps until they have all finished.
-pub struct Retired<T>(Arc<T>);
+pub struct Retired<T, G: ReadGuard = Guard>(Arc<T>, PhantomData<fn() -> G>);
 
-impl<T: 'static> Retired<T> {
+impl<T: 'static, G: ReadGuard> Retired<T, G> {
     /// # Safety
     ///
     /// `entry` is null, or comes from [`Arc::into_foreign`] and the caller gives up its reference.
     unsafe fn from_entry(entry: *mut c_void) -> Option<Self> {
         // SAFETY: By this function's requirements, as `entry` is not null.
-        (!entry.is_null()).then(|| Self(unsafe { Arc::from_foreign(entry) }))
+        (!entry.is_null()).then(|| Self(unsafe { Arc::from_foreign(entry) }, PhantomData))
     }
 }
 
-impl<T> Deref for Retired<T> {
+impl<T, G: ReadGuard> Deref for Retired<T, G> {
     type Target = T;
 
     fn deref(&self) -> &T {
@@ -62,13 +65,9 @@ impl<T> Deref for Retired<T> {
     }
 }
 
-impl<T> Drop for Retired<T> {
+impl<T, G: ReadGuard> Drop for Retired<T, G> {
     fn drop(&mut self) {
-        // An ordinary grace period takes several ticks, which a program that destroys thousands of
-        // objects would pay for each.
-        //
-        // SAFETY: An FFI call with no requirements.
-        unsafe { bindings::synchronize_rcu_expedited() };
+        G::synchronize();
     }
 }
 
@@ -87,49 +86,51 @@ unsafe fn borrow_entry<'a, T: 'static>(entry: *mut c_void) -> Option<ArcBorrow<'
 ///
 /// `entry` is null, or owns a reference from [`Arc::into_foreign`]. While the cell is shared, that
 /// reference leaves only inside a [`Retired`].
-pub struct RcuCell<T: 'static> {
+pub struct RcuCell<T: 'static, G = Guard> {
     entry: Atomic<*mut c_void>,
     _owns: PhantomData<Arc<T>>,
+    _guard: PhantomData<fn() -> G>,
 }
 
 // SAFETY: The cell is an `Option<Arc<T>>`, which is `Send` under these bounds.
-unsafe impl<T: Send + Sync> Send for RcuCell<T> {}
+unsafe impl<T: Send + Sync, G> Send for RcuCell<T, G> {}
 
 // SAFETY: `&self` lets a thread borrow or take the `Arc<T>`, which these bounds allow.
-unsafe impl<T: Send + Sync> Sync for RcuCell<T> {}
+unsafe impl<T: Send + Sync, G> Sync for RcuCell<T, G> {}
 
-impl<T> RcuCell<T> {
+impl<T, G: ReadGuard> RcuCell<T, G> {
     /// Creates an empty cell.
     pub const fn new() -> Self {
         Self {
             entry: Atomic::new(ptr::null_mut()),
             _owns: PhantomData,
+            _guard: PhantomData,
         }
     }
 
     /// Borrows the current value.
     #[inline]
-    pub fn get<'a>(&'a self, _rcu: &'a Guard) -> Option<ArcBorrow<'a, T>> {
+    pub fn get<'a>(&'a self, _rcu: &'a G) -> Option<ArcBorrow<'a, T>> {
         // SAFETY: By the invariant the reference lasts until the cell is dropped or a grace period
         // has passed, and `'a` ends before either.
         unsafe { borrow_entry(self.entry.load(Acquire)) }
     }
 
     /// Publishes `value` in place of the current one.
-    pub fn replace(&self, value: Option<Arc<T>>) -> Option<Retired<T>> {
+    pub fn replace(&self, value: Option<Arc<T>>) -> Option<Retired<T, G>> {
         let entry = value.map_or(ptr::null_mut(), Arc::into_foreign);
         // SAFETY: The exchange moves the old entry's reference out of the cell.
         unsafe { Retired::from_entry(self.entry.xchg(entry, Full)) }
     }
 }
 
-impl<T> Default for RcuCell<T> {
+impl<T, G: ReadGuard> Default for RcuCell<T, G> {
     fn default() -> Self {
         Self::new()
     }
 }
 
-impl<T> Drop for RcuCell<T> {
+impl<T, G> Drop for RcuCell<T, G> {
     fn drop(&mut self) {
         let entry = *self.entry.get_mut();
         if !entry.is_null() {
@@ -186,22 +187,23 @@ const SHORTCUTS: usize = 64;
 /// [`Arc::into_foreign`], which leaves only inside a [`Retired`] while the table is shared. A
 /// shortcut is null or an entry of `array`; both change together, under the array's lock.
 #[pin_data(PinnedDrop)]
-pub struct RcuTable<T: 'static> {
+pub struct RcuTable<T: 'static, G = Guard> {
     #[pin]
     array: Opaque<bindings::xarray>,
     /// For each remainder of an index, the entry that was published last.
     shortcuts: [Shortcut; SHORTCUTS],
     _owns: PhantomData<Arc<T>>,
+    _guard: PhantomData<fn() -> G>,
 }
 
 // SAFETY: The table is a collection of `Arc<T>`, which is `Send` under these bounds.
-unsafe impl<T: Send + Sync> Send for RcuTable<T> {}
+unsafe impl<T: Send + Sync, G> Send for RcuTable<T, G> {}
 
 // SAFETY: The XArray synchronises its users, who may borrow or take an `Arc<T>`, which these bounds
 // allow.
-unsafe impl<T: Send + Sync> Sync for RcuTable<T> {}
+unsafe impl<T: Send + Sync, G> Sync for RcuTable<T, G> {}
 
-impl<T> RcuTable<T> {
+impl<T, G: ReadGuard> RcuTable<T, G> {
     /// Creates an empty table.
     pub fn new() -> impl PinInit<Self> {
         pin_init!(Self {
@@ -211,6 +213,7 @@ impl<T> RcuTable<T> {
             }),
             shortcuts <- pin_init::init_array_from_fn(|_| Shortcut::new()),
             _owns: PhantomData,
+            _guard: PhantomData,
         })
     }
 
@@ -240,7 +243,7 @@ impl<T> RcuTable<T> {
 
     /// Shows `value` to readers at `index`, which must be free or reserved (else `EBUSY`).
     pub fn publish(&self, index: u32, value: Arc<T>) -> Result {
-        if self.get(index, &Guard::new()).is_some() {
+        if self.get(index, &G::lock()).is_some() {
             return Err(EBUSY);
         }
         let entry = value.into_foreign();
@@ -259,12 +262,12 @@ impl<T> RcuTable<T> {
             drop(unsafe { Arc::<T>::from_foreign(entry) });
         })?;
         // SAFETY: If another caller published here since the check, the store took its entry out.
-        drop(unsafe { Retired::<T>::from_entry(old) });
+        drop(unsafe { Retired::<T, G>::from_entry(old) });
         Ok(())
     }
 
     /// Frees `index`, and returns its value if it had one.
-    pub fn remove(&self, index: u32) -> Option<Retired<T>> {
+    pub fn remove(&self, index: u32) -> Option<Retired<T, G>> {
         let entry = self.locked(|array| {
             if !self.shortcut(index).get(index).is_null() {
                 self.shortcut(index).set(index, ptr::null_mut());
@@ -278,7 +281,7 @@ impl<T> RcuTable<T> {
 
     /// Borrows the value at `index`.
     #[inline]
-    pub fn get<'a>(&'a self, index: u32, _rcu: &'a Guard) -> Option<ArcBorrow<'a, T>> {
+    pub fn get<'a>(&'a self, index: u32, _rcu: &'a G) -> Option<ArcBorrow<'a, T>> {
         let mut entry = self.shortcut(index).get(index);
         if entry.is_null() {
             // SAFETY: By the invariant the array is initialised.
@@ -290,19 +293,21 @@ impl<T> RcuTable<T> {
     }
 
     /// Borrows the first value at or after `start`, with its index.
-    pub fn find<'a>(&'a self, start: u32, _rcu: &'a Guard) -> Option<(u32, ArcBorrow<'a, T>)> {
+    pub fn find<'a>(&'a self, start: u32, _rcu: &'a G) -> Option<(u32, ArcBorrow<'a, T>)> {
         let (index, entry) = self.find_entry(start);
         // SAFETY: As in `get`.
         Some((index, unsafe { borrow_entry(entry) }?))
     }
 
     /// Borrows each value in turn, with its index, in ascending order.
-    pub fn iter<'a>(&'a self, rcu: &'a Guard) -> impl Iterator<Item = (u32, ArcBorrow<'a, T>)> {
+    pub fn iter<'a>(&'a self, rcu: &'a G) -> impl Iterator<Item = (u32, ArcBorrow<'a, T>)> {
         core::iter::successors(self.find(0, rcu), move |(index, _)| {
             self.find(index.checked_add(1)?, rcu)
         })
     }
+}
 
+impl<T, G> RcuTable<T, G> {
     fn find_entry(&self, start: u32) -> (u32, *mut c_void) {
         let mut index = start as c_ulong;
         // SAFETY: By the invariant the array is initialised, and `index` is valid for writes.
@@ -319,7 +324,7 @@ impl<T> RcuTable<T> {
 }
 
 #[pinned_drop]
-impl<T> PinnedDrop for RcuTable<T> {
+impl<T, G> PinnedDrop for RcuTable<T, G> {
     fn drop(self: Pin<&mut Self>) {
         let mut next = Some(0);
         while let Some(start) = next {

@@ -21,10 +21,7 @@ use crate::{memory::Pd, queue::List};
 use core::ops::Range;
 use kernel::{
     prelude::*,
-    sync::{
-        rcu,
-        Arc, //
-    },
+    sync::Arc, //
 };
 use metaroce_abstractions::{
     random,
@@ -38,8 +35,10 @@ use metaroce_abstractions::{
         DMA_KEY, //
     },
     sync::{
+        CountedGuard,
         RcuCell,
-        RcuTable, //
+        RcuTable,
+        ReadGuard, //
     },
     uapi,
 };
@@ -59,7 +58,7 @@ pub(super) fn with_owner_byte(key: u32, other: u32) -> u32 {
 /// What an index names.
 pub(super) enum Entry {
     /// Reregistration replaces the region.
-    User(RcuCell<UserRegion>),
+    User(RcuCell<UserRegion, CountedGuard>),
     Fast(Arc<FastRegion>),
     Window(Arc<WindowState>),
 }
@@ -121,7 +120,7 @@ impl Drop for Reservation {
 #[pin_data]
 pub(crate) struct Keys {
     #[pin]
-    table: RcuTable<Entry>,
+    table: RcuTable<Entry, CountedGuard>,
 }
 
 impl Keys {
@@ -131,7 +130,7 @@ impl Keys {
 
     /// Returns the program's region that has the index of `key`. Dropping that may sleep.
     pub(super) fn region(&self, key: u32) -> Option<Arc<UserRegion>> {
-        let rcu = rcu::read_lock();
+        let rcu = CountedGuard::lock();
         match &*self.table.get(index(key), &rcu)? {
             Entry::User(region) => region.get(&rcu).map(Arc::from),
             _ => None,
@@ -145,7 +144,7 @@ impl Keys {
         request: Request<'_>,
         action: impl FnOnce(Target<'_>) -> Result<R, Fault>,
     ) -> Result<R, Fault> {
-        let rcu = rcu::read_lock();
+        let rcu = CountedGuard::lock();
         match &*self.table.get(index(request.key), &rcu).ok_or(Fault::Key)? {
             Entry::User(region) => {
                 let region = region.get(&rcu).ok_or(Fault::Key)?;
@@ -349,7 +348,7 @@ impl Keys {
 
     /// Invalidates a window of type 2, or for a peer a fast registration.
     pub(crate) fn invalidate(&self, key: u32, origin: Origin, qp: u32) -> Result<(), Fault> {
-        let rcu = rcu::read_lock();
+        let rcu = CountedGuard::lock();
         match self.table.get(index(key), &rcu).as_deref() {
             Some(Entry::Fast(region)) if origin == Origin::Remote => fast::invalidate(region, key),
             Some(Entry::Window(window)) => window.invalidate(key, origin, qp, &rcu),
@@ -359,7 +358,7 @@ impl Keys {
 
     /// Binds the window that has the index of `key`, on behalf of `qp`.
     pub(crate) fn bind(&self, key: u32, bind: &uapi::metaroce_bind, qp: u32) -> Result<(), Fault> {
-        let rcu = rcu::read_lock();
+        let rcu = CountedGuard::lock();
         let (window, region) = (
             self.table.get(index(key), &rcu),
             self.table.get(index(bind.mr_lkey), &rcu),

@@ -12,10 +12,7 @@ use super::{
 use crate::{limits::Charge, memory::Pd};
 use kernel::{
     prelude::*,
-    sync::{
-        rcu,
-        Arc, //
-    },
+    sync::Arc, //
 };
 use metaroce_abstractions::{
     rdma::{
@@ -25,7 +22,11 @@ use metaroce_abstractions::{
         RegionChange,
         UserMemory, //
     },
-    sync::RcuCell,
+    sync::{
+        CountedGuard,
+        RcuCell,
+        ReadGuard, //
+    },
 };
 
 pub(crate) struct Region {
@@ -51,7 +52,7 @@ impl Region {
     /// Returns the program's region, if that is what this is.
     fn user(&self) -> Option<Arc<UserRegion>> {
         match &*self.entry {
-            Entry::User(cell) => cell.get(&rcu::read_lock()).map(Arc::from),
+            Entry::User(cell) => cell.get(&CountedGuard::lock()).map(Arc::from),
             _ => None,
         }
     }

@@ -19,7 +19,6 @@ use crate::{limits::Charge, memory::Pd};
 use kernel::{
     prelude::*,
     sync::{
-        rcu,
         Arc,
         ArcBorrow, //
     },
@@ -31,7 +30,10 @@ use metaroce_abstractions::{
         Access,
         WindowType, //
     },
-    sync::BhLock,
+    sync::{
+        BhLock,
+        CountedGuard, //
+    },
     uapi,
 };
 
@@ -43,8 +45,8 @@ const RIGHTS: Access = Access::REMOTE_READ
 
 /// Keeps its region from being deregistered.
 ///
-/// In atomic context it is dropped under the RCU read lock. Deregistration, which it has held up
-/// until then, waits for a grace period, and so this is never the region's last reference.
+/// In atomic context it is dropped under a [`CountedGuard`]. Deregistration, which it has held up
+/// until then, waits for that, and so this is never the region's last reference.
 struct Binding {
     grant: Grant,
     region: Arc<UserRegion>,
@@ -118,7 +120,7 @@ impl WindowState {
         region: Option<ArcBorrow<'_, UserRegion>>,
         bind: &uapi::metaroce_bind,
         qp: u32,
-        _rcu: &rcu::Guard,
+        _rcu: &CountedGuard,
     ) -> Result<(), Fault> {
         // Programs pass a region's flags here, of which the local ones mean nothing.
         let access = Access::from_bits(bind.access & RIGHTS.bits()).ok_or(Fault::Rights)?;
@@ -144,7 +146,7 @@ impl WindowState {
         key: u32,
         origin: Origin,
         qp: u32,
-        _rcu: &rcu::Guard,
+        _rcu: &CountedGuard,
     ) -> Result<(), Fault> {
         let mut binding = self.binding.lock();
         let allowed = match (&*binding, origin) {
