@@ -84,7 +84,9 @@ def iser(net: Fabric) -> None:
 
 
 @contextmanager
-def _srp_target(target: Host) -> Iterator[None]:
+def srp_target(target: Host) -> Iterator[str]:
+    """The kernel's target. Yields the GUID of its service."""
+    run("modprobe -a ib_srpt target_core_file")
     gid = (target.sysfs / "ports/1/gids/0").read_text().strip()
     guid = ":".join(gid.split(":")[4:])
     group = TARGET / "srpt" / guid / "tpgt_1"
@@ -99,7 +101,7 @@ def _srp_target(target: Host) -> Iterator[None]:
         stack.callback(listener.write_text, "0")
         (group / "enable").write_text("1")
         stack.callback((group / "enable").write_text, "0")
-        yield
+        yield Path("/sys/module/ib_srpt/parameters/srpt_service_guid").read_text().strip()
 
 
 def _srp_logout() -> None:
@@ -109,14 +111,24 @@ def _srp_logout() -> None:
     wait_for(lambda: "type RC" not in run("rdma resource show qp"), "the SRP session to end")
 
 
+@contextmanager
+def srp_disk(initiator: Host, target: Host, guid: str) -> Iterator[Path]:
+    """The disk that the kernel's initiator logs in to, through rdma_cm."""
+    run("modprobe -a ib_srp sd_mod")
+    Path(f"/sys/class/infiniband_srp/srp-{initiator.device}-1/add_target").write_text(
+        f"id_ext={guid},ioc_guid={guid},src={initiator.ipv4},dest={target.ipv4}:{SRP_PORT}"
+    )
+    try:
+        yield wait_for(_disk, "the SRP disk")
+    finally:
+        _srp_logout()
+
+
 def srp(net: Fabric) -> None:
-    """The kernel's initiator logs in to its target through rdma_cm, and fio verifies the disk."""
-    run("modprobe -a ib_srp ib_srpt target_core_file sd_mod")
-    with in_initial_namespace(net) as hosts, _srp_target(hosts[1]), ExitStack() as stack:
-        initiator, target = hosts
-        guid = Path("/sys/module/ib_srpt/parameters/srpt_service_guid").read_text().strip()
-        Path(f"/sys/class/infiniband_srp/srp-{initiator.device}-1/add_target").write_text(
-            f"id_ext={guid},ioc_guid={guid},src={initiator.ipv4},dest={target.ipv4}:{SRP_PORT}"
-        )
-        stack.callback(_srp_logout)
-        verify_disk(hosts, wait_for(_disk, "the SRP disk"))
+    """The kernel's initiator logs in to its target, and fio verifies the disk."""
+    with (
+        in_initial_namespace(net) as hosts,
+        srp_target(hosts[1]) as guid,
+        srp_disk(*hosts, guid) as path,
+    ):
+        verify_disk(hosts, path)

@@ -34,9 +34,13 @@ class Rendezvous:
             return socket.create_connection((peer, PORT), 5)
         return None
 
+    def swap(self, text: str) -> str:
+        """Give the other host a short text, and return the one that it gives."""
+        message = text.encode().ljust(256)
+        self._socket.sendall(message)
+        return self._socket.recv(len(message), socket.MSG_WAITALL).decode().rstrip()
+
     def meet(self, step: str) -> None:
         """Wait until the other host has come as far."""
-        message = step.encode().ljust(256)
-        self._socket.sendall(message)
-        if self._socket.recv(len(message), socket.MSG_WAITALL) != message:
+        if self.swap(step) != step.rstrip():
             raise ConnectionError("the other host failed, or was given other options")

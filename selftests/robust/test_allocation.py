@@ -41,8 +41,10 @@ def injecting(depth: int, percent: int = 0) -> Iterator[None]:
             (injector / "probability").write_text("0")
 
 
-def test_verbs() -> None:
-    with fabric.direct() as net, injecting(depth=32):
+@ktap.mark("debug", "metaroce", driver="metaroce")
+@ktap.mark("debug", "rocev2", driver="rocev2")
+def test_verbs(driver: str) -> None:
+    with fabric.direct(driver) as net, injecting(depth=32):
         harness.run("robust_allocation", net, timeout=harness.LONG_TIMEOUT)
 
 
@@ -89,6 +91,15 @@ def test_traffic() -> None:
         # A running connection seldom allocates on receiving: a slow host sees two drops a minute.
         wait_for(lambda: all(h.counters()["drop_no_memory"] > 10 for h in net.hosts), "drops", 900)
     assert all(counters["tx_no_memory"] for counters in moved)
+
+
+def test_rocev2_traffic() -> None:
+    with (
+        fabric.direct("rocev2") as net,
+        harness.traffic(net, "small_packets", "long_lists"),
+        injecting(depth=10, percent=2),
+    ):
+        wait_for(lambda: all(h.counters()["tx_no_memory"] > 10 for h in net.hosts), "drops", 300)
 
 
 ktap.main(tier="debug")

@@ -34,8 +34,8 @@ def within(seconds: float) -> Iterator[None]:
     assert taken < seconds
 
 
-def _remove_device(command: str, seconds: float) -> None:
-    with fabric.direct() as net, harness.traffic(net, "holder") as (holder,):
+def _remove_device(command: str, seconds: float, driver: str = "metaroce") -> None:
+    with fabric.direct(driver) as net, harness.traffic(net, "holder") as (holder,):
         holder.wait_output("# moving")
         with within(seconds):
             process.run(command.format(a=net.a))
@@ -47,6 +47,16 @@ def _remove_device(command: str, seconds: float) -> None:
 @timed
 def test_rdma_link_delete(seconds: float) -> None:
     _remove_device("rdma link delete {a.device}", seconds)
+
+
+@timed
+def test_rocev2_link_delete(seconds: float) -> None:
+    _remove_device("rdma link delete {a.device}", seconds, "rocev2")
+
+
+@timed
+def test_auto_netns_delete(seconds: float) -> None:
+    _remove_device("ip netns delete {a.netns}", seconds, "auto")
 
 
 @timed

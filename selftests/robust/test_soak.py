@@ -6,12 +6,14 @@ import itertools
 import os
 import random
 import time
+from contextlib import nullcontext
 
 from fabric import topology
-from lib import harness, ktap
+from lib import fabric, harness, ktap
 from lib.fabric import Fabric, Faults
 from lib.traffic import counting
 from robust import memory
+from roce import links
 
 SECONDS = float(os.environ.get("SOAK_SECONDS", "60"))
 CASES = ("small_packets", "large_packets_to_a_shared_queue", "long_lists", "short_connections")
@@ -53,6 +55,15 @@ def test_soak() -> None:
     for name in ("rx_packets", "rx_bytes", "retransmits", "duplicates", "path_failovers"):
         ktap.log(f"{name}: {(total := sum(counters[name] for counters in moved))}")
         assert total
+
+
+def test_rocev2() -> None:
+    """A tenth as long, on one path. RoCEv2 gives up on one that loses as much as those above."""
+    with fabric.routed(links.HOSTILE, "rocev2") as net, counting(*net.hosts) as moved:
+        for seconds, check in ((SECONDS / 100, nullcontext), (SECONDS / 10, memory.flat)):
+            with check(), harness.traffic(net, *CASES):
+                time.sleep(seconds)
+    assert all(counters["retransmits"] and counters["duplicates"] for counters in moved)
 
 
 ktap.main(tier="soak")

@@ -3,13 +3,13 @@
 # Packages: open-iscsi
 """RoCEv2 in one VM and rxe in the other, over virtio-net. Run this with the lab's --pair.
 
-NVMe over Fabrics and iSER need the initial namespace, in which only one can have port 4791.
+The kernel's clients need the initial namespace, in which only one can have port 4791.
 """
 
 import os
 from functools import partial
 
-from apps import parallel, programs, scsi, storage, two_vms
+from apps import parallel, programs, rds, scsi, storage, two_vms
 from lib import ktap
 from lib.traffic import crossing
 from roce import links
@@ -36,9 +36,34 @@ def iser(faults, driver):
     disk(scsi.iser_target, scsi.iser_disk, faults, driver)
 
 
+def srp(faults, driver):
+    net, other = two_vms.join(driver, faults)
+    if two_vms.SERVING:
+        with scsi.srp_target(net.a) as guid, crossing((net.a,), storage.SIZE):
+            other.swap(guid)
+            other.meet("done")
+    else:
+        with scsi.srp_disk(*net.hosts, other.swap("")) as path:
+            storage.verify_disk((net.a,), path)
+        other.meet("done")
+
+
+def echo_over_rds(faults, driver):
+    net, other = two_vms.join(driver, faults)
+    steps = (rds.expect, rds.send) if two_vms.SERVING else (rds.send, rds.expect)
+    with rds.bind(net.a) as end, crossing((net.a,), sum(rds.SIZES)):
+        other.meet("listening")
+        for message in rds.MESSAGES:
+            for step in steps:
+                step(end, net.b, message)
+        other.meet("done")
+
+
 SUBJECTS = {
     "nvme": partial(disk, storage.nvme_target, storage.nvme_disk),
     "iser": iser,
+    "srp": srp,
+    "rds": echo_over_rds,
     "ib_write_bw": partial(two_vms.run, programs.PAIRS["ib_write_bw"]),
     "open_mpi": partial(two_vms.mpi, "apps_collectives", parallel.OVER_UCX, 768 * programs.KIB),
 }
