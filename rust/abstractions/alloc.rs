@@ -49,7 +49,7 @@ impl Account {
 
     /// Has this cgroup pay for the accounted allocations that `act` makes.
     #[inline]
-    pub(crate) fn enter<R>(&self, act: impl FnOnce() -> R) -> R {
+    pub fn enter<R>(&self, act: impl FnOnce() -> R) -> R {
         // SAFETY: By the invariant the cgroup lives until the old one is restored below.
         let old = unsafe { bindings::set_active_memcg(self.0) };
         let result = act();

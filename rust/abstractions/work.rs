@@ -11,7 +11,10 @@ use crate::{
         Handler, //
     }, //
 };
-use core::ptr::NonNull;
+use core::{
+    ops::Deref,
+    ptr::NonNull, //
+};
 use kernel::{
     bindings::work_struct,
     container_of,
@@ -26,10 +29,13 @@ use kernel::{
         },
         Arc, //
     },
-    types::Opaque, //
+    types::Opaque,
+    workqueue, //
 };
 
-/// A queue for items that may take long, and so must not fill the system's. Dropping it sleeps.
+/// A queue for items that may take long, and so must not fill the system's.
+///
+/// Dropping it waits for them all, so none of them may do that.
 ///
 /// # Invariants
 ///
@@ -44,21 +50,33 @@ unsafe impl Sync for Queue {}
 
 impl Queue {
     /// Creates a queue that runs at most `max_active` items at once.
-    pub fn new(name: &CStr, max_active: u16) -> Result<Arc<Self>> {
+    pub fn new(name: &CStr, max_active: u16) -> Result<Self> {
         // SAFETY: `name` is a string, which the function copies.
         let raw =
             unsafe { bindings::alloc_unbound_workqueue(name.as_char_ptr(), max_active.into()) };
         // INVARIANT: It is new.
-        Ok(Arc::new(
-            Self(NonNull::new(raw).ok_or(ENOMEM)?),
-            GFP_KERNEL,
-        )?)
+        Ok(Self(NonNull::new(raw).ok_or(ENOMEM)?))
+    }
+
+    /// Sleeps until no item is left. Meanwhile only the items themselves may add others.
+    pub fn drain(&self) {
+        // SAFETY: By the invariant the queue is alive.
+        unsafe { bindings::drain_workqueue(self.0.as_ptr()) };
+    }
+}
+
+impl Deref for Queue {
+    type Target = workqueue::Queue;
+
+    fn deref(&self) -> &workqueue::Queue {
+        // SAFETY: By the invariant the queue lives as long as `self`.
+        unsafe { workqueue::Queue::from_raw(self.0.as_ptr().cast()) }
     }
 }
 
 impl Drop for Queue {
     fn drop(&mut self) {
-        // SAFETY: By the invariant it is ours. Each item holds a reference to `self`, so none is left.
+        // SAFETY: By the invariant it is ours, and nothing borrows it to add an item.
         unsafe { bindings::destroy_workqueue(self.0.as_ptr()) };
     }
 }
@@ -69,8 +87,6 @@ pub enum Context {
     Softirq,
     /// In a kernel thread, on any CPU.
     Process,
-    /// In a kernel thread of this queue.
-    Queue(Arc<Queue>),
 }
 
 /// A work item that calls a handler with its owner.
@@ -105,7 +121,6 @@ impl<T: Send + Sync + 'static> Work<T> {
         let class = match context {
             Context::Softirq => static_lock_class!(),
             Context::Process => static_lock_class!(),
-            Context::Queue(_) => static_lock_class!(),
         };
         pin_init!(Self {
             // SAFETY: `work` is valid for writes, and the name and the lock class are static.
@@ -133,12 +148,11 @@ impl<T: Send + Sync + 'static> Work<T> {
     ///
     /// Works in any context, the handler included. Does nothing unless a handler is attached.
     pub fn schedule(&self) {
-        let queue = match &self.context {
+        let queue = match self.context {
             // SAFETY: The system queues are set during boot and never change.
             Context::Softirq => unsafe { bindings::system_bh_wq },
             // SAFETY: As above.
             Context::Process => unsafe { bindings::system_dfl_wq },
-            Context::Queue(queue) => queue.0.as_ptr(),
         };
         self.callback.if_attached(|| {
             self.live.store(true, Relaxed);
@@ -163,7 +177,7 @@ impl<T> Work<T> {
     /// Cancels the item for good, sleeps until the handler has returned and releases the owner.
     ///
     /// The caller must not be the handler, nor hold a lock that the handler takes. Afterwards the
-    /// item may be dropped in atomic context, unless it has a [`Queue`].
+    /// item may be dropped in atomic context.
     pub fn shutdown(&self) {
         self.callback.stop(|| {
             if self.live.load(Acquire) {

@@ -49,21 +49,36 @@ pub(crate) const MAX_PATHS: u32 = metaroce_transport::MAX_PATHS as u32;
 pub(crate) const MAX_MESSAGE: u32 = 1 << 31;
 /// Pages in a fast registration.
 pub(crate) const MAX_FAST_PAGES: u32 = 512;
+/// Users who have on-demand regions, on all devices together.
+pub(crate) const MAX_PAGING_USERS: usize = 1024;
+/// Page faults of one user that are served at once.
+pub(crate) const MAX_FAULTS: u16 = 64;
+/// The same for prefetches. Advice costs a program nothing, so it must not take every CPU.
+pub(crate) const MAX_PREFETCHES: u16 = 2;
 
 /// How many more objects of one kind may be created.
 #[derive(Clone)]
-pub(crate) struct Quota(Arc<Atomic<u32>>);
+pub(crate) struct Quota {
+    left: Arc<Atomic<u32>>,
+    limit: u32,
+}
 
 impl Quota {
-    fn new(limit: u32) -> Result<Self> {
-        Ok(Self(Arc::new(Atomic::new(limit), GFP_KERNEL)?))
+    pub(crate) fn new(limit: u32) -> Result<Self> {
+        let left = Arc::new(Atomic::new(limit), GFP_KERNEL)?;
+        Ok(Self { left, limit })
+    }
+
+    /// Whether no object is counted.
+    pub(crate) fn is_unused(&self) -> bool {
+        self.left.load(Relaxed) == self.limit
     }
 
     /// Counts one more object, or fails with `ENOMEM`. Works in any context.
     pub(crate) fn take(&self) -> Result<Charge> {
-        let mut left = self.0.load(Relaxed);
+        let mut left = self.left.load(Relaxed);
         while let Err(now) = self
-            .0
+            .left
             .cmpxchg(left, left.checked_sub(1).ok_or(ENOMEM)?, Relaxed)
         {
             left = now;
@@ -77,7 +92,7 @@ pub(crate) struct Charge(Quota);
 
 impl Drop for Charge {
     fn drop(&mut self) {
-        self.0 .0.add(1, Relaxed);
+        self.0.left.add(1, Relaxed);
     }
 }
 

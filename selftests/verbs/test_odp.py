@@ -88,6 +88,15 @@ def test_device_removal() -> None:
         harness.run("verbs_odp_races", net, "device_removal", disruption=delete)
 
 
+@ktap.mark("quick", "metaroce", driver="metaroce")
+@ktap.mark("long", "rocev2", driver="rocev2")
+def test_stalled(driver: str) -> None:
+    with fabric.direct(driver) as net:
+        delete = f"timeout 60 rdma link delete {net.b.device}"
+        harness.run("verbs_odp_stalled", net, "!removal_does_not_wait")
+        harness.run("verbs_odp_stalled", net, "removal_does_not_wait", disruption=delete)
+
+
 @ktap.mark("long")
 def test_secret_memory() -> None:
     with fabric.direct() as net:

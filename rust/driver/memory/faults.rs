@@ -9,18 +9,18 @@
 //!
 //! A fault for which there is no room is not recorded. Its access is tried again with the others.
 
-use super::Fault;
+use super::{
+    on_demand::Fetcher,
+    Fault, //
+};
 use core::cell::RefCell;
 use kernel::{
     prelude::*,
     sync::Arc, //
 };
 use metaroce_abstractions::{
-    rdma::{
-        Fetch,
-        OnDemandMemory, //
-    },
-    timer,
+    rdma::Fetch,
+    timer, //
 };
 use metaroce_transport::Nanos;
 
@@ -58,29 +58,37 @@ pub(super) struct Miss {
 /// A page to fetch. The last reference to its memory may be this one, so dropping it may sleep.
 #[derive(Clone)]
 pub(crate) struct PageFault {
-    memory: Arc<OnDemandMemory>,
+    fetcher: Arc<Fetcher>,
     miss: Miss,
     /// Its access will not be tried again.
     abandoned: bool,
 }
 
 impl PageFault {
+    /// Has a thread of the region's user fetch the page, and then call `done`.
+    pub(crate) fn start(&self, done: impl FnOnce(Result) + Send + 'static) -> Result {
+        let (fault, Fetcher { memory, queues, .. }) = (self.clone(), &*self.fetcher);
+        let item = move || done(fault.fetch());
+        let spawn = || queues.faults.try_spawn(GFP_KERNEL_ACCOUNT, item);
+        Ok(memory.account().enter(spawn)?)
+    }
+
     /// Fetches the page, and as many after it as are likely to be wanted. Sleeps.
-    pub(crate) fn fetch(&self) -> Result {
-        let (Miss { page, write, .. }, range) = (self.miss, self.memory.range());
+    fn fetch(&self) -> Result {
+        let (Miss { page, write, .. }, memory) = (self.miss, &self.fetcher.memory);
         // As in readahead, a long row of pages behind this one shows a sequential access.
-        let behind = self.memory.present_before(page, MOST_FETCH, write);
-        let ahead = (2 * behind).clamp(LEAST_FETCH, MOST_FETCH);
+        let behind = memory.present_before(page, MOST_FETCH, write);
+        let (ahead, range) = ((2 * behind).clamp(LEAST_FETCH, MOST_FETCH), memory.range());
         let (start, how) = (page.max(range.start), Fetch { write, fault: true });
         // Nothing has asked for the later pages, so they may well be unmapped.
-        self.memory
+        memory
             .fetch(start..range.end.min(page + ahead), how)
-            .or_else(|_| self.memory.fetch(start..start + 1, how))
+            .or_else(|_| memory.fetch(start..start + 1, how))
     }
 
     /// Whether fetching this one is sure to try the page of `miss` too, unless it stops before.
-    fn covers(&self, memory: &Arc<OnDemandMemory>, miss: Miss) -> bool {
-        Arc::ptr_eq(&self.memory, memory)
+    fn covers(&self, memory: &Arc<Fetcher>, miss: Miss) -> bool {
+        Arc::ptr_eq(&self.fetcher, memory)
             && (self.miss.write || !miss.write)
             && miss.page.wrapping_sub(self.miss.page) < LEAST_FETCH
     }
@@ -95,7 +103,7 @@ struct Failure {
 }
 
 impl Failure {
-    fn new(memory: &Arc<OnDemandMemory>, miss: Miss) -> Self {
+    fn new(memory: &Arc<Fetcher>, miss: Miss) -> Self {
         Self {
             memory: Arc::as_ptr(memory).addr(),
             miss,
@@ -103,7 +111,7 @@ impl Failure {
         }
     }
 
-    fn is_for(&self, memory: &Arc<OnDemandMemory>, miss: Miss) -> bool {
+    fn is_for(&self, memory: &Arc<Fetcher>, miss: Miss) -> bool {
         self.memory == Arc::as_ptr(memory).addr() && self.miss == miss
     }
 }
@@ -120,7 +128,7 @@ struct Lists {
 
 impl Lists {
     /// Removes the failures that have expired, and any of `miss`. Tells whether one of that was live.
-    fn take_failure(&mut self, memory: &Arc<OnDemandMemory>, miss: Miss) -> bool {
+    fn take_failure(&mut self, memory: &Arc<Fetcher>, miss: Miss) -> bool {
         let mut found = false;
         for slot in &mut self.failed {
             slot.take_if(|it| it.expiry <= timer::now());
@@ -142,7 +150,7 @@ impl PageFaults {
     }
 
     /// Has a page of `memory` fetched, unless that has just failed. Returns the access's fault.
-    pub(super) fn raise(&self, memory: &Arc<OnDemandMemory>, miss: Miss) -> Fault {
+    pub(super) fn raise(&self, memory: &Arc<Fetcher>, miss: Miss) -> Fault {
         // Nothing here calls out, so the lists are never borrowed already.
         let Ok(mut lists) = self.0.try_borrow_mut() else {
             return Fault::Unmapped;
@@ -157,7 +165,7 @@ impl PageFaults {
             .find(|slot| slot.as_ref().is_none_or(|it| it.covers(memory, miss)));
         if let Some(slot @ None) = slot {
             *slot = Some(PageFault {
-                memory: memory.clone(),
+                fetcher: memory.clone(),
                 miss,
                 abandoned: false,
             });
@@ -182,12 +190,12 @@ impl PageFaults {
         let fault = lists.waiting[0].take()?;
         lists.waiting.rotate_left(1);
         lists.must_start = lists.waiting[0].is_some();
-        lists.take_failure(&fault.memory, fault.miss);
+        lists.take_failure(&fault.fetcher, fault.miss);
         if !fetched && !fault.abandoned {
             // The oldest stay, so that a stream of failures cannot displace each before its retry.
             let [older @ .., newest] = &mut lists.failed;
             let free = older.iter_mut().find(|slot| slot.is_none());
-            *free.unwrap_or(newest) = Some(Failure::new(&fault.memory, fault.miss));
+            *free.unwrap_or(newest) = Some(Failure::new(&fault.fetcher, fault.miss));
         }
         Some(fault)
     }

@@ -7,7 +7,7 @@
 //!
 //! | Key               | Guard        | Revoked by                                      |
 //! |-------------------|--------------|-------------------------------------------------|
-//! | Program's region  | RCU          | Deregistration, which sleeps for a grace period |
+//! | Program's region  | Counted RCU  | Deregistration, which may sleep for its readers |
 //! | Fast registration | Its own lock | Invalidation, which may run in a softirq        |
 //! | Window            | Its own lock | Invalidation or binding, likewise               |
 //! | DMA key           | Its queue's  | The completion of the kernel client's request   |
@@ -21,6 +21,7 @@ mod fast;
 mod faults;
 mod keys;
 mod on_demand;
+mod paging_queues;
 mod pd;
 mod region;
 mod user;
@@ -34,7 +35,7 @@ pub(crate) use self::{
         Paging, //
     },
     keys::Keys,
-    on_demand::PagingQueues,
+    paging_queues::PagingUsers,
     pd::Pd,
     region::Region,
     window::Window, //

@@ -1,16 +1,23 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! The memory of an on-demand region: accesses to it, and prefetching.
+//!
+//! Whatever may wait for the program runs on its user's [`PagingQueues`], and nothing waits for that.
 
 use super::{
     faults::{
         Miss,
         MOST_FETCH, //
     },
+    paging_queues::{
+        PagingQueues,
+        PagingUsers, //
+    },
     Fault,
     Paging,
     Request, //
 };
+use crate::limits::Charge;
 use core::ops::Range;
 use kernel::{
     new_mutex,
@@ -18,68 +25,58 @@ use kernel::{
     prelude::*,
     sync::{
         Arc,
-        ArcBorrow,
         Mutex, //
     },
+    workqueue::{
+        impl_has_work,
+        new_work,
+        Work,
+        WorkItem, //
+    },
 };
-use metaroce_abstractions::{
-    rdma::{
-        Advice,
-        Fetch,
-        OnDemandMemory,
-        Span,
-        UserMemory, //
-    },
-    work::{
-        Context,
-        Queue,
-        Work, //
-    },
+use metaroce_abstractions::rdma::{
+    Advice,
+    Fetch,
+    OnDemandMemory,
+    Span,
+    UserMemory, //
 };
 
 /// How many ranges of a region may wait to be prefetched. Further advice is ignored.
 const MOST_ADVICE: usize = 1024;
 
-/// A device's threads for paging. A fetch may wait for a disk, or for a program's own file system.
-#[derive(Clone)]
-pub(crate) struct PagingQueues {
-    pub(crate) faults: Arc<Queue>,
-    prefetches: Arc<Queue>,
-}
+/// A region's hold on its memory. Dropping it ends all fetching, and does not wait.
+pub(super) struct OnDemand(Arc<Fetcher>);
 
-impl PagingQueues {
-    pub(crate) fn new() -> Result<Self> {
-        Ok(Self {
-            faults: Queue::new(c"metaroce_fault", 1024)?,
-            // Advice costs a program nothing to give, so it must not be able to take every CPU.
-            prefetches: Queue::new(c"metaroce_prefetch", 2)?,
-        })
-    }
-}
-
-/// Dropping it sleeps until nothing fetches its pages.
-pub(super) struct OnDemand(Arc<Prefetcher>);
-
+/// The memory, and the means to fetch its pages. It outlives the region while a fetch is stalled.
 #[pin_data]
-struct Prefetcher {
-    memory: Arc<OnDemandMemory>,
+pub(super) struct Fetcher {
+    pub(super) memory: Arc<OnDemandMemory>,
+    pub(super) queues: Arc<PagingQueues>,
+    _region: Charge,
     /// The program's addresses that are to be prefetched, in order.
     #[pin]
-    queue: Mutex<KVec<(Range<usize>, Advice)>>,
+    advice: Mutex<KVec<(Range<usize>, Advice)>>,
+    /// Prefetches, and in the end unsubscribes the memory.
     #[pin]
-    work: Work<Prefetcher>,
+    work: Work<Fetcher>,
+}
+
+impl_has_work! {
+    impl HasWork<Self> for Fetcher { self.work }
 }
 
 impl OnDemand {
-    pub(super) fn new(memory: &UserMemory<'_>, queues: &PagingQueues) -> Result<Arc<Self>> {
-        let context = Context::Queue(queues.prefetches.clone());
-        let prefetcher = try_pin_init!(Prefetcher {
+    pub(super) fn new(memory: &UserMemory<'_>, users: &PagingUsers) -> Result<Arc<Self>> {
+        let (queues, _region) = users.join()?;
+        let fetcher = try_pin_init!(Fetcher {
             memory: memory.on_demand()?,
-            queue <- new_mutex!(KVec::new(), "Prefetcher::queue"),
-            work <- Work::new(context),
+            queues,
+            _region,
+            advice <- new_mutex!(KVec::new(), "Fetcher::advice"),
+            work <- new_work!("Fetcher::work"),
         });
-        let this = Self(Arc::pin_init(prefetcher, GFP_KERNEL_ACCOUNT)?);
-        this.0.work.attach(this.0.clone(), Prefetcher::run)?;
+        let this = Self(Arc::pin_init(fetcher, GFP_KERNEL_ACCOUNT)?);
         Ok(Arc::new(this, GFP_KERNEL_ACCOUNT)?)
     }
 
@@ -117,7 +114,7 @@ impl OnDemand {
             _ if span.length() >= least.min(length) => action(span),
             Paging::Fetch(faults, tag) => {
                 let page = (start + span.length()) & PAGE_MASK;
-                Err(faults.raise(memory, Miss { page, write, tag }))
+                Err(faults.raise(&self.0, Miss { page, write, tag }))
             }
             _ => Err(Fault::NotPresent),
         });
@@ -136,10 +133,10 @@ impl OnDemand {
         if wait {
             return self.0.fetch(bytes, advice);
         }
-        let mut queue = self.0.queue.lock();
+        let mut queue = self.0.advice.lock();
         if queue.len() < MOST_ADVICE {
             queue.push((bytes, advice), GFP_KERNEL_ACCOUNT)?;
-            self.0.work.schedule();
+            Fetcher::schedule(&self.0);
         }
         Ok(())
     }
@@ -149,11 +146,16 @@ impl Drop for OnDemand {
     fn drop(&mut self) {
         // Queue pairs may still have faults for it, and the program may reuse the addresses.
         self.0.memory.close();
-        self.0.work.shutdown();
+        Fetcher::schedule(&self.0);
     }
 }
 
-impl Prefetcher {
+impl Fetcher {
+    fn schedule(this: &Arc<Self>) {
+        // This fails if the item is queued already.
+        let _ = this.queues.prefetches.enqueue(this.clone());
+    }
+
     fn fetch(&self, bytes: Range<usize>, advice: Advice) -> Result {
         let fetch = |write, fault| self.memory.fetch(bytes.clone(), Fetch { write, fault });
         match advice {
@@ -166,7 +168,7 @@ impl Prefetcher {
 
     /// Takes the next addresses to fetch: few enough that other regions soon get their turn.
     fn next(&self) -> Option<(Range<usize>, Advice)> {
-        let mut queue = self.queue.lock();
+        let mut queue = self.advice.lock();
         let (bytes, advice) = queue.first_mut()?;
         if bytes.len() <= MOST_FETCH {
             return queue.remove(0).ok();
@@ -174,12 +176,18 @@ impl Prefetcher {
         bytes.start += MOST_FETCH;
         Some((bytes.start - MOST_FETCH..bytes.start, *advice))
     }
+}
 
-    fn run(this: ArcBorrow<'_, Self>) {
-        if let Some((bytes, advice)) = this.next() {
+impl WorkItem for Fetcher {
+    type Pointer = Arc<Self>;
+
+    fn run(this: Arc<Self>) {
+        if this.memory.is_closed() {
+            this.memory.unsubscribe();
+        } else if let Some((bytes, advice)) = this.next() {
             // There is nobody to tell. An access to such a page will find out.
             let _ = this.fetch(bytes, advice);
-            this.work.schedule();
+            Self::schedule(&this);
         }
     }
 }

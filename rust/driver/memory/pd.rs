@@ -8,7 +8,7 @@
 use super::ah::AhTable;
 use crate::{
     limits::{Charge, Quota, Quotas},
-    memory::{Keys, PagingQueues},
+    memory::{Keys, PagingUsers},
 };
 use kernel::{
     prelude::*,
@@ -30,7 +30,7 @@ pub(crate) struct Pd {
     pub(crate) ah_quota: Quota,
     pub(crate) mr_quota: Quota,
     pub(crate) mw_quota: Quota,
-    pub(crate) paging: PagingQueues,
+    pub(crate) paging: Arc<PagingUsers>,
     _quota: Charge,
 }
 
@@ -41,10 +41,12 @@ impl Pd {
     }
 }
 
-impl<D: rdma::Operations + AsRef<Quotas> + AsRef<PagingQueues>> rdma::ProtectionDomain<D> for Pd {
+impl<D: rdma::Operations + AsRef<Quotas> + AsRef<Arc<PagingUsers>>> rdma::ProtectionDomain<D>
+    for Pd
+{
     fn create(device: &Arc<D>) -> Result<Arc<Self>> {
         let quotas: &Quotas = (**device).as_ref();
-        let paging: &PagingQueues = (**device).as_ref();
+        let paging: &Arc<PagingUsers> = (**device).as_ref();
         let pd = try_pin_init!(Self {
             _quota: quotas.pd.take()?,
             keys <- Keys::new(),

@@ -2,7 +2,7 @@
 
 //! The QP context: the state that a QP's tags share, entered through [`QpContext::run`].
 
-use super::{cm::Proposal, datagram::Destinations, QueuePairs};
+use super::{cm::Proposal, datagram::Destinations, paging::Pager, QueuePairs};
 use crate::{
     config::ProfileName,
     engine::{Endpoint, Io},
@@ -58,9 +58,7 @@ pub(crate) struct QpContext {
     timer: Timer<QpContext>,
     #[pin]
     work: Work<QpContext>,
-    /// Fetches the on-demand pages that accesses found missing.
-    #[pin]
-    pub(super) pager: Work<QpContext>,
+    pub(super) pager: Arc<Pager>,
 }
 
 /// The state under the QP's lock.
@@ -99,6 +97,7 @@ impl QpContext {
             probe_wait: ProbeWait::default(),
             armed: NEVER,
         };
+        let pager = Pager::new()?;
         let qp = pin_init!(Self {
             qps: qps.clone(),
             number,
@@ -111,13 +110,13 @@ impl QpContext {
             tx_queue <- TxQueue::new(),
             timer <- Timer::new(),
             work <- Work::new(Context::Softirq),
-            pager <- Work::new(Context::Queue(pd.paging.faults.clone())),
+            pager,
         });
         let qp: Arc<Self> = Arc::pin_init(qp, GFP_KERNEL_ACCOUNT)?;
         qp.timer.attach(qp.clone(), Self::expired)?;
         qp.work
             .attach(qp.clone(), Self::work)
-            .and_then(|()| qp.pager.attach(qp.clone(), Self::fetch_pages))
+            .and_then(|()| qp.pager.work.attach(qp.clone(), Self::fetch_pages))
             .inspect_err(|_| qp.shutdown())?;
         Ok(qp)
     }
@@ -126,7 +125,7 @@ impl QpContext {
     pub(crate) fn shutdown(&self) {
         self.timer.shutdown();
         self.work.shutdown();
-        self.pager.shutdown();
+        self.pager.work.shutdown();
     }
 
     /// Adds a tag, if the queue pair is in RESET and matches what the tag's creator asked for.
@@ -299,7 +298,7 @@ impl State {
             qp.schedule_work();
         }
         if self.queues.faults.must_start() {
-            qp.pager.schedule();
+            qp.pager.work.schedule();
         }
         if deferred.short_of_memory {
             self.retry = self.retry.min(io.now.saturating_add(MEMORY_WAIT));

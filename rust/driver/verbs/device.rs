@@ -10,7 +10,7 @@ use super::{
 use crate::{
     counters::{self, Counter, PortCounter},
     limits::{self, Quotas},
-    memory::{self, Ah, PagingQueues, Pd},
+    memory::{self, Ah, PagingUsers, Pd},
     net,
     qp::QueuePairs,
     queue::{self, Wake},
@@ -53,7 +53,6 @@ const VENDOR_ID: u32 = 0x02_0000 | uapi::METAROCE_DRIVER_ID;
 pub(crate) struct Device {
     pub(crate) ib: rdma::Handle,
     pub(crate) quotas: Quotas,
-    paging: PagingQueues,
     pub(crate) ports: Arc<net::Ports>,
     pub(crate) qps: Arc<QueuePairs>,
     devices: Arc<Devices>,
@@ -82,7 +81,6 @@ impl Device {
         let device = try_pin_init!(Self {
             ib: handle,
             quotas: Quotas::new()?,
-            paging: PagingQueues::new()?,
             ports: qps.shared.ports.clone(),
             qps,
             devices,
@@ -143,9 +141,9 @@ impl AsRef<Quotas> for Device {
     }
 }
 
-impl AsRef<PagingQueues> for Device {
-    fn as_ref(&self) -> &PagingQueues {
-        &self.paging
+impl AsRef<Arc<PagingUsers>> for Device {
+    fn as_ref(&self) -> &Arc<PagingUsers> {
+        &self.devices.paging
     }
 }
 

@@ -3,7 +3,7 @@
 //! `rdma link add`: a new device, or one more plane of a device that has the name already.
 
 use super::device::Device;
-use crate::{config, net};
+use crate::{config, memory::PagingUsers, net};
 use kernel::{
     new_mutex,
     prelude::*,
@@ -28,6 +28,7 @@ struct Listed {
 pub(crate) struct Devices {
     #[pin]
     list: Mutex<KVec<Listed>>,
+    pub(super) paging: Arc<PagingUsers>,
 }
 
 impl Devices {
@@ -59,7 +60,10 @@ pub(crate) struct Links {
 
 impl Links {
     pub(crate) fn new(module: &'static ThisModule) -> Result<Self> {
-        let devices = pin_init!(Devices { list <- new_mutex!(KVec::new()) });
+        let devices = try_pin_init!(Devices {
+            list <- new_mutex!(KVec::new()),
+            paging: PagingUsers::new()?,
+        });
         Ok(Self {
             module,
             adding: KBox::pin_init(new_mutex!(()), GFP_KERNEL)?,
@@ -84,6 +88,12 @@ impl Links {
             },
             GFP_KERNEL,
         )?)
+    }
+}
+
+impl Drop for Links {
+    fn drop(&mut self) {
+        self.devices.paging.drain();
     }
 }
 

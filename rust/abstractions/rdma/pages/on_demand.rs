@@ -37,6 +37,7 @@ use crate::{
     sync::BhLock, //
 };
 use core::{
+    mem,
     ops::Range,
     ptr, //
 };
@@ -53,10 +54,6 @@ use kernel::{
     prelude::*,
     sync::{
         aref::ARef,
-        atomic::{
-            Atomic,
-            Relaxed, //
-        },
         Arc,
         Mutex, //
     },
@@ -79,28 +76,32 @@ pub struct Fetch {
 /// # Invariants
 ///
 /// Each page in `table` is the one that the program has at that place, and may be written if its
-/// entry says so. No invalidation has touched `fetching` since the fetch under way set it.
+/// entry says so. No invalidation has touched `fetching` since the fetch under way set it. If
+/// `closed`, `fetching` is empty.
 struct State {
+    closed: bool,
     table: PageTable,
     fetching: Range<usize>,
     /// The pages of the access under way. Stale at other times.
     span: Pages,
 }
 
-/// A range of a program's addresses, whose pages are fetched on demand. Dropping it sleeps.
+/// A range of a program's addresses, whose pages are fetched on demand.
+///
+/// The program can make [`Self::fetch`] and [`Self::unsubscribe`] sleep for as long as it likes, and
+/// dropping too unless the latter was called.
 ///
 /// # Invariants
 ///
-/// `range` is not empty, and has only untagged user addresses. If `subscribed`, `notifier` watches
-/// its pages in `mm`; that is so in every instance that [`UserMemory::on_demand`] returns.
+/// `range` is not empty, and has only untagged user addresses. If `fetcher` is true, `notifier`
+/// watches its pages in `mm`. Otherwise the table is empty.
 #[pin_data(PinnedDrop)]
 pub struct OnDemandMemory {
     #[pin]
     notifier: Opaque<bindings::mmu_interval_notifier>,
-    subscribed: Atomic<bool>,
     #[pin]
     state: BhLock<State>,
-    /// Held by the one who uses [`State::fetching`]. Tells whether fetches are still allowed.
+    /// Held by the one who uses [`State::fetching`]. Tells whether the notifier is inserted.
     #[pin]
     fetcher: Mutex<bool>,
     mm: ARef<Mm>,
@@ -142,6 +143,7 @@ impl UserMemory<'_> {
         }
         let pages = pages_of(&range);
         let state = State {
+            closed: false,
             table: PageTable::default(),
             fetching: 0..0,
             span: Pages::with_capacity(pages.len().min(OnDemandMemory::SPAN_PAGES))?,
@@ -153,9 +155,8 @@ impl UserMemory<'_> {
         let credentials = ARef::from(credentials);
         let memory = pin_init!(OnDemandMemory {
             notifier: Opaque::zeroed(),
-            subscribed: Atomic::new(false),
             state <- new_bh_lock!(state, "OnDemandMemory::state"),
-            fetcher <- new_mutex!(true, "OnDemandMemory::fetcher"),
+            fetcher <- new_mutex!(false, "OnDemandMemory::fetcher"),
             mm: ARef::from(&**mm),
             credentials,
             account: Account::current(),
@@ -174,7 +175,7 @@ impl UserMemory<'_> {
             )
         })?;
         // INVARIANT: It was inserted above.
-        memory.subscribed.store(true, Relaxed);
+        *memory.fetcher.lock() = true;
         Ok(memory)
     }
 }
@@ -187,6 +188,11 @@ impl OnDemandMemory {
     /// Returns the program's addresses.
     pub fn range(&self) -> Range<usize> {
         self.range.clone()
+    }
+
+    /// Returns the memory cgroup of the process that registered it.
+    pub fn account(&self) -> &Account {
+        &self.account
     }
 
     fn contains(&self, bytes: &Range<usize>) -> bool {
@@ -241,9 +247,36 @@ impl OnDemandMemory {
         Ok(())
     }
 
-    /// Waits for the pages that are being looked up, and has all later fetches fail with `ENOENT`.
+    /// Forgets all pages, and has fetches fail with `ENOENT`. It does not wait for one under way,
+    /// which may still fault in the pages of one leaf.
     pub fn close(&self) {
-        *self.fetcher.lock() = false;
+        let mut state = self.state.lock();
+        (state.closed, state.fetching) = (true, 0..0);
+        drop(state);
+        self.forget(pages_of(&self.range));
+    }
+
+    /// Tells whether [`Self::close`] has been called.
+    pub fn is_closed(&self) -> bool {
+        self.state.lock().closed
+    }
+
+    /// Closes it, and stops watching the address space.
+    pub fn unsubscribe(&self) {
+        // INVARIANT: The table is empty from here on.
+        self.close();
+        let mut subscribed = self.fetcher.lock();
+        if mem::take(&mut *subscribed) {
+            // SAFETY: By the invariant the notifier is inserted, and this is not its callback.
+            unsafe { bindings::mmu_interval_notifier_remove(self.notifier.get()) };
+        }
+    }
+
+    /// Removes `pages` from the table, holding the lock for only a leaf at a time.
+    fn forget(&self, mut pages: Range<usize>) {
+        while !pages.is_empty() {
+            pages = self.state.lock().table.remove_some(pages);
+        }
     }
 
     /// Runs `act` with the program's rights, and at its cost.
@@ -259,9 +292,9 @@ impl OnDemandMemory {
     /// Makes some of the first of `pages` present, which are in range and share a leaf. Returns
     /// their number, which is zero only if the first was invalidated meanwhile.
     fn fetch_leaf(&self, mm: &MmWithUser, pages: Range<usize>, how: Fetch) -> Result<usize> {
-        let open = self.fetcher.lock();
-        open.then_some(()).ok_or(ENOENT)?;
+        let subscribed = self.fetcher.lock();
         let mut state = self.state.lock();
+        (*subscribed && !state.closed).then_some(()).ok_or(ENOENT)?;
         let present = state.table.present(pages.clone(), how.write).count();
         if present != 0 {
             return Ok(present);
@@ -299,7 +332,7 @@ impl OnDemandMemory {
         sequence: c_ulong,
     ) -> bool {
         // SAFETY: By the function's contract, and `drop` waits for this function.
-        let (this, mut pages) = unsafe {
+        let (this, pages) = unsafe {
             let this = &*container_of!(Opaque::cast_from(notifier), Self, notifier);
             (this, pages_of(&((*range).start..(*range).end)))
         };
@@ -311,11 +344,8 @@ impl OnDemandMemory {
         }
         drop(state);
 
-        // No fetch can add one of these pages until the invalidation ends, so the lock need be held
-        // for only a leaf at a time.
-        while !pages.is_empty() {
-            pages = this.state.lock().table.remove_some(pages);
-        }
+        // No fetch can add one of these pages until the invalidation ends.
+        this.forget(pages);
         true
     }
 }
@@ -323,10 +353,7 @@ impl OnDemandMemory {
 #[pinned_drop]
 impl PinnedDrop for OnDemandMemory {
     fn drop(self: Pin<&mut Self>) {
-        if self.subscribed.load(Relaxed) {
-            // SAFETY: By the invariant the notifier is inserted, and this is not its callback.
-            unsafe { bindings::mmu_interval_notifier_remove(self.notifier.get()) };
-        }
+        self.unsubscribe();
     }
 }
 
@@ -362,8 +389,9 @@ fn look_up(
     let flag = |set: bool, flag: c_uint| if set { flag } else { 0 };
     let flags = flag(how.write, bindings::FOLL_WRITE) | flag(!how.fault, bindings::FOLL_NOFAULT);
     let mut found = [ptr::null_mut(); LEAF_PAGES];
-    let locked = mm.mmap_read_lock();
-    // Told nothing of the lock, the function keeps it, and so refuses to wait for a userfaultfd.
+    let (guard, mut locked) = (mm.mmap_read_lock(), 1);
+    // The function may drop the lock while it waits for a page. Otherwise a slow file would hold up
+    // all who need the lock, such as the removal of a device.
     //
     // SAFETY: The address space has a user and is locked, and `found` has room for that many.
     let count = unsafe {
@@ -373,10 +401,13 @@ fn look_up(
             pages.len().min(LEAF_PAGES),
             flags,
             found.as_mut_ptr(),
-            ptr::null_mut(),
+            &mut locked,
         )
     };
-    drop(locked);
+    match locked {
+        0 => mem::forget(guard),
+        _ => drop(guard),
+    }
     let count = match usize::try_from(count) {
         Ok(0) => return Err(EFAULT),
         Ok(count) => count,
