@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from lib.fabric import MTU
 
-from .perftest import Metric, Run
+from .perftest import Metric, Run, Workload
 
 KIB = 1 << 10
 MIB = 1 << 20
@@ -46,7 +46,7 @@ class Case:
 
 
 WRITE = Run("ib_write_bw", MIB)
-SEND_EVENTS = Case("send-events", "1 MiB send, -e", Run("ib_send_bw", MIB, "-e"), 64, goal=None)
+SEND_EVENTS = Case("send-events", "1 MiB send, -e", Run("ib_send_bw", MIB, "-e"), 64, goal=3.9)
 
 
 def _rocev2(name: str, title: str, driver: str, goal: float) -> Case:
@@ -54,6 +54,12 @@ def _rocev2(name: str, title: str, driver: str, goal: float) -> Case:
     return replace(
         SEND_EVENTS, name=name, title=title, goal=goal, driver=driver, like=SEND_EVENTS.name
     )
+
+
+def _writes(queue_pairs: int, depth: int, goal: float) -> Case:
+    name, title = f"writes-{queue_pairs}x{depth}", f"32 B write, {queue_pairs} x {depth} deep"
+    run = Workload("writes", 32, f"-t {depth}")
+    return Case(name, title, run, 8000, goal, queue_pairs=queue_pairs)
 
 
 CASES = {
@@ -72,8 +78,11 @@ CASES = {
             "64 B send latency, -e",
             Run("ib_send_lat", 64, "-e", Metric.LATENCY),
             1000,
-            goal=2,
+            goal=1.7,
         ),
+        _writes(queue_pairs=1, depth=64, goal=4.5),
+        _writes(queue_pairs=40, depth=1, goal=2),
+        _writes(queue_pairs=40, depth=16, goal=3),
         Case(
             "mtu1500",
             "1 MiB write, MTU 1500",
@@ -94,5 +103,8 @@ CASES = {
             queue_pairs=256,
             versus="write",
         ),
+        Case("connect", "connect a QP", Workload("connect", 0, "-t 16"), 400, 1, queue_pairs=100),
+        Case("destroy", "destroy a QP", Workload("destroy", 0, "-t 16"), 400, 1, queue_pairs=100),
+        Case("deregister", "deregister 64 KiB", Workload("deregister", 64 * KIB), 500, goal=1),
     )
 }

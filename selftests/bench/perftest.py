@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0
-"""Command lines for perftest, and the figures in its output."""
+"""Command lines for perftest and bench_verbs, and the figures in their output."""
 
 from dataclasses import dataclass
 from enum import StrEnum
@@ -35,6 +35,10 @@ class Run:
         device = "-d {dev} -x {gid} -F"
         return f"{self.program} {device} -s {self.size} {length} {self.options} {peak}"
 
+    def operations(self, iterations: int, queue_pairs: int) -> int:
+        """How many messages a run has."""
+        return iterations * queue_pairs
+
     def figure(self, output: str) -> float:
         """The result, from the client's output."""
         # The message rate has more digits than the bandwidth beside it.
@@ -43,3 +47,26 @@ class Run:
             if len(columns) > RESULT_COLUMN and columns[0] == str(self.size):
                 return float(columns[RESULT_COLUMN]) * factors[self.metric]
         raise ValueError(f"{self.program} printed no result:\n{output}")
+
+
+@dataclass(frozen=True)
+class Workload(Run):
+    """One invocation of bench_verbs. `program` is the workload's name."""
+
+    metric: Metric = Metric.RATE
+
+    def command(self, length: str) -> str:
+        """See `Run`."""
+        size = f"-s {self.size}" if self.size else ""
+        return f"bench_verbs {size} {length} {self.options} {{dev}} {{addr}} {self.program}"
+
+    def operations(self, iterations: int, queue_pairs: int) -> int:
+        """Its count is that of all queue pairs together."""
+        return iterations
+
+    def figure(self, output: str) -> float:
+        """See `Run`."""
+        rate, found, _ = output.partition(" per second")
+        if not found:
+            raise ValueError(f"bench_verbs printed no result:\n{output}")
+        return float(rate) / 1000

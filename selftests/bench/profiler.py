@@ -47,7 +47,8 @@ def record(case: Case, driver: str, scale: int) -> tuple[float, list[str]]:
             f"perf script -i {data} --no-demangle -F ip,sym,symoff,dso", TIMEOUT
         ).splitlines()
     # Every packet has a CRC, and perftest's set-up computes none.
-    busy = [number for number, line in enumerate(lines) if "crc32" in line]
+    mark = "bench_verbs" if case.run.program == "deregister" else "crc32"
+    busy = [number for number, line in enumerate(lines) if mark in line]
     if not busy:
         raise ValueError("perf took no sample of the data path")
     return figure, lines[busy[0] : busy[-1] + 1]
@@ -59,7 +60,7 @@ def show(case: Case, driver: str, scale: int, save: Path | None) -> None:
     if save:
         save.mkdir(parents=True, exist_ok=True)
         (save / f"{case.name}.txt").write_text("\n".join(lines) + "\n")
-    units, unit = case.iterations * scale * case.queue_pairs, "message"
+    units, unit = case.run.operations(case.iterations * scale, case.queue_pairs), "operation"
     if case.run.metric is Metric.BANDWIDTH:
         units, unit = units * case.run.size // BLOCK, "4 KiB"
     elif case.run.metric is Metric.LATENCY:

@@ -41,7 +41,7 @@ class Row:
 def outputs(
     bed: Testbed, cases: list[Case], repeat: int, scale: int
 ) -> Iterator[tuple[Case, str, str]]:
-    """Run every case, and yield it with the table's column and perftest's output.
+    """Run every case, and yield it with the table's column and the client's output.
 
     The drivers take turns, so that a slow spell of the host hits both.
     """

@@ -15,7 +15,9 @@ demo: ## boot the lab, and compare both protocols with rxe on a path that loses 
 
 bench: ## compare their speeds on the counted clock
 ifdef NETDEV
-	@PYTHONPATH=selftests $(bench) speed --netdev $(NETDEV) $(PEER:%=--peer %) --repeat 3 \
+	@$(MAKE) -s -C selftests/bench OUTPUT=$(out)/selftests/bench
+	@PATH="$(out)/selftests/bench:$$PATH" PYTHONPATH=selftests \
+		$(bench) speed --netdev $(NETDEV) $(PEER:%=--peer %) --repeat 3 \
 		--scale 16 --json $(out)/bench-$(NETDEV).json $(ARGS)
 else
 	@$(call in_lab,--counted) speed --counted --json $(out)/bench.json $(ARGS)

@@ -27,6 +27,11 @@ def test_speed_writes_the_table_as_json():
     assert row["case"] == "latency" and f"{row['metaroce']:.2f}" in output, output
 
 
+def test_each_workload_of_our_own_has_a_figure():
+    output = run(f"{BENCH} speed writes-40x1 connect destroy deregister")
+    assert len(re.findall(r"(?m)[\d.]+ +[\d.]+ k/s ", output)) == 4, output
+
+
 def test_profile_names_the_module_and_its_crc():
     output = run(f"{BENCH} profile write")
     assert "crc32" in output and "metaroce_abstractions::" in output, output

@@ -24,11 +24,14 @@ def test_figures_come_from_the_right_columns():
     assert isclose(write, 0.687865856)
     assert isclose(CASES["rate"].run.figure(BANDWIDTH.format(size=64, rate="0.027771")), 27.771)
     assert CASES["latency"].run.figure(LATENCY) == 57.27
+    assert CASES["connect"].run.figure("2500.000000 per second\n") == 2.5
 
 
 def test_output_with_no_result_is_an_error():
     with ktap.raises(ValueError, "printed no result"):
         CASES["write"].run.figure(LATENCY)
+    with ktap.raises(ValueError, "printed no result"):
+        CASES["connect"].run.figure("")
 
 
 def test_advantages_are_of_medians_and_judged():
