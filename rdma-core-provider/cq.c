@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
-/* Completion queues. Neither polling nor arming one enters the kernel. */
+/* Completion queues. Polling and arming one work on its ring. */
 #include <config.h>
 
 #include <stdlib.h>
@@ -43,6 +43,24 @@ static bool is_finished(const struct metaroce_ring *ring)
 	       ring->index == ring_load(&ring->header->producer);
 }
 
+/*
+ * A program that finds an armed queue empty is about to sleep, so the kernel need not wait for more
+ * of its sends. A doorbell says so. It fails harmlessly if the queue pair is gone.
+ */
+static void finish_polling(struct metaroce_cq *cq)
+{
+	struct metaroce_wq sq = { .context = cq->vcq.cq.context,
+				  .command = IB_USER_VERBS_CMD_POST_SEND };
+
+	if (!atomic_load_explicit(&cq->armed, memory_order_relaxed) ||
+	    !atomic_load_explicit(&cq->held, memory_order_relaxed))
+		return;
+
+	sq.handle = atomic_exchange_explicit(&cq->held, 0, memory_order_relaxed);
+	if (sq.handle--)
+		metaroce_wq_doorbell(&sq);
+}
+
 static int metaroce_poll_cq(struct ibv_cq *ibcq, int max, struct ibv_wc *wc)
 {
 	struct metaroce_cq *cq = to_mcq(ibcq);
@@ -68,6 +86,8 @@ static int metaroce_poll_cq(struct ibv_cq *ibcq, int max, struct ibv_wc *wc)
 	else if (is_finished(&cq->ring))
 		polled = -EIO;
 	pthread_spin_unlock(&cq->lock);
+	if (!polled)
+		finish_polling(cq);
 	return polled;
 }
 
@@ -100,7 +120,13 @@ static int metaroce_req_notify_cq(struct ibv_cq *ibcq, int solicited_only)
 	counter = solicited_only ? &cq->ring.header->arm_solicited : &cq->ring.header->arm_next;
 	ring_store_fenced(counter, *counter + 1);
 	pthread_spin_unlock(&cq->arm_lock);
+	atomic_store_explicit(&cq->armed, true, memory_order_relaxed);
 	return 0;
+}
+
+static void metaroce_cq_event(struct ibv_cq *ibcq)
+{
+	atomic_store_explicit(&to_mcq(ibcq)->armed, false, memory_order_relaxed);
 }
 
 static struct metaroce_cq *from_ex(struct ibv_cq_ex *ibcq)
@@ -134,6 +160,8 @@ static int start_poll(struct ibv_cq_ex *ibcq, struct ibv_poll_cq_attr *attr)
 	err = next_poll(ibcq);
 	if (err)
 		pthread_spin_unlock(&cq->lock);
+	if (err == ENOENT)
+		finish_polling(cq);
 	return err;
 }
 
@@ -296,6 +324,7 @@ static int metaroce_destroy_cq(struct ibv_cq *ibcq)
 }
 
 const struct verbs_context_ops metaroce_cq_ops = {
+	.cq_event = metaroce_cq_event,
 	.create_cq = metaroce_create_cq,
 	.create_cq_ex = metaroce_create_cq_ex,
 	.destroy_cq = metaroce_destroy_cq,

@@ -30,6 +30,10 @@ struct metaroce_cq {
 	pthread_spinlock_t arm_lock;
 	struct metaroce_ring ring;
 	const struct metaroce_cqe *current;
+	/* From a request for an event until that event is taken. */
+	atomic_bool armed;
+	/* One more than the handle of a queue pair whose sends the kernel may be holding back, or 0. */
+	_Atomic(uint32_t) held;
 };
 
 struct metaroce_srq {

@@ -83,6 +83,17 @@ static inline uint16_t ring_flags(unsigned int flags)
 
 /* The steps */
 
+/* Ends a batch. If the kernel leaves it in the ring for now, the CQ must know: see finish_polling(). */
+static int submit(struct metaroce_qp *qp)
+{
+	struct metaroce_cq *cq = to_mcq(qp->vqp.qp.send_cq);
+	int err = metaroce_wq_submit(&qp->sq);
+
+	if (cq->vcq.cq.channel && !ring_has_flag(&qp->sq.ring, METAROCE_RING_DOORBELL))
+		atomic_store_explicit(&cq->held, qp->sq.handle + 1, memory_order_relaxed);
+	return err;
+}
+
 static void start_batch(struct metaroce_qp *qp)
 {
 	pthread_spin_lock(&qp->sq.lock);
@@ -256,7 +267,7 @@ static int metaroce_post_send(struct ibv_qp *ibqp, struct ibv_send_wr *wr,
 		}
 	}
 
-	doorbell_err = metaroce_wq_submit(&qp->sq);
+	doorbell_err = submit(qp);
 	if (doorbell_err)
 		*bad_wr = wr;
 	return doorbell_err ?: err;
@@ -321,7 +332,7 @@ static int wr_complete(struct ibv_qp_ex *qp)
 	int err = from_ex(qp)->error;
 
 	if (!err)
-		return metaroce_wq_submit(&from_ex(qp)->sq);
+		return submit(from_ex(qp));
 	wr_abort(qp);
 	return err;
 }

@@ -47,8 +47,10 @@ pub use self::{
         Notifier, //
     },
     outgoing::{
+        Annotated,
         Outgoing,
-        OutgoingQueue, //
+        OutgoingQueue,
+        Segments, //
     },
     route::{
         Route,

@@ -3,6 +3,7 @@
 
 #include <linux/crc32.h>
 #include <linux/ethtool.h>
+#include <linux/filter.h>
 #include <linux/hrtimer.h>
 #include <linux/inetdevice.h>
 #include <linux/memcontrol.h>
@@ -18,6 +19,7 @@
 #include <net/ip6_route.h>
 #include <net/ndisc.h>
 #include <net/route.h>
+#include <net/sock_reuseport.h>
 #include <net/udp.h>
 
 const unsigned int RUST_CONST_HELPER_UDP_SEGMENTS_MAX = UDP_MAX_SEGMENTS;

@@ -27,13 +27,14 @@ void rust_helper_net_page_put(struct page *page)
 	put_page(page);
 }
 
-struct sk_buff *rust_helper_alloc_skb_headroom(unsigned int headroom)
+void rust_helper_skb_reserve(struct sk_buff *skb, int len)
 {
-	struct sk_buff *skb = alloc_skb(headroom, GFP_ATOMIC | __GFP_NOWARN);
+	skb_reserve(skb, len);
+}
 
-	if (skb)
-		skb_reserve(skb, headroom);
-	return skb;
+void *rust_helper_skb_frag_address(const skb_frag_t *frag)
+{
+	return skb_frag_address(frag);
 }
 
 void rust_helper_skb_append_page(struct sk_buff *skb, struct page *page, int offset, int len)

@@ -15,11 +15,14 @@ use super::{
     Outgoing,
     Receiver, //
 };
-use crate::bindings::{
-    self,
-    net_device,
-    packet_type,
-    sk_buff, //
+use crate::{
+    bindings::{
+        self,
+        net_device,
+        packet_type,
+        sk_buff, //
+    },
+    sync::SoftirqsOff, //
 };
 use core::ptr::NonNull;
 use kernel::{
@@ -54,13 +57,13 @@ pub struct EthernetFrame {
 
 impl EthernetFrame {
     /// Starts an empty frame. Fails with `EINVAL` unless `device` is Ethernet.
-    pub fn new(device: &NetDevice) -> Result<Self> {
+    pub fn new(device: &NetDevice, softirqs: &SoftirqsOff) -> Result<Self> {
         // SAFETY: The device is valid.
         if !unsafe { bindings::netdev_is_ethernet(device.as_raw()) } {
             return Err(EINVAL);
         }
         Ok(Self {
-            draft: Draft::new()?,
+            draft: Draft::new(softirqs)?,
             device: device.into(),
         })
     }
@@ -166,7 +169,7 @@ impl<R: Receiver> EthernetListener<R> {
         // SAFETY: `handler` is that field, and `drop` waits for this function.
         let receiver =
             unsafe { &(*container_of!(Opaque::cast_from(handler), Self, handler)).receiver };
-        // SAFETY: The stack passes a buffer, and a reference to it.
+        // SAFETY: The stack passes a buffer and a reference to it, with softirqs off.
         let buffer = unsafe { Incoming::from_raw(NonNull::new_unchecked(skb)) };
         // SAFETY: The buffer and its device are valid. An Ethernet device has put the header in the
         // linear area.

@@ -60,12 +60,14 @@ pub trait Receiver: Send + Sync + 'static {
 /// # Invariants
 ///
 /// The pointer owns a reference to a buffer that nobody writes to, except in its foreign fragments.
+/// Softirqs are off.
 pub struct Incoming(NonNull<sk_buff>);
 
 impl Incoming {
     /// # Safety
     ///
-    /// The caller gives up its reference to `skb`, which the stack has delivered.
+    /// The caller gives up its reference to `skb`, which the stack has delivered, and keeps
+    /// softirqs off until the result is dropped.
     #[inline]
     pub(super) unsafe fn from_raw(skb: NonNull<sk_buff>) -> Self {
         Self(skb)
@@ -145,8 +147,9 @@ impl Incoming {
 impl Drop for Incoming {
     #[inline]
     fn drop(&mut self) {
-        // SAFETY: By the invariant the reference is ours.
-        unsafe { bindings::consume_skb(self.0.as_ptr()) };
+        // SAFETY: By the invariant the reference is ours, and softirqs are off. With any budget but
+        // zero, the buffer goes to the cache that the next transmission draws on.
+        unsafe { bindings::napi_consume_skb(self.0.as_ptr(), 1) };
     }
 }
 
@@ -176,6 +179,14 @@ impl Reader<'_> {
         let len =
             unsafe { bindings::skb_seq_read(offset as c_uint, &mut self.block, &mut self.state) };
         (self.start, self.len) = (offset, len as usize);
+    }
+
+    /// Moves forward to `offset`, and returns the bytes from there to the end of their block.
+    #[inline]
+    pub fn block_from(&mut self, offset: usize) -> Option<&[u8]> {
+        self.seek(offset);
+        let len = self.start.wrapping_add(self.len).checked_sub(offset)?;
+        self.get(offset, len).filter(|bytes| !bytes.is_empty())
     }
 
     /// The `len` bytes at `offset`, if they are all in the current block.

@@ -10,7 +10,10 @@ use super::{
     Outgoing,
     Route, //
 };
-use crate::bindings;
+use crate::{
+    bindings,
+    sync::SoftirqsOff, //
+};
 use core::net::{
     Ipv4Addr,
     Ipv6Addr, //
@@ -220,8 +223,8 @@ impl Datagram {
 
     /// Starts an empty buffer that will take `route` and carry the firewall mark `mark`.
     #[inline]
-    pub fn new(route: &Route, mark: u32) -> Result<Self> {
-        let draft = Draft::new()?;
+    pub fn new(route: &Route, mark: u32, softirqs: &SoftirqsOff) -> Result<Self> {
+        let draft = Draft::new(softirqs)?;
         // SAFETY: The buffer is ours and has no route yet. It takes its own reference to this one.
         unsafe { bindings::skb_set_route(draft.as_raw(), route.as_raw(), mark) };
         let ipv4 = route.is_ipv4();
@@ -289,8 +292,8 @@ impl Datagram {
             length: udp_len.into(),
             checksum: (!pseudo_sum).to_ne_bytes(),
         };
-        // SAFETY: By the invariant all of the headroom is free, and it is more than the headers
-        // take.
+        // SAFETY: By the invariant all of the headroom is free, and the headers take at most 48
+        // bytes.
         unsafe {
             let at = bindings::skb_push_transport_header(skb, size_of::<UdpHeader>() as c_uint);
             at.cast::<UdpHeader>().write(udp);

@@ -5,11 +5,15 @@
 //! C header: `include/linux/skbuff.h`
 
 use super::Chunk;
-use crate::bindings::{
-    self,
-    sk_buff, //
+use crate::{
+    bindings::{
+        self,
+        sk_buff, //
+    },
+    sync::SoftirqsOff, //
 };
 use core::{
+    marker::PhantomData,
     mem::{
         self,
         ManuallyDrop, //
@@ -17,7 +21,8 @@ use core::{
     ptr::{
         self,
         NonNull, //
-    }, //
+    },
+    slice, //
 };
 use kernel::{
     prelude::*,
@@ -28,19 +33,42 @@ use kernel::{
 /// needs more makes it.
 pub(super) const HEADROOM: usize = 192;
 
+/// The start of the headroom, which our own headers never reach.
+const NOTE_ROOM: usize = 128;
+
+/// The size of a buffer's head: the headroom, and then what the buffer's clones share.
+const HEAD_SIZE: usize = {
+    let line = bindings::SMP_CACHE_BYTES as usize;
+    HEADROOM.next_multiple_of(line) + size_of::<bindings::skb_shared_info>().next_multiple_of(line)
+};
+
 /// A socket buffer under construction, whose payload is in page fragments.
 ///
 /// # Invariants
 ///
-/// The buffer is ours alone and on no list. It started with [`HEADROOM`] and no linear data.
+/// The buffer is ours alone and on no list. It started with [`HEADROOM`] and no linear data. Its
+/// fragments are what a [`Chunk`] has lent it, and its headers leave [`NOTE_ROOM`] free.
 pub(super) struct Draft(NonNull<sk_buff>);
 
 impl Draft {
+    /// Both parts come from this CPU's NAPI caches, which unlike the slabs do not zero them.
     #[inline]
-    pub(super) fn new() -> Result<Self> {
-        // SAFETY: An FFI call with no requirements.
-        let skb = unsafe { bindings::alloc_skb_headroom(HEADROOM as c_uint) };
-        NonNull::new(skb).map(Self).ok_or(ENOMEM)
+    pub(super) fn new(_softirqs: &SoftirqsOff) -> Result<Self> {
+        // SAFETY: Softirqs are off, as the caches require. The buffer takes over the head, which has
+        // room for the headroom and the shared part, unless it cannot be allocated.
+        unsafe {
+            let head = bindings::__napi_alloc_frag_align(HEAD_SIZE as c_uint, c_uint::MAX);
+            if head.is_null() {
+                return Err(ENOMEM);
+            }
+            let Some(skb) = NonNull::new(bindings::napi_build_skb(head, HEAD_SIZE as c_uint))
+            else {
+                bindings::page_frag_free(head);
+                return Err(ENOMEM);
+            };
+            bindings::skb_reserve(skb.as_ptr(), HEADROOM as c_int);
+            Ok(Self(skb))
+        }
     }
 
     #[inline]
@@ -82,7 +110,7 @@ impl Draft {
     ///
     /// # Safety
     ///
-    /// There is headroom for `header`.
+    /// There is headroom for `header` beyond [`NOTE_ROOM`].
     #[inline]
     pub(super) unsafe fn push_network_header<H: IntoBytes>(&self, protocol: u16, header: H) {
         let len = size_of::<H>() as c_uint;
@@ -115,7 +143,7 @@ impl Drop for Draft {
 ///
 /// The buffer is ours alone and on no list. Either it starts with an Ethernet header and `dev` owns
 /// a reference; or `dev` is null, and it starts with the IP header that its protocol names and has
-/// a route of that family.
+/// a route of that family. Its fragments and its headroom are as a [`Draft`] leaves them.
 pub struct Outgoing(NonNull<sk_buff>);
 
 // SAFETY: A socket buffer belongs to no thread.
@@ -188,19 +216,108 @@ impl Drop for Outgoing {
     }
 }
 
-/// A first-in, first-out list of [`Outgoing`] buffers, which needs no memory of its own.
+/// An [`Outgoing`] buffer that carries a note in its headroom, so that a list needs no room for it.
+///
+/// # Invariants
+///
+/// The buffer's head starts with an `N`.
+pub struct Annotated<N>(Outgoing, PhantomData<N>);
+
+impl<N: Copy> Annotated<N> {
+    /// Adds `note` to `buffer`.
+    #[inline]
+    pub fn new(buffer: Outgoing, note: N) -> Self {
+        const {
+            assert!(size_of::<N>() <= NOTE_ROOM);
+            assert!(align_of::<N>() <= bindings::SMP_CACHE_BYTES as usize);
+        }
+        // SAFETY: By the invariant of `Outgoing` these bytes are ours and unused. A head starts at
+        // a cache line.
+        unsafe { (*buffer.0.as_ptr()).head.cast::<N>().write(note) };
+        Self(buffer, PhantomData)
+    }
+
+    /// The note, and the payload of each datagram or frame.
+    #[inline]
+    pub fn parts(&mut self) -> (&N, Segments<'_>) {
+        let skb = self.0.as_raw();
+        // SAFETY: By the invariants the buffer is ours alone, and its head starts with the note.
+        let (note, shared) = unsafe { (&*(*skb).head.cast::<N>(), &*bindings::skb_shinfo(skb)) };
+        let segments = Segments {
+            fragments: (shared.frags.get(..shared.nr_frags.into()))
+                .unwrap_or_default()
+                .iter(),
+            rest: &mut [],
+            size: match shared.gso_size {
+                0 => usize::MAX,
+                size => size.into(),
+            },
+        };
+        (note, segments)
+    }
+
+    /// Gives up the note.
+    #[inline]
+    pub fn into_outgoing(self) -> Outgoing {
+        self.0
+    }
+}
+
+/// The payloads in a buffer that has yet to be transmitted. One that spans two fragments comes in
+/// two parts.
+///
+/// # Invariants
+///
+/// The bytes of `fragments` are initialised, in low memory, and borrowed exclusively for `'a`.
+pub struct Segments<'a> {
+    fragments: slice::Iter<'a, bindings::skb_frag_t>,
+    rest: &'a mut [u8],
+    size: usize,
+}
+
+impl<'a> Iterator for Segments<'a> {
+    type Item = &'a mut [u8];
+
+    #[inline]
+    fn next(&mut self) -> Option<Self::Item> {
+        if self.rest.is_empty() {
+            let fragment = self.fragments.next()?;
+            // SAFETY: By the invariant, and each fragment is visited once.
+            self.rest = unsafe {
+                let start = bindings::skb_frag_address(fragment);
+                slice::from_raw_parts_mut(start.cast(), fragment.len as usize)
+            };
+        }
+        let len = self.size.min(self.rest.len());
+        let (segment, rest) = mem::take(&mut self.rest).split_at_mut(len);
+        self.rest = rest;
+        Some(segment)
+    }
+}
+
+/// A first-in, first-out list of [`Annotated`] buffers, which needs no memory of its own.
 ///
 /// # Invariants
 ///
 /// The list owns the buffers from `ends.0` to `ends.1`, which are linked by `next`. That of the
-/// last is null.
-#[derive(Default)]
-pub struct OutgoingQueue {
+/// last is null. Each was an `Annotated<N>`.
+pub struct OutgoingQueue<N> {
     ends: Option<(NonNull<sk_buff>, NonNull<sk_buff>)>,
+    _notes: PhantomData<N>,
 }
 
-// SAFETY: The list is a collection of `Outgoing`, which is `Send`.
-unsafe impl Send for OutgoingQueue {}
+// SAFETY: The list is a collection of `Annotated<N>`, which is `Send` under this bound.
+unsafe impl<N: Send> Send for OutgoingQueue<N> {}
+
+impl<N> Default for OutgoingQueue<N> {
+    #[inline]
+    fn default() -> Self {
+        Self {
+            ends: None,
+            _notes: PhantomData,
+        }
+    }
+}
 
 /// The `next` field, with which a socket buffer starts.
 #[inline]
@@ -208,7 +325,7 @@ fn next_field(skb: NonNull<sk_buff>) -> NonNull<Option<NonNull<sk_buff>>> {
     skb.cast()
 }
 
-impl OutgoingQueue {
+impl<N> OutgoingQueue<N> {
     /// Whether the list has no buffer.
     #[inline]
     pub fn is_empty(&self) -> bool {
@@ -217,11 +334,12 @@ impl OutgoingQueue {
 
     /// Adds a buffer at the back.
     #[inline]
-    pub fn push(&mut self, buffer: Outgoing) {
-        let skb = ManuallyDrop::new(buffer).0;
+    pub fn push(&mut self, buffer: Annotated<N>) {
+        let skb = ManuallyDrop::new(buffer.0).0;
         // INVARIANT: The buffer is on no list, so its `next` is null.
         self.append(&mut Self {
             ends: Some((skb, skb)),
+            _notes: PhantomData,
         });
     }
 
@@ -240,16 +358,16 @@ impl OutgoingQueue {
 
     /// Removes the buffer at the front.
     #[inline]
-    pub fn pop(&mut self) -> Option<Outgoing> {
+    pub fn pop(&mut self) -> Option<Annotated<N>> {
         let (first, last) = self.ends?;
         // SAFETY: By the invariant the first buffer is ours.
         let next = unsafe { next_field(first).replace(None) };
         self.ends = next.map(|next| (next, last));
-        Some(Outgoing(first))
+        Some(Annotated(Outgoing(first), PhantomData))
     }
 }
 
-impl Drop for OutgoingQueue {
+impl<N> Drop for OutgoingQueue<N> {
     #[inline]
     fn drop(&mut self) {
         while self.pop().is_some() {}

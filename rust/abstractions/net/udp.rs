@@ -78,6 +78,34 @@ impl Socket {
         })
     }
 
+    /// Has the bound socket's `SO_REUSEPORT` group give each datagram to the member that joined in
+    /// the place of the receiving CPU's number. With `SO_INCOMING_CPU` UDP would search for it.
+    fn steer_by_cpu(&self) -> Result {
+        let statement = |code: u32, k| bindings::sock_filter {
+            code: code as u16,
+            k,
+            ..Default::default()
+        };
+        let cpu = bindings::SKF_AD_CPU.wrapping_add_signed(bindings::SKF_AD_OFF);
+        let mut code = [
+            statement(bindings::BPF_LD | bindings::BPF_W | bindings::BPF_ABS, cpu),
+            statement(bindings::BPF_RET | bindings::BPF_A, 0),
+        ];
+        let mut source = bindings::sock_fprog_kern {
+            len: code.len() as u16,
+            filter: code.as_mut_ptr(),
+        };
+        let mut program = ptr::null_mut();
+        // SAFETY: `source` describes `code`, which is copied. By the invariant the socket is valid.
+        // The group takes over the program, which otherwise is still ours.
+        unsafe {
+            to_result(bindings::bpf_prog_create(&mut program, &mut source))?;
+            let sk = (*self.socket.as_ptr()).sk;
+            to_result(bindings::reuseport_attach_prog(sk, program))
+                .inspect_err(|_| bindings::bpf_prog_destroy(program))
+        }
+    }
+
     /// Binds to `port` on every address of `family`, which is the socket's.
     fn bind(&self, family: u32, port: u16) -> Result {
         // An IPv4 socket address starts with the same two fields, and may be longer than it needs.
@@ -124,7 +152,8 @@ impl<R: Receiver> Drain<R> {
     ///
     /// # Safety
     ///
-    /// Only UDP calls this, under RCU, with a socket whose `sk_user_data` is a `Self`.
+    /// Only UDP calls this, under RCU and with softirqs off, on a socket whose `sk_user_data` is a
+    /// `Self`.
     unsafe extern "C" fn data_ready(sk: *mut bindings::sock) {
         // SAFETY: The listener frees its drains only a grace period after it closes its sockets.
         let this = unsafe { &*(*sk).sk_user_data.cast::<Self>() };
@@ -160,7 +189,7 @@ impl<R: Receiver> Drain<R> {
 ///
 /// # Safety
 ///
-/// `sk` is a valid UDP socket.
+/// `sk` is a valid UDP socket, and softirqs are off.
 #[cold]
 unsafe fn discard_queued(sk: *mut bindings::sock) {
     // SAFETY: That is all that these three functions require.
@@ -175,7 +204,7 @@ unsafe fn discard_queued(sk: *mut bindings::sock) {
 
 /// # Safety
 ///
-/// `sk` is a valid UDP socket.
+/// `sk` is a valid UDP socket, and softirqs stay off until the buffer is dropped.
 #[inline]
 unsafe fn dequeue(sk: *mut bindings::sock) -> Option<(UdpHeaders, Delivery, Incoming)> {
     // SAFETY: By this function's requirements.
@@ -258,6 +287,9 @@ impl<R: Receiver> UdpListener<R> {
                 socket.set(bindings::SOL_SOCKET, bindings::SO_REUSEPORT, 1)?;
                 this.adopt(socket, cpu, receiver)?.bind(family, port)?;
             }
+            if nr_cpu_ids() > 1 {
+                this.sockets.last().ok_or(EINVAL)?.steer_by_cpu()?;
+            }
         }
         Ok(this)
     }
@@ -282,7 +314,6 @@ impl<R: Receiver> UdpListener<R> {
             socket.set(bindings::SOL_IP, bindings::IP_PKTINFO, 1)?;
         }
         socket.set(bindings::SOL_UDP, bindings::UDP_GRO, 1)?;
-        socket.set(bindings::SOL_SOCKET, bindings::SO_INCOMING_CPU, cpu)?;
         if cfg!(CONFIG_NET_RX_BUSY_POLL) {
             // A reader in softirq context must not poll a device, whatever the default is.
             socket.set(bindings::SOL_SOCKET, bindings::SO_BUSY_POLL, 0)?;

@@ -2,12 +2,7 @@
 
 //! Datagrams, and the other packets that no connection takes, in the protocols that their peer may use.
 
-use super::{
-    host::Host,
-    paths,
-    peers::{choose_copies, choose_exit},
-    transmit, Io, MetaRoce, Roce,
-};
+use super::{host::Host, paths, peers::choose_copies, transmit, Io, MetaRoce, Roce};
 use crate::net::Encapsulation;
 use metaroce_abstractions::rdma::AhAttr;
 use metaroce_transport::{
@@ -58,17 +53,15 @@ pub(crate) fn receive_probe_answer(io: &mut Io<'_, '_>) -> bool {
     plane.is_some()
 }
 
-/// Sends `datagram`, whose payload `fill` writes.
+/// Sends `datagram` to `av` by the netdev `exit`. `fill` writes its payload.
 pub(crate) fn send_datagram(
     io: &mut Io<'_, '_>,
-    av: &AhAttr,
+    (av, exit): (&AhAttr, u32),
     datagram: &Datagram,
     fill: impl Fn(&mut [u8]) -> Result<(), Fault>,
 ) -> Result<(), Fault> {
     let mut flow = paths::flow_to(av, io.shared.settings.data_dscp());
-    if io.shared.ports.is_multi_plane() {
-        (flow.ifindex, _) = choose_exit(io, av);
-    }
+    flow.ifindex = exit;
     let only = io.shared.settings.protocols(flow.destination).only();
     let copies = only.map_or_else(|| choose_copies(io, av, &flow), Copies::One);
     let mut send = |protocol, source_port: Option<u16>| {

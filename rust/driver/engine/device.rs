@@ -11,7 +11,7 @@ use super::{
 use crate::{
     config::DeviceSettings,
     counters::Counters,
-    net::{Batch, Flow, Ports, TxBatch},
+    net::{Batch, Flow, Ports, TxPart},
     queue::Wake,
 };
 use core::ops::Range;
@@ -97,13 +97,13 @@ impl Drop for Held {
     }
 }
 
-/// The input and output of one call into a queue pair. Dropping it transmits.
+/// The input and output of one call into a queue pair. Drop it before unlocking that.
 pub(crate) struct Io<'a, 'b> {
     pub(crate) shared: &'a Shared,
     pub(crate) qps: &'a dyn Wake,
     /// The received packets that the call is for.
     pub(crate) rx: Option<&'a mut Batch<'b>>,
-    pub(crate) tx: TxBatch<'a>,
+    pub(crate) tx: TxPart<'a>,
     pub(crate) now: Nanos,
 }
 

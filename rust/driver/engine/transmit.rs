@@ -68,7 +68,7 @@ pub(crate) fn gather(
 /// Adds a packet whose payload, of `length` bytes, `fill` writes.
 #[inline]
 pub(super) fn append(
-    writer: &mut PacketWriter<'_, '_>,
+    writer: &mut PacketWriter<'_>,
     header: &Header,
     length: usize,
     fill: impl FnOnce(&mut [u8]) -> Result<(), Fault>,
@@ -123,7 +123,7 @@ impl Qp<'_> {
     #[inline(never)]
     fn send_contiguous<'a>(
         &self,
-        writer: &mut PacketWriter<'_, '_>,
+        writer: &mut PacketWriter<'_>,
         run: &mut impl Run<'a, Kernel>,
     ) -> Option<Result<(), (u32, Fault)>> {
         let (payload, packets) = run.shape();
@@ -150,6 +150,16 @@ impl Transmission<Kernel> for Host<'_, '_, '_, Qp<'_>> {
             .paths
             .and_then(|paths| paths.backlog(path, &self.io.shared.ports))
             .unwrap_or(0)
+    }
+
+    #[inline]
+    fn shares_bursts(&self) -> bool {
+        self.io.tx.is_shared()
+    }
+
+    #[inline]
+    fn shared_port(&mut self, offer: u16) -> u16 {
+        self.io.tx.shared_port(offer)
     }
 
     #[inline(never)]

@@ -16,14 +16,16 @@ use kernel::{
     prelude::*,
     sync::rcu, //
 };
-use metaroce_abstractions::net::{
-    Chunk,
-    Datagram,
-    EthernetFrame,
-    Mac,
-    Outgoing, //
+use metaroce_abstractions::{
+    net::{
+        Chunk,
+        Datagram,
+        EthernetFrame,
+        Mac,
+        Outgoing, //
+    },
+    sync::SoftirqsOff, //
 };
-use metaroce_transport::framing::CRC_LEN;
 
 enum Buffer {
     Udp(Datagram, u16),
@@ -49,15 +51,15 @@ impl Burst {
         flow: &Flow,
         steering: Steering,
         segment: u16,
-        rcu: &rcu::Guard,
+        (rcu, softirqs): (&rcu::Guard, &SoftirqsOff),
     ) -> Result<Self, Counter> {
         let mut most = 1;
         let buffer = match flow.encapsulation {
             Encapsulation::Udp | Encapsulation::Roce => {
                 let route = routes.get(&network.namespace, flow, steering, rcu);
                 let route = route.ok_or(Counter::TxNoRoute)?;
-                let mut datagram =
-                    Datagram::new(route, steering.mark).map_err(|_| Counter::TxNoMemory)?;
+                let mut datagram = Datagram::new(route, steering.mark, softirqs)
+                    .map_err(|_| Counter::TxNoMemory)?;
                 if u32::from(segment) <= route.payload_limit(rcu) {
                     most = Datagram::MAX_SEGMENTS;
                 } else if u32::from(segment) <= route.device(rcu).mtu()
@@ -73,7 +75,7 @@ impl Burst {
             }
             Encapsulation::Ethernet(peer) | Encapsulation::Esun(peer) => {
                 let netdev = network.namespace.device(flow.ifindex, rcu);
-                let frame = EthernetFrame::new(netdev.ok_or(Counter::TxNoRoute)?);
+                let frame = EthernetFrame::new(netdev.ok_or(Counter::TxNoRoute)?, softirqs);
                 let reason = |error| match error {
                     ENOMEM => Counter::TxNoMemory,
                     _ => Counter::TxNoRoute,
@@ -101,11 +103,16 @@ impl Burst {
         len <= self.segment.into() && self.bytes.wrapping_add(len) <= self.limit
     }
 
-    /// The ICRC of `packet`, which is the next. GSO numbers a burst's IPv4 headers from zero.
+    /// The size of its packets.
     #[inline]
-    pub(super) fn icrc(&self, packet: &[u8]) -> Option<[u8; CRC_LEN]> {
-        let id = self.bytes.checked_div(self.segment.into())?;
-        self.flow.icrc((id as u16, true), packet)
+    pub(super) fn segment(&self) -> u16 {
+        self.segment
+    }
+
+    /// The size of all of them.
+    #[inline]
+    pub(super) fn bytes(&self) -> usize {
+        self.bytes
     }
 
     /// Records that a packet of `len` bytes was written to the chunk.

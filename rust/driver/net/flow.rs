@@ -77,6 +77,15 @@ impl Encapsulation {
         }
     }
 
+    /// The size of what it puts after a packet.
+    #[inline]
+    pub(super) fn trailer_len(self) -> usize {
+        match self {
+            Self::Udp | Self::Roce | Self::Esun(_) => CRC_LEN,
+            Self::Ethernet(_) => 0,
+        }
+    }
+
     /// Its kind.
     #[inline]
     pub(crate) fn framing(self) -> Framing {

@@ -3,7 +3,7 @@
 //! The path between a device and the network stack. Its unit of work is the batch.
 //!
 //! ```text
-//!            TxBatch -> TxQueue --> GSO buffer --> route or link
+//!            TxBatch -> TxQueue --> seal  ------> route or link
 //!   device                                                        network
 //!            Client <-- Batch  <-- Demux      <-- GRO socket or link
 //! ```
@@ -25,6 +25,7 @@ mod ports;
 mod registry;
 mod routes;
 mod rx;
+mod seal;
 mod source_routes;
 mod tx;
 
@@ -43,9 +44,10 @@ pub(crate) use self::{
     registry::Stack, //
     rx::Batch,
     tx::{
-        PacketWriter, //
+        PacketWriter,
         TxBatch,
-        TxQueue,
+        TxPart,
+        TxQueue, //
     },
 };
 pub(crate) use metaroce_abstractions::net::Membership;

@@ -31,6 +31,9 @@ use metaroce_transport::{
 /// The longest packet: that of the largest path MTU.
 const MAX_PACKET: usize = MAX_HEADER + 8192 + CRC_LEN;
 
+/// The CRC of any bytes that end with their own.
+const CRC_RESIDUE: u32 = 0x2144_df1c;
+
 /// Where a CPU puts a packet that arrived in pieces together.
 pub(super) type Scratch = BhLock<KVVec<u8>>;
 
@@ -57,6 +60,8 @@ pub(crate) struct Batch<'a> {
     /// Whether all packets have that identification, as far as is known.
     has_fixed_id: bool,
     offset: usize,
+    /// The packets before this offset have the right mCRC.
+    verified: usize,
     current: Option<Checked>,
 }
 
@@ -84,7 +89,7 @@ impl<'a> Batch<'a> {
         if size <= start {
             counters.inc(transport::Counter::DropShort);
         }
-        Self {
+        let mut batch = Self {
             origin,
             ports,
             buffer,
@@ -96,7 +101,37 @@ impl<'a> Batch<'a> {
             ipv4,
             has_fixed_id: false,
             offset: start,
+            verified: 0,
             current: None,
+        };
+        if size > segment && origin.flow.encapsulation == Encapsulation::Udp {
+            batch.verify();
+        }
+        batch
+    }
+
+    /// Checks the mCRCs before any queue pair is locked, so that its flows can use several CPUs. It
+    /// stops at a packet that is damaged or cannot be read in place, and leaves the rest to `check`.
+    #[inline(never)]
+    fn verify(&mut self) {
+        let (mut reader, mut offset) = (self.buffer.reader(), 0);
+        let (mut crc, mut left) = (0, self.segment);
+        while let Some(mut block) = reader.block_from(offset) {
+            while let Some((bytes, rest)) = block.split_at_checked(left) {
+                if crc32(crc, bytes) != CRC_RESIDUE {
+                    return;
+                }
+                offset = offset.wrapping_add(left);
+                self.verified = offset;
+                (block, crc, left) = (rest, 0, self.segment.min(self.size.wrapping_sub(offset)));
+                if left == 0 {
+                    return;
+                }
+            }
+            if !block.is_empty() {
+                crc = crc32(crc, block);
+                (offset, left) = (offset.wrapping_add(block.len()), left - block.len());
+            }
         }
     }
 
@@ -171,6 +206,9 @@ impl<'a> Batch<'a> {
             gathered,
             trimmed,
         };
+        if self.offset < self.verified {
+            return Some(checked(len.saturating_sub(CRC_LEN), false));
+        }
         match self.origin.flow.encapsulation {
             Encapsulation::Udp | Encapsulation::Esun(_) => {}
             Encapsulation::Roce => return Some(checked(self.check_icrc(gathered, len)?, false)),

@@ -7,15 +7,12 @@ use crate::{
     config::ProfileName,
     engine::{Endpoint, Io},
     memory::Pd,
-    net::{Batch, TxQueue},
+    net::{Batch, TxBatch, TxQueue},
     queue::{QueueSet, Room, TagQueues},
 };
 use kernel::{
     prelude::*,
-    sync::{
-        atomic::{Atomic, Relaxed},
-        Arc, ArcBorrow,
-    },
+    sync::{Arc, ArcBorrow},
 };
 use metaroce_abstractions::{
     new_bh_lock,
@@ -24,7 +21,7 @@ use metaroce_abstractions::{
     timer::{self, Timer},
     work::{Context, Work},
 };
-use metaroce_transport::{device::DoorbellCoalescer, Input, Nanos, ProbeWait};
+use metaroce_transport::{Input, Nanos, ProbeWait};
 
 /// The new packets that may be sent under one hold of the lock. Deferred work sends the rest.
 pub(super) const BUDGET: u32 = 128;
@@ -48,12 +45,9 @@ pub(crate) struct QpContext {
     /// The addresses of a kernel client's datagrams.
     pub(crate) destinations: Option<Pin<KBox<Destinations>>>,
     pub(super) proposal: Proposal,
-    /// When the last send doorbell returned.
-    doorbell_returned: Atomic<u64>,
     #[pin]
     pub(super) state: BhLock<State>,
-    #[pin]
-    tx_queue: TxQueue,
+    tx_queue: Arc<TxQueue>,
     #[pin]
     timer: Timer<QpContext>,
     #[pin]
@@ -67,7 +61,6 @@ pub(super) struct State {
     pub(super) attr: QpAttr,
     pub(super) queues: QueueSet,
     pub(super) endpoint: Endpoint,
-    pub(super) coalescer: DoorbellCoalescer,
     /// When to read the rings again.
     pub(super) retry: Nanos,
     pub(super) probe_wait: ProbeWait,
@@ -88,11 +81,11 @@ impl QpContext {
         queues: KBox<TagQueues>,
     ) -> Result<Arc<Self>> {
         let destinations = Destinations::new(qp_type, &queues.send)?;
+        let tx_queue = TxQueue::new()?;
         let state = State {
             attr: QpAttr::default(),
             queues: QueueSet::new(queues)?,
             endpoint: Endpoint::new(number, pd.clone()),
-            coalescer: DoorbellCoalescer::default(),
             retry: NEVER,
             probe_wait: ProbeWait::default(),
             armed: NEVER,
@@ -105,9 +98,8 @@ impl QpContext {
             profile,
             destinations,
             proposal: Proposal::new(),
-            doorbell_returned: Atomic::new(0),
             state <- new_bh_lock!(state, "QpContext::state"),
-            tx_queue <- TxQueue::new(),
+            tx_queue,
             timer <- Timer::new(),
             work <- Work::new(Context::Softirq),
             pager,
@@ -149,7 +141,7 @@ impl QpContext {
 
     /// Takes a tag out, and tells whether it was the last.
     pub(crate) fn remove_tag(&self, tag: u8) -> bool {
-        let (queues, was_last) = self.run(None, |state, io| {
+        let (queues, was_last) = self.run(|state, io| {
             let queues = state.queues.remove(tag);
             let was_last = state.queues.is_empty();
             if was_last {
@@ -169,17 +161,23 @@ impl QpContext {
     /// Runs `act` under the lock, lets the engine send, raises the completion events, and after
     /// unlocking hands the packets to the network stack. Interrupts must be on.
     #[inline]
-    pub(super) fn run<R>(
+    pub(super) fn run<R>(&self, act: impl FnOnce(&mut State, &mut Io<'_, '_>) -> R) -> R {
+        self.run_in(&mut TxBatch::new(&self.qps.shared.ports), None, act)
+    }
+
+    /// The same for the packets of `rx`, if there are any. It leaves its own in `tx`.
+    #[inline]
+    pub(super) fn run_in<R>(
         &self,
+        tx: &mut TxBatch<'_>,
         rx: Option<&mut Batch<'_>>,
         act: impl FnOnce(&mut State, &mut Io<'_, '_>) -> R,
     ) -> R {
-        let mut io = self.qps.io(rx, &self.tx_queue);
         let mut state = self.state.lock();
+        let mut io = self.qps.io(rx, tx.part(&self.tx_queue));
         io.now = timer::now();
         let result = act(&mut state, &mut io);
         state.finish(self, &mut io);
-        drop(state);
         result
     }
 
@@ -190,27 +188,32 @@ impl QpContext {
     }
 
     fn work(this: ArcBorrow<'_, Self>) {
-        this.run(None, |state, io| state.poll_all_queues(&this, io));
+        this.run(|state, io| state.poll_all_queues(&this, io));
     }
 
     fn expired(this: ArcBorrow<'_, Self>) {
-        this.run(None, |state, io| state.expire(&this, io));
+        this.run(|state, io| state.expire(&this, io));
     }
 
-    /// Sends what a program has posted on `tag`.
-    pub(crate) fn send_doorbell(&self, tag: u8) {
-        self.run(None, |state, io| {
-            state
-                .coalescer
-                .doorbell(tag, io.now, self.doorbell_returned.load(Relaxed));
+    /// Adds to `tx` what a program has posted on `tag`, and returns how many requests were waiting.
+    pub(super) fn send_posted(&self, tx: &mut TxBatch<'_>, tag: u8) -> u32 {
+        self.run_in(tx, None, |state, io| {
+            let posted = state.queues.get(tag).map_or(0, |it| it.send.pending());
             state.poll_queues(self, io, tag);
-        });
-        self.doorbell_returned.store(timer::now(), Relaxed);
+            posted
+        })
+    }
+
+    /// Tells the program to skip the doorbells of `tag`, whose queue the caller must have polled.
+    /// Returns false if it was told so already.
+    pub(super) fn suppress_doorbell(&self, tag: u8) -> bool {
+        let mut state = self.state.lock();
+        (state.queues.get_mut(tag)).is_some_and(|it| it.send.suppress_doorbell())
     }
 
     /// Handles the receives that a program has posted on `tag`.
     pub(crate) fn recv_doorbell(&self, tag: u8) {
-        self.run(None, |state, io| state.poll_queues(self, io, tag));
+        self.run(|state, io| state.poll_queues(self, io, tag));
     }
 }
 
@@ -256,11 +259,6 @@ impl State {
 
     fn expire(&mut self, qp: &QpContext, io: &mut Io<'_, '_>) {
         self.armed = NEVER;
-        if let Some((tag, _)) = self.coalescer.wait().filter(|&(_, end)| end <= io.now) {
-            self.coalescer
-                .end_wait(self.queues.get(tag).map_or(0, |it| it.send.pending()));
-            self.poll_queues(qp, io, tag);
-        }
         if self.retry <= io.now {
             self.retry = NEVER;
             self.poll_all_queues(qp, io);
@@ -291,7 +289,6 @@ impl State {
                 self.queues.raise(QpEvent::SendQueueDrained);
             }
         }
-        io.tx.commit();
 
         let deferred = core::mem::take(&mut self.queues.deferred);
         if more_to_send || deferred.more_work {
@@ -319,13 +316,7 @@ impl State {
 
     #[inline]
     fn set_timer(&mut self, qp: &QpContext, now: Nanos) {
-        let mut deadline = self.endpoint.deadline().unwrap_or(NEVER).min(self.retry);
-        if let Some((tag, end)) = self.coalescer.wait() {
-            if let Some(queues) = self.queues.get_mut(tag) {
-                queues.send.suppress_doorbell();
-            }
-            deadline = deadline.min(end);
-        }
+        let deadline = self.endpoint.deadline().unwrap_or(NEVER).min(self.retry);
         let deadline = deadline.max(now.saturating_add(SHORTEST_TIMER));
         if deadline < self.armed {
             self.armed = deadline;

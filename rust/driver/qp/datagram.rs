@@ -88,14 +88,18 @@ impl State {
         }
     }
 
-    /// Whether the next request must wait until it is known which plane reaches its peer.
-    fn awaits_probe(&mut self, qp: &QpContext, io: &mut Io<'_, '_>) -> bool {
-        let queues = self.queues.get(0).filter(|_| self.queues.sending);
-        let av = queues.and_then(|it| self.address(qp, it.send.next_ah_num()?));
-        av.is_some_and(|av| {
-            let (_, is_confirmed) = engine::choose_exit(io, &av);
-            self.probe_wait.must_wait(is_confirmed, io.now)
-        })
+    /// The netdev by which a datagram to `av` leaves, unless it must wait until it is known which
+    /// plane reaches the peer.
+    fn exit(&mut self, io: &mut Io<'_, '_>, av: &AhAttr) -> Option<u32> {
+        if !io.shared.ports.is_multi_plane() {
+            return Some(av.ifindex as u32);
+        }
+        let (exit, is_confirmed) = engine::choose_exit(io, av);
+        if self.probe_wait.must_wait(is_confirmed, io.now) {
+            self.retry = self.retry.min(io.now.saturating_add(PROBE_POLL));
+            return None;
+        }
+        Some(exit)
     }
 
     /// The path MTU that `data` must propose, if it is a request to connect one of our queue pairs.
@@ -119,10 +123,6 @@ impl State {
     /// Sends and completes the requests that wait.
     pub(super) fn send_datagrams(&mut self, qp: &QpContext, io: &mut Io<'_, '_>) {
         for _ in 0..BUDGET {
-            if io.shared.ports.is_multi_plane() && self.awaits_probe(qp, io) {
-                self.retry = self.retry.min(io.now.saturating_add(PROBE_POLL));
-                return;
-            }
             let Some((request, work, to)) = self.queues.next_request(0) else {
                 return;
             };
@@ -140,15 +140,15 @@ impl State {
         self.queues.deferred.more_work = true;
     }
 
-    /// Is pending, having sent nothing, while a page of the payload is being fetched.
+    /// Is pending, having sent nothing, while a page of the payload or a probe is awaited.
     fn send_datagram(
-        &self,
+        &mut self,
         qp: &QpContext,
         io: &mut Io<'_, '_>,
         (request, work): (&Request, &Work),
         to: Destination,
     ) -> Result<Poll<()>, Status> {
-        let (counters, pd) = (&qp.qps.shared.counters, &self.endpoint.pd);
+        let counters = &qp.qps.shared.counters;
         let immediate = match request.operation {
             Operation::Send(Trailer::None) => None,
             Operation::Send(Trailer::Immediate(immediate)) => Some(immediate),
@@ -162,6 +162,9 @@ impl State {
             counters.inc(Counter::TxTooBig);
             return Ok(Poll::Ready(()));
         }
+        let Some(exit) = self.exit(io, &av) else {
+            return Ok(Poll::Pending);
+        };
         let datagram = Datagram {
             destination: to.qpn & QPN_MASK,
             source: qp.number,
@@ -176,13 +179,14 @@ impl State {
         };
         let path_mtu = self.proposed_mtu(qp, &av, data);
         let fill = |room: &mut [u8]| {
-            engine::gather(&pd.keys, (data, 0), room, self.queues.faults.paging(0))?;
+            let keys = &self.endpoint.pd.keys;
+            engine::gather(keys, (data, 0), room, self.queues.faults.paging(0))?;
             if let Some(mtu) = path_mtu {
                 cm::set_path_mtu(room, mtu);
             }
             Ok(())
         };
-        match engine::send_datagram(io, &av, &datagram, fill) {
+        match engine::send_datagram(io, (&av, exit), &datagram, fill) {
             Ok(()) => counters.inc(Counter::DatagramsSent),
             Err(Fault::NotPresent) => return Ok(Poll::Pending),
             Err(Fault::Denied) => return Err(Status::LocalProtection),

@@ -8,13 +8,14 @@
 //!                                        `-- Endpoint: the protocol engine and its paths
 //! ```
 //!
-//! Lock order: a queue pair's lock comes before every spinlock that the module waits for. No two are
-//! held at once.
+//! Lock order: a queue pair's lock comes before every spinlock that the module waits for, except that
+//! of a CPU's [`Doorbells`]. No two are held at once.
 
 mod cm;
 mod context;
 mod datagram;
 mod describe;
+mod doorbell;
 mod modify;
 mod multicast;
 mod paging;
@@ -24,6 +25,7 @@ mod transition;
 
 pub(crate) use self::{
     context::{is_datagram, QpContext},
+    doorbell::Doorbells,
     multicast::MULTICAST_QP,
     table::QueuePairs,
 };

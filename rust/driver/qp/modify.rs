@@ -73,7 +73,7 @@ impl QpContext {
                 Address::read((ib, &self.qps.shared.ports), &command.address)?,
             ],
         };
-        self.run(None, |state, io| {
+        self.run(|state, io| {
             // Spec 10.6.3: only the first tag moves the queue pair, for as long as it exists.
             if tag != 0 && state.queues.get(0).is_some() {
                 state.modify_tag(io, &change)
@@ -237,7 +237,7 @@ impl State {
     fn reset(&mut self, io: &mut Io<'_, '_>) {
         self.endpoint.reset(io, &mut self.queues, false);
         self.queues.iter_mut().for_each(TagQueues::reset);
-        (self.attr, self.coalescer) = Default::default();
+        self.attr = QpAttr::default();
     }
 }
 

@@ -79,7 +79,7 @@ impl QpContext {
         if failed {
             counters.inc(Counter::PageFaultErrors);
         }
-        let finished = self.run(None, |state, io| {
+        let finished = self.run(|state, io| {
             let finished = state.queues.faults.finish_first(!failed);
             state.handle(io, Input::PagesPresent);
             state.poll_all_queues(self, io);

@@ -3,7 +3,10 @@
 //! Hands the packets of a batch to their queue pairs.
 
 use super::{is_datagram, QueuePairs, MULTICAST_QP};
-use crate::{engine, net::Batch};
+use crate::{
+    engine,
+    net::{Batch, TxBatch},
+};
 use kernel::sync::rcu;
 use metaroce_abstractions::{
     rdma::{Gid, QpState},
@@ -12,14 +15,19 @@ use metaroce_abstractions::{
 use metaroce_transport::Counter;
 
 impl QueuePairs {
-    /// Takes every packet of `batch`. Those in a row for one queue pair share one hold of its lock.
+    /// Takes every packet of `batch`. Those in a row for one queue pair share one hold of its lock,
+    /// and the acks of all may share a burst.
     pub(crate) fn receive(&self, batch: &mut Batch<'_>) {
         let (rcu, protocol) = (rcu::read_lock(), batch.origin().protocol());
+        let (tx, mut is_first) = (&mut TxBatch::new(&self.shared.ports), true);
         while let Some(frame) = batch.peek() {
             let number = engine::destination(protocol, frame);
+            if !core::mem::take(&mut is_first) {
+                tx.share();
+            }
             match number.and_then(|number| self.table.get(number, &rcu)) {
-                None => self.receive_without_qp(batch, &rcu),
-                Some(qp) if is_datagram(qp.qp_type) => qp.run(Some(batch), |state, io| {
+                None => self.receive_without_qp(batch, tx, &rcu),
+                Some(qp) if is_datagram(qp.qp_type) => qp.run_in(tx, Some(batch), |state, io| {
                     let failed = state.attr.state == QpState::Error;
                     while io
                         .rx
@@ -36,7 +44,7 @@ impl QueuePairs {
                         batch.advance();
                     }
                 }),
-                Some(qp) => qp.run(Some(batch), |state, io| match &mut io.rx {
+                Some(qp) => qp.run_in(tx, Some(batch), |state, io| match &mut io.rx {
                     Some(batch)
                         if !state
                             .endpoint
@@ -54,8 +62,8 @@ impl QueuePairs {
 
     /// Takes one packet that names no queue pair. It may be for the members of a group.
     #[cold]
-    fn receive_without_qp(&self, batch: &mut Batch<'_>, rcu: &rcu::Guard) {
-        let mut io = self.io(Some(batch), &self.tx_queue);
+    fn receive_without_qp(&self, batch: &mut Batch<'_>, tx: &mut TxBatch<'_>, rcu: &rcu::Guard) {
+        let mut io = self.io(Some(batch), tx.part(&self.tx_queue));
         io.now = timer::now();
         let datagram = match engine::receive_probe_answer(&mut io) {
             true => None,
@@ -75,11 +83,7 @@ impl QueuePairs {
             if members.peek().is_none() {
                 self.shared.counters.inc(Counter::DropNoQp);
             }
-            members.for_each(|qp| {
-                qp.run(None, |state, _| {
-                    state.receive_datagram(&qp, batch, datagram)
-                })
-            });
+            members.for_each(|qp| qp.run(|state, _| state.receive_datagram(&qp, batch, datagram)));
         }
         batch.advance();
     }

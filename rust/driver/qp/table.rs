@@ -5,7 +5,7 @@
 use super::{multicast::Groups, QpContext};
 use crate::{
     engine::{Io, Shared},
-    net::{Batch, TxBatch, TxQueue},
+    net::{Batch, TxPart, TxQueue},
     queue::{split_number, Wake},
 };
 use kernel::{
@@ -24,32 +24,30 @@ pub(crate) struct QueuePairs {
     #[pin]
     pub(crate) groups: Groups,
     /// For stateless replies.
-    #[pin]
-    pub(super) tx_queue: TxQueue,
+    pub(super) tx_queue: Arc<TxQueue>,
 }
 
 impl QueuePairs {
     pub(crate) fn new() -> Result<Arc<Self>> {
-        let shared = Shared::new()?;
+        let (shared, tx_queue) = (Shared::new()?, TxQueue::new()?);
         let qps = pin_init!(Self {
             shared <- shared,
             table <- RcuTable::new(),
             groups <- Groups::new(),
-            tx_queue <- TxQueue::new(),
+            tx_queue,
         });
         Arc::pin_init(qps, GFP_KERNEL)
     }
 
-    /// Begins a call whose packets leave by `tx_queue`. Interrupts must be on.
+    /// Begins a call whose packets go to `tx`.
     #[inline]
     pub(super) fn io<'a, 'b>(
         &'a self,
         rx: Option<&'a mut Batch<'b>>,
-        tx_queue: &'a TxQueue,
+        tx: TxPart<'a>,
     ) -> Io<'a, 'b> {
-        let (shared, tx) = (&self.shared, TxBatch::new(&self.shared.ports, tx_queue));
         Io {
-            shared,
+            shared: &self.shared,
             qps: self,
             rx,
             tx,

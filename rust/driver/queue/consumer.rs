@@ -89,6 +89,11 @@ impl Consumer {
     }
 
     #[inline]
+    pub(super) fn has_flag(&self, flag: u32) -> bool {
+        self.flags & flag != 0
+    }
+
+    #[inline]
     pub(super) fn set_flag(&mut self, flag: u32, set: bool) {
         let flags = if set {
             self.flags | flag

@@ -181,11 +181,6 @@ impl SendQueue {
         self.consumer.step_back();
     }
 
-    /// The address handle that the next request names. A program may yet change it.
-    pub(crate) fn next_ah_num(&self) -> Option<u32> {
-        self.peek().map(|(_, wqe)| wqe.ah_num)
-    }
-
     /// Whether the next request is for a key, and sends nothing. A program may yet change it.
     pub(crate) fn next_is_local(&self) -> bool {
         let opcode = self.peek().map(|(_, wqe)| wqe.opcode);
@@ -297,10 +292,13 @@ impl SendQueue {
         self.consumer.arm_doorbell()
     }
 
-    /// Tells the client to skip its doorbells. The caller must poll the queue again.
+    /// Tells the client to skip its doorbells. The caller must poll the queue again. Returns whether
+    /// they were asked for until now.
     #[inline]
-    pub(crate) fn suppress_doorbell(&mut self) {
+    pub(crate) fn suppress_doorbell(&mut self) -> bool {
+        let was_armed = self.consumer.has_flag(abi::RING_DOORBELL);
         self.consumer.set_flag(abi::RING_DOORBELL, false);
+        was_armed
     }
 
     /// Sets whether the client may post. A program can ignore this, so check before fetching.

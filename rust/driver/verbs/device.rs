@@ -12,7 +12,7 @@ use crate::{
     limits::{self, Quotas},
     memory::{self, Ah, PagingUsers, Pd},
     net,
-    qp::QueuePairs,
+    qp::{Doorbells, QueuePairs},
     queue::{self, Wake},
 };
 use core::net::Ipv6Addr;
@@ -55,6 +55,7 @@ pub(crate) struct Device {
     pub(crate) quotas: Quotas,
     pub(crate) ports: Arc<net::Ports>,
     pub(crate) qps: Arc<QueuePairs>,
+    pub(super) doorbells: Doorbells,
     devices: Arc<Devices>,
     gids: Gids,
     /// Tells the core of changes to the planes, which cannot be done under the RTNL lock.
@@ -82,6 +83,7 @@ impl Device {
             ib: handle,
             quotas: Quotas::new()?,
             ports: qps.shared.ports.clone(),
+            doorbells: Doorbells::new(&qps)?,
             qps,
             devices,
             gids: Gids::new(),

@@ -79,7 +79,7 @@ impl rdma::QueuePair<Device> for QueuePair {
     }
 
     fn send_doorbell(this: &Arc<Self>) -> Result {
-        this.context.send_doorbell(this.tag);
+        this.device.doorbells.ring(&this.context, this.tag);
         Ok(())
     }
 

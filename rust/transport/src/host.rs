@@ -135,6 +135,17 @@ pub trait Transmission<P: Platform> {
     ///
     /// The host need count only what is sent after such a call, until the engine returns.
     fn backlog(&mut self, path: Option<u8>) -> u32;
+
+    /// Whether these packets leave together with those of other queue pairs. Short ones may then
+    /// share a burst, if they have one source port.
+    fn shares_bursts(&self) -> bool {
+        false
+    }
+
+    /// That source port: the `offer` of the first queue pair to ask.
+    fn shared_port(&mut self, offer: u16) -> u16 {
+        offer
+    }
 }
 
 /// A batch of received packets, which share their outer headers. The first is the current packet.

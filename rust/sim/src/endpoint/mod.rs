@@ -127,7 +127,6 @@ pub struct Endpoint {
     services: Services,
     setup: Setup,
     coalescer: DoorbellCoalescer,
-    doorbell_returned: Nanos,
 }
 
 fn paths(ports: u16) -> Vec<Option<Path>> {
@@ -147,7 +146,6 @@ impl Endpoint {
             services: Services::new(setup, device),
             setup: setup.clone(),
             coalescer: DoorbellCoalescer::default(),
-            doorbell_returned: 0,
         };
         if setup.ready {
             endpoint.become_ready(now);
@@ -177,7 +175,7 @@ impl Endpoint {
 
     /// When to call [`Self::timer`].
     pub fn deadline(&self) -> Option<Nanos> {
-        let wait = self.coalescer.wait().map(|(_, end)| end);
+        let wait = self.coalescer.wait();
         [self.engine.deadline(), wait, self.services.pages.deadline()]
             .into_iter()
             .flatten()
@@ -306,13 +304,9 @@ impl Endpoint {
             return self.services.events.push(flushed);
         }
         queues.requests.push_back((request, local));
-        if self
-            .coalescer
-            .wait()
-            .is_none_or(|(suppressed, _)| suppressed != tag)
-        {
-            self.coalescer.doorbell(tag, now, self.doorbell_returned);
-            self.doorbell_returned = now + self.setup.doorbell_cost;
+        if self.coalescer.doorbell(now).is_none() {
+            let returned = now + self.setup.doorbell_cost;
+            self.coalescer.served(returned, request.length as usize);
             self.handle(now, Input::RequestPosted(tag));
         }
     }
@@ -345,10 +339,17 @@ impl Endpoint {
 
     /// Runs the timers that are due.
     pub fn timer(&mut self, now: Nanos) {
-        if let Some((tag, _)) = self.coalescer.wait().filter(|&(_, end)| end <= now) {
-            self.coalescer
-                .end_wait(self.services.queues(tag).requests.len() as u32);
-            self.handle(now, Input::RequestPosted(tag));
+        if self.coalescer.wait().is_some_and(|end| end <= now) {
+            self.coalescer.end_wait();
+            let waiting: Vec<_> = (self.services.tags.iter())
+                .map(|(tag, queues)| (*tag, queues.requests.len() as u32))
+                .filter(|(_, posted)| *posted != 0)
+                .collect();
+            let posted = waiting.iter().map(|(_, posted)| posted).sum();
+            self.coalescer.waited(now, posted);
+            for (tag, _) in waiting {
+                self.handle(now, Input::RequestPosted(tag));
+            }
         }
         if self.services.pages.end_fetch(now) {
             self.handle(now, Input::PagesPresent);

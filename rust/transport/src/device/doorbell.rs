@@ -3,72 +3,150 @@
 //! Doorbell coalescing: requests posted back to back share a batch, and a lone one does not wait.
 //!
 //! A program that spends more time in its doorbells than between them is limited by them. After a
-//! streak of such doorbells they are suppressed for a moment, so that it posts with no system call,
-//! and a timer then sends all that it has posted. A program that waits for each completion looks
-//! the same at first, but posts nothing meanwhile: each such miss doubles the streak required.
+//! streak of such doorbells, its requests wait for a moment: each queue rings at most once, and all
+//! that was posted then leaves together. A program that waits for each completion looks the same at
+//! first, but posts nothing meanwhile: each such miss doubles the streak required.
 
 use crate::{util::US, Nanos};
 
 const SHORTEST_STREAK: u32 = 4;
 const LONGEST_STREAK: u32 = 4096;
 
-/// A doorbell slower than this moved enough data to amortise its system call.
-const SLOWEST_DOORBELL: Nanos = 400 * US;
+/// A doorbell that sends this many bytes has amortised its system call.
+const FULL_DOORBELL: usize = 32 << 10;
 
-/// The most that a request is delayed.
+/// The most that a request is delayed, unless a doorbell alone takes longer.
 const LONGEST_WAIT: Nanos = 50 * US;
+
+/// The same in any case. A doorbell may have been preempted.
+const WAIT_LIMIT: Nanos = 400 * US;
 
 /// The fewest requests posted during a wait for it to count as a hit.
 const MIN_BATCH: u32 = 8;
 
-/// Decides when the doorbells of a queue pair are suppressed.
+/// Decides which doorbells of one CPU wait, whichever queues they are for.
 #[derive(Debug, Default)]
 pub struct DoorbellCoalescer {
-    /// When the last doorbell began.
+    /// When the last doorbell or wait began.
     began: Nanos,
+    /// When the last doorbell that did not wait returned, and how long it took.
+    returned: Nanos,
+    cost: Nanos,
     streak: u32,
     /// The streak that starts a wait. Zero means [`SHORTEST_STREAK`].
     required: u32,
-    /// The last wait was a hit, so the next doorbell starts another.
-    repeat: bool,
-    wait: Option<(u8, Nanos)>,
+    /// The last wait was a hit, so a doorbell before this time starts another.
+    repeat_until: Nanos,
+    wait: Option<Nanos>,
 }
 
 impl DoorbellCoalescer {
-    /// Notes a doorbell. The one before it returned to the program at `returned`.
+    /// Notes a doorbell. Returns the end of the wait that it joins, or else it must be
+    /// [`served`](Self::served) now.
     #[inline]
-    pub fn doorbell(&mut self, tag: u8, now: Nanos, returned: Nanos) {
-        let cost = returned.saturating_sub(core::mem::replace(&mut self.began, now));
-        let dominates = now.saturating_sub(returned) < cost && cost < SLOWEST_DOORBELL;
-        self.streak = if dominates {
-            self.streak.saturating_add(1)
-        } else {
-            0
-        };
-        if (self.repeat || self.streak >= self.required.max(SHORTEST_STREAK)) && self.wait.is_none()
-        {
-            // The program resumes only when this doorbell returns, so add its likely cost.
-            let cost = cost.min(SLOWEST_DOORBELL);
-            let wait = cost.saturating_add(cost.saturating_mul(2).min(LONGEST_WAIT));
-            self.wait = Some((tag, now.saturating_add(wait)));
+    pub fn doorbell(&mut self, now: Nanos) -> Option<Nanos> {
+        if self.wait.is_some() {
+            return self.wait;
         }
-    }
-
-    /// The tag whose doorbells are suppressed, and until when.
-    #[inline]
-    pub fn wait(&self) -> Option<(u8, Nanos)> {
+        self.began = now;
+        self.streak = match now.saturating_sub(self.returned) < self.cost {
+            true => self.streak.saturating_add(1),
+            false => 0,
+        };
+        if now < self.repeat_until || self.streak >= self.required.max(SHORTEST_STREAK) {
+            let longest = self.cost.clamp(LONGEST_WAIT, WAIT_LIMIT);
+            self.wait = Some(now.saturating_add(self.cost.saturating_mul(2).min(longest)));
+        }
         self.wait
     }
 
-    /// Ends the wait, during which `posted` requests were posted.
-    pub fn end_wait(&mut self, posted: u32) {
-        self.repeat = posted >= MIN_BATCH;
-        let doubled = self.required.max(SHORTEST_STREAK).saturating_mul(2);
-        self.required = if self.repeat {
-            0
-        } else {
-            doubled.min(LONGEST_STREAK)
+    /// Notes that a doorbell returns to the program, having sent that many `bytes`.
+    #[inline]
+    pub fn served(&mut self, now: Nanos, bytes: usize) {
+        self.returned = now;
+        self.cost = match bytes < FULL_DOORBELL {
+            true => now.saturating_sub(self.began),
+            false => 0,
         };
-        (self.streak, self.wait) = (0, None);
+    }
+
+    /// Until when the doorbells wait, if they do.
+    #[inline]
+    pub fn wait(&self) -> Option<Nanos> {
+        self.wait
+    }
+
+    /// Ends the wait. Its queues must then be polled, and the outcome given to
+    /// [`waited`](Self::waited).
+    pub fn end_wait(&mut self) {
+        (self.streak, self.repeat_until, self.wait) = (0, 0, None);
+    }
+
+    /// Notes that the requests `posted` during a wait have been sent.
+    pub fn waited(&mut self, now: Nanos, posted: u32) {
+        if posted >= MIN_BATCH {
+            // Their acks and completions take about as long again as they did.
+            let patience = now.saturating_sub(self.began).saturating_mul(4);
+            (self.required, self.repeat_until) = (0, now.saturating_add(patience));
+        } else {
+            let doubled = self.required.max(SHORTEST_STREAK).saturating_mul(2);
+            self.required = doubled.min(LONGEST_STREAK);
+        }
+    }
+}
+
+#[cfg(test)]
+#[allow(clippy::arithmetic_side_effects)]
+mod tests {
+    use super::*;
+    use crate::util::MS;
+
+    const COST: Nanos = 10 * US;
+
+    /// Rings every `gap` after a return, and counts the doorbells that are served before one waits.
+    fn served(it: &mut DoorbellCoalescer, now: &mut Nanos, gap: Nanos, bytes: usize) -> usize {
+        let ring = |_: &u32| {
+            *now += gap;
+            let is_served = it.doorbell(*now).is_none();
+            if is_served {
+                *now += COST;
+                it.served(*now, bytes);
+            }
+            is_served
+        };
+        (0..100).take_while(ring).count()
+    }
+
+    fn finish(it: &mut DoorbellCoalescer, now: &mut Nanos, posted: u32) {
+        *now += 2 * COST;
+        assert_eq!(it.wait(), Some(*now));
+        it.end_wait();
+        it.waited(*now, posted);
+    }
+
+    #[test]
+    fn sparse_or_full_doorbells_never_wait() {
+        let (it, now) = (&mut DoorbellCoalescer::default(), &mut 0);
+        assert_eq!(served(it, now, COST, 64), 100);
+        assert_eq!(served(it, &mut (*now + MS), US, FULL_DOORBELL), 100);
+    }
+
+    #[test]
+    fn hit_repeats_the_wait_only_while_the_program_goes_on() {
+        let (it, now) = (&mut DoorbellCoalescer::default(), &mut 0);
+        assert_eq!(served(it, now, US, 64), 4);
+        finish(it, now, MIN_BATCH);
+        assert_eq!(served(it, now, US, 64), 0);
+        finish(it, now, MIN_BATCH);
+        assert_eq!(it.doorbell(*now + MS), None);
+    }
+
+    #[test]
+    fn each_miss_doubles_the_streak() {
+        let (it, now) = (&mut DoorbellCoalescer::default(), &mut 0);
+        for streak in [4, 8, 16, 32] {
+            assert_eq!(served(it, now, US, 64), streak);
+            finish(it, now, 1);
+        }
     }
 }

@@ -154,6 +154,9 @@ impl<P: Platform> Connection<P> {
     #[inline(always)]
     pub(crate) fn handle(&mut self, host: &mut impl Host<P>, now: Nanos, input: Input<'_>) {
         let (layers, cx) = &mut self.enter(host, now);
+        if let Input::Fail | Input::FailTag(_) | Input::Reset | Input::Destroy = input {
+            layers.send_delayed_ack(cx, false);
+        }
         match input {
             Input::Limits(limits) => {
                 layers.sender.set_limits(&limits, &cx.config.settings);
@@ -269,7 +272,9 @@ impl<P: Platform> Connection<P> {
     #[inline]
     pub(crate) fn end_batch(&mut self, host: &mut impl Host<P>, now: Nanos) {
         let (layers, mut cx) = self.enter(host, now);
-        layers.receiver.flush(&mut cx, &layers.tags);
+        if !layers.receiver.ack_waits(&mut cx) {
+            layers.receiver.flush(&mut cx, &layers.tags);
+        }
         layers.cancel_hrnr(&mut cx);
         layers.note_use(&mut cx);
     }
@@ -448,6 +453,10 @@ impl<P: Platform> Layers<P> {
 
     fn timer(&mut self, cx: &mut Cx<'_, impl Host<P>>) {
         (*cx.wake, self.prediction) = (Nanos::MAX, None);
+        if self.receiver.has_ack() && !self.receiver.ack_waits(cx) {
+            self.receiver.delayed.missed();
+            self.send_delayed_ack(cx, false);
+        }
         let verdict = self.sender.timer(cx, &mut self.tags);
         self.check_retries(cx, verdict);
         self.tags.timer(cx);

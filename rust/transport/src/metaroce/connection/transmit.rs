@@ -5,7 +5,7 @@
 use super::{Connection, Layers};
 use crate::{
     device::{Next, LOCAL_QUEUE_POLL},
-    metaroce::context::Cx,
+    metaroce::{context::Cx, reliability::finish_ack},
     Host, Nanos, Platform, Stop,
 };
 
@@ -99,6 +99,19 @@ impl<P: Platform> Layers<P> {
         self.sender.is_idle() && self.tags.is_idle()
     }
 
+    /// Sends the ack that waits, if one does: in the burst that was just sent, or by itself.
+    #[inline(never)]
+    pub(super) fn send_delayed_ack(&mut self, cx: &mut Cx<'_, impl Host<P>>, in_burst: bool) {
+        let Some((flow, ack)) = self.receiver.take_ack(cx, &self.tags) else {
+            return;
+        };
+        let header = finish_ack(cx.host, ack).encode(&cx.base(flow), cx.config.settings.framing());
+        match in_burst {
+            true => self.sender.append_to_burst(cx, &header),
+            false => self.sender.send_control(cx, flow, &header),
+        }
+    }
+
     #[inline]
     fn transmit(&mut self, cx: &mut Cx<'_, impl Host<P>>, budget: &mut u32) -> Stop {
         for _ in 0..ROUNDS {
@@ -106,6 +119,13 @@ impl<P: Platform> Layers<P> {
             let stop = self.sender.transmit(cx, &mut self.tags, budget);
             if *budget != before || self.tags.is_dirty() {
                 self.note_use(cx);
+            }
+            if *budget != before {
+                let is_lone = self.sender.sent_lone_message(cx.now);
+                (self.receiver.delayed).sent(cx.now, is_lone, &cx.config.settings);
+                if self.receiver.has_ack() {
+                    self.send_delayed_ack(cx, is_lone);
+                }
             }
             if cx.peer.awaited {
                 self.greet_if_due(cx);

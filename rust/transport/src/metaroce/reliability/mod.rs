@@ -2,6 +2,7 @@
 
 //! The reliability layer: flows, FSNs, acks, windows and paths (chapters 4, 6 and 7).
 
+mod delayed_ack;
 pub(crate) mod fast_start;
 pub(crate) mod flow;
 mod receiver;

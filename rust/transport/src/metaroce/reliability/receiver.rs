@@ -7,11 +7,14 @@ use crate::{
     metaroce::{
         context::Cx,
         message::{Expected, Incoming, Refusal, Tags},
-        reliability::flow::{Admission, ReceiveFlow},
+        reliability::{
+            delayed_ack::DelayedAck,
+            flow::{Admission, ReceiveFlow},
+        },
         wire::{Ack, AckStatus, Backoff, Data, Nak, PredictedHeader},
     },
     util::lengthen,
-    Counter, DeviceHost, Host, Platform, Serial,
+    Counter, DeviceHost, Host, Nanos, Platform, Serial,
 };
 
 /// The most congestion marks that an ack can report (8.5.1).
@@ -27,6 +30,8 @@ struct PendingAck {
     timestamp: u32,
     marks: u8,
     required: bool,
+    /// It is for just one whole message that came in order, and so may wait for the answer to that.
+    is_lone: bool,
 }
 
 /// Header prediction: the state after a full, in-order packet that was not a retransmission. Its
@@ -68,7 +73,9 @@ impl Prediction {
 
 pub(crate) struct Receiver<P: Platform> {
     flows: P::Array<ReceiveFlow>,
+    /// Between batches, only an ack that waits.
     pending: Option<PendingAck>,
+    pub(crate) delayed: DelayedAck,
     sender_entry: SenderEntry,
 }
 
@@ -77,6 +84,7 @@ impl<P: Platform> Receiver<P> {
         Self {
             flows: Default::default(),
             pending: None,
+            delayed: DelayedAck::default(),
             sender_entry: SenderEntry::default(),
         }
     }
@@ -102,7 +110,7 @@ impl<P: Platform> Receiver<P> {
         };
 
         let delivered = |tags: &Tags<P>| tags.find(data.tag).map(|tag| tag.responder.delivered());
-        let admission = flow.admit(data);
+        let (admission, mut is_whole) = (flow.admit(data), false);
         let (outcome, ack_now) = match admission {
             Admission::New => {
                 let before = delivered(tags);
@@ -114,7 +122,8 @@ impl<P: Platform> Receiver<P> {
                     _ => {}
                 }
                 // A program may destroy its queue pair as soon as it has the message.
-                (outcome, !in_order || delivered(tags) != before)
+                is_whole = in_order && delivered(tags) != before;
+                (outcome, !in_order || is_whole)
             }
             Admission::Duplicate => (Err(Refusal::Dropped(Counter::Duplicates)), true),
             Admission::BeyondWindow => (Err(Refusal::Dropped(Counter::DropFsnRange)), true),
@@ -132,7 +141,11 @@ impl<P: Platform> Receiver<P> {
                 cx.host.count(Counter::DataReceived, 1);
                 self.sender_entry
                     .observe(&cx.host.device().senders, cx.now, packet.has_more);
+                let is_first = self.pending.is_none() && packet.posn == 0;
                 self.note(cx, tags, packet, marked, ack_now);
+                if is_first && is_whole && !(marked || packet.has_more || data.retransmission) {
+                    self.note_lone(cx.now);
+                }
             }
             Err(Refusal::NoReceive) => self.note(cx, tags, packet, marked, true),
             Err(Refusal::Dropped(counter)) => {
@@ -177,6 +190,7 @@ impl<P: Platform> Receiver<P> {
             timestamp: prediction.timestamp,
             marks: 0,
             required: false,
+            is_lone: false,
         });
         pending.required |= ack_request;
         expected.posn = expected.posn.wrapping_add(packets);
@@ -212,12 +226,36 @@ impl<P: Platform> Receiver<P> {
         reply(cx, flow, nak);
     }
 
-    /// Sends the pending ack, if one of its packets requires it.
     #[inline]
-    pub(crate) fn flush(&mut self, cx: &mut Cx<'_, impl Host<P>>, tags: &Tags<P>) {
-        let Some(pending) = self.pending.take().filter(|pending| pending.required) else {
-            return;
-        };
+    fn note_lone(&mut self, now: Nanos) {
+        if let Some(pending) = &mut self.pending {
+            pending.is_lone = true;
+            self.delayed.received(now);
+        }
+    }
+
+    /// Whether the pending ack may go on waiting. Only a peer that greets is kept waiting.
+    #[inline]
+    pub(crate) fn ack_waits<H>(&self, cx: &mut Cx<'_, H>) -> bool {
+        self.pending.is_some_and(|it| it.is_lone)
+            && cx.peer.confirmed
+            && (self.delayed.deadline(&cx.config.settings)).is_some_and(|due| !cx.is_due(due))
+    }
+
+    /// Whether an ack is pending.
+    #[inline]
+    pub(crate) fn has_ack(&self) -> bool {
+        self.pending.is_some()
+    }
+
+    /// Takes the pending ack and its flow, if one of its packets requires it.
+    #[inline]
+    pub(crate) fn take_ack(
+        &mut self,
+        cx: &mut Cx<'_, impl Host<P>>,
+        tags: &Tags<P>,
+    ) -> Option<(u16, Ack)> {
+        let pending = self.pending.take().filter(|pending| pending.required)?;
         let ack = Ack {
             marks: pending.marks,
             tag: pending.tag,
@@ -228,7 +266,15 @@ impl<P: Platform> Receiver<P> {
             timestamp: pending.timestamp,
             ..self.report(cx, pending.flow)
         };
-        reply(cx, pending.flow, ack);
+        Some((pending.flow, ack))
+    }
+
+    /// Answers the current batch with that ack.
+    #[inline]
+    pub(crate) fn flush(&mut self, cx: &mut Cx<'_, impl Host<P>>, tags: &Tags<P>) {
+        if let Some((flow, ack)) = self.take_ack(cx, tags) {
+            reply(cx, flow, ack);
+        }
     }
 
     /// Sends an unsolicited ack with the CDMSN of `tag`.
@@ -248,6 +294,7 @@ impl<P: Platform> Receiver<P> {
             timestamp,
             marks: 0,
             required: true,
+            is_lone: false,
         });
         self.flush(cx, tags);
     }
@@ -314,6 +361,7 @@ impl<P: Platform> Receiver<P> {
             timestamp: packet.data.timestamp,
             marks,
             required: required || ack_now || marked || packet.data.ack_request,
+            is_lone: false,
         });
         if marked {
             cx.host.count(Counter::CeReceived, 1);

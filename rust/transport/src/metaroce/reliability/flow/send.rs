@@ -69,6 +69,8 @@ pub(crate) struct SendFlow<P: Platform> {
     pub(crate) path: u8,
     /// Its source port. It takes one when it first sends.
     pub(crate) port: Option<u16>,
+    /// The port of another flow, which it uses in place of its own for short messages.
+    pub(crate) borrowed: Option<u16>,
     /// It takes no new data until it is empty, and then another port. Its packets thus stay in order.
     pub(crate) moving: bool,
     pub(crate) totals: Totals,
@@ -91,6 +93,7 @@ impl<P: Platform> Default for SendFlow<P> {
             rtt: Rtt::default(),
             path: 0,
             port: None,
+            borrowed: None,
             moving: false,
             totals: Totals::default(),
             timed_out: 0,

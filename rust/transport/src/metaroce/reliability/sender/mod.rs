@@ -244,7 +244,10 @@ impl<P: Platform> Sender<P> {
             Some(FlowStatus {
                 flow: id,
                 path: flow.path,
-                port: flow.port.or((self.windows.of(id) != 0).then_some(0))?,
+                port: flow
+                    .borrowed
+                    .or(flow.port)
+                    .or((self.windows.of(id) != 0).then_some(0))?,
                 window: self.windows.of(id),
                 in_flight: flow.scoreboard.outstanding(),
                 srtt: flow.rtt.smoothed,
@@ -336,7 +339,7 @@ impl<P: Platform> Sender<P> {
         Some(Steering {
             path: flow.path,
             flow: id,
-            port: flow.port?,
+            port: flow.borrowed.or(flow.port)?,
             class: Class::Data,
         })
     }
@@ -366,6 +369,7 @@ impl<P: Platform> Sender<P> {
             });
         }
         (flow.path, flow.port, flow.moving) = (path, Some(port), false);
+        flow.borrowed = None;
     }
 
     /// Takes flows off unusable paths at once, and lets others return to their own.

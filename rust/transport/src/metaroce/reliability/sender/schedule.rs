@@ -17,7 +17,7 @@ use crate::{
         wire::{Data, DataKind, DataRun},
     },
     util::{nanos, MS, US},
-    Config, Counter, Fault, Host, Nanos, Payload, Platform, Serial, Steering, Stop,
+    Config, Counter, Fault, Header, Host, Nanos, Payload, Platform, Serial, Steering, Stop,
 };
 use core::ops::Range;
 
@@ -27,6 +27,9 @@ const BURST_BYTES: u32 = 65_000;
 
 /// Every packet asks for an ack if its flow's window is below this (4.2.1).
 const SMALL_WINDOW: u32 = 4;
+
+/// The longest message that may share a burst with those of other connections.
+const SHORT_MESSAGE: u32 = 1024;
 
 /// What decides whether new data may go, and on which flow.
 #[derive(Default)]
@@ -280,7 +283,10 @@ impl<P: Platform> Sender<P> {
         full: u32,
     ) -> Option<u32> {
         self.ensure_flow(cx, id)?;
-        let steering = self.steering(cx, id)?;
+        let mut steering = self.steering(cx, id)?;
+        if cx.host.shares_bursts() || self.flows.get(usize::from(id))?.borrowed.is_some() {
+            steering.port = self.choose_port(cx, tags, id, first.0)?;
+        }
         let (shared, window) = (self.rtt.current(), self.windows.of(id));
         // The transfer is ending once less than a window of it is left (8.2.1).
         let (mut deep, desired) = (self.windows.total(), self.desired_rate(cx));
@@ -359,6 +365,52 @@ impl<P: Platform> Sender<P> {
             self.scheduler.may_exceed_window,
         ) = (id.wrapping_add(1), cx.now, false);
         Some(sent)
+    }
+
+    /// The source port of a burst that starts with `first`.
+    ///
+    /// Short messages that leave with those of other connections take the port of the first, so that
+    /// one trip through the host's stack serves them all. A flow changes ports only when it is empty,
+    /// and after a loss keeps to its own: the shared one may lead nowhere.
+    #[inline]
+    fn choose_port(
+        &mut self,
+        cx: &mut Cx<'_, impl Host<P>>,
+        tags: &Tags<P>,
+        id: u16,
+        first: PacketId,
+    ) -> Option<u16> {
+        let is_short = |packet: Outgoing<'_, P>| {
+            packet.posn == 0 && packet.payload.length() < SHORT_MESSAGE.min(cx.config.mtu)
+        };
+        let may_borrow =
+            !self.recovery.is_active(cx.now) && tags.packet(cx.config, first).is_some_and(is_short);
+        let flow = self.flows.get_mut(usize::from(id))?;
+        let port = flow.borrowed.or(flow.port)?;
+        match (may_borrow, flow.scoreboard.outstanding() == 0) {
+            (true, true) if cx.host.shares_bursts() => {
+                flow.borrowed = Some(cx.host.shared_port(port))
+            }
+            (true, _) => {}
+            (false, true) => flow.borrowed = None,
+            (false, false) => flow.moving |= flow.borrowed.is_some(),
+        }
+        flow.borrowed.or(flow.port)
+    }
+
+    /// Whether the latest burst was a lone message, on a path that loses none.
+    #[inline]
+    pub(crate) fn sent_lone_message(&self, now: Nanos) -> bool {
+        self.scheduler.lone && !self.recovery.is_active(now)
+    }
+
+    /// Sends a packet that is all header behind the latest burst, as a part of that.
+    #[inline]
+    pub(crate) fn append_to_burst(&mut self, cx: &mut Cx<'_, impl Host<P>>, header: &Header) {
+        if let Some(steering) = self.steering(cx, self.scheduler.next_flow.saturating_sub(1)) {
+            // Only a payload can fail.
+            let _ = cx.host.transmit(steering, (header, Payload::None));
+        }
     }
 
     /// Sends a flow's missing packets again, as far as it may.
