@@ -17,7 +17,8 @@ endif
 root := $(DESTDIR)$(prefix)
 program := $(O)$(if $(target),/$(target))/release/metaroce
 manual := $(O)/manual
-sources := Cargo.toml ../Cargo.toml ../Cargo.lock $(shell find src ../transport/src -name '*.rs')
+sources := Cargo.toml ../Cargo.toml ../Cargo.lock ../report/Cargo.toml \
+	$(shell find src ../report/src ../transport/src -type f)
 
 # FILE:PLACE, for all but the program and its pages.
 data := metaroce.service:lib/systemd/system/metaroce.service \

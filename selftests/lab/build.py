@@ -181,7 +181,7 @@ class Build:
 
         provider = tree("rdma-core-provider/Makefile", "rdma-core-provider", "uapi")
         yield part("provider", provider, "install-provider")
-        cli = tree("rust/cli/Makefile", "rust/cli", "rust/Cargo.lock")
+        cli = tree("rust/cli/Makefile", "rust/cli", "rust/report", "rust/Cargo.lock")
         # All that it uses of the transport.
         used = ("settings", "metaroce/wire", "counters.rs", "framing.rs", "header.rs", "config.rs")
         cli += tree(*(f"rust/transport/src/{name}" for name in used))

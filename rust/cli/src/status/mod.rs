@@ -1,13 +1,15 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! `status` and `top`.
+//! `status`, `top` and `record`.
 
 mod health;
 mod prometheus;
+mod record;
 mod snapshot;
 mod top;
 mod view;
 
+pub use record::{Record, Report};
 pub use top::Top;
 
 use crate::{report, table};

@@ -12,16 +12,17 @@ use crossterm::{
     style::Print,
     terminal::{self, Clear, ClearType, EnterAlternateScreen, LeaveAlternateScreen},
 };
+use serde::Serialize;
 use std::{
     io::{self, IsTerminal, Write},
-    time::{Duration, Instant},
+    time::{Duration, Instant, SystemTime, UNIX_EPOCH},
 };
 
 /// Watch devices, planes, queue pairs and flows live
 ///
 /// Queue pairs with a sick flow come first. Keys: q quits, f hides or shows healthy flows, space
 /// pauses, and the arrow and page keys scroll. With --json, or when the output is not a terminal,
-/// each update is printed after the last.
+/// each update is printed after the last. In JSON its "time" is in seconds since 1970.
 #[derive(clap::Args)]
 pub struct Top {
     /// The device to watch [default: all]
@@ -32,6 +33,15 @@ pub struct Top {
     /// Stop after this many updates
     #[arg(short, long, value_name = "N")]
     count: Option<u64>,
+}
+
+/// One line of the JSON output.
+#[derive(Serialize)]
+struct Update<'a> {
+    /// When the snapshot was taken, in seconds since the Unix epoch.
+    time: f64,
+    #[serde(flatten)]
+    snapshot: &'a Snapshot,
 }
 
 /// The terminal, taken over until this is dropped.
@@ -148,7 +158,11 @@ impl Top {
             snapshot = take()?.since(&snapshot);
             snapshot.rank();
             if json {
-                writeln!(io::stdout(), "{}", serde_json::to_string(&snapshot)?)?;
+                let update = Update {
+                    time: SystemTime::now().duration_since(UNIX_EPOCH)?.as_secs_f64(),
+                    snapshot: &snapshot,
+                };
+                writeln!(io::stdout(), "{}", serde_json::to_string(&update)?)?;
             } else if screen.is_none() {
                 table::print(&view::render(&snapshot, true))?;
                 table::print(&[Line::default()])?;
