@@ -3,8 +3,8 @@
 //! Runs the transport, unchanged, on a seeded discrete-event fabric.
 //!
 //! A [`world`] joins [`endpoint`]s to a [`fabric`]. A [`trial`] fills one at random and has the
-//! [`check`]ers watch it, and the [`experiments`] fill one by design and measure it. A [`script`]
-//! drives a single endpoint packet by packet, and the fuzzer is left to [`tamper`] with two.
+//! [`check`]ers watch it, and the [`experiments`] fill one from a scenario and measure it. A
+//! [`script`] drives a single endpoint packet by packet, and the fuzzer is left to [`tamper`] with two.
 
 #![forbid(unsafe_code)]
 #![deny(missing_docs)]

@@ -2,15 +2,19 @@
 
 //! The simulator's command line.
 
+mod scenarios;
+
 use std::io::{self, Write};
 use std::num::NonZeroUsize;
+use std::path::PathBuf;
 use std::process::{self, ExitCode};
 use std::{fmt, panic, thread};
 
-use clap::builder::PossibleValuesParser;
 use clap::Parser;
-use metaroce_sim::{experiments, trial};
+use metaroce_sim::trial;
 use metaroce_transport::Counter;
+
+use scenarios::{Overrides, Scenario};
 
 /// Runs the transport on a simulated fabric.
 #[derive(Parser)]
@@ -38,14 +42,21 @@ enum Command {
         /// Its seed
         seed: u64,
     },
-    /// Measure throughput, fairness and completion times
+    /// Simulate a scenario, and make its report
+    Run(Scenario),
+    /// Check a scenario for the lab, and write its plan.json
+    Plan(Scenario),
+    /// Make the report of what the lab has recorded
+    Report {
+        /// Where the CSV files are
+        directory: PathBuf,
+    },
+    /// Simulate scenarios, and print each workload's figures
     Measure {
-        /// The experiments [default: all]
-        #[arg(value_parser = PossibleValuesParser::new(experiments::ALL.map(|it| it.0)))]
-        names: Vec<String>,
-        /// Fix a setting, even one that the experiment would vary
-        #[arg(long, value_name = "NAME=VALUE")]
-        set: Vec<String>,
+        /// Files, directories, or names in examples/scenarios [default: those of the manual]
+        names: Vec<PathBuf>,
+        #[command(flatten)]
+        overrides: Overrides,
     },
 }
 
@@ -71,7 +82,12 @@ fn main() -> ExitCode {
             print(format_args!("passed: {:?}", trial::run(seed, Some(print))));
             ExitCode::SUCCESS
         }
-        Command::Measure { names, set } => measure(&names, &set),
+        Command::Run(scenario) => scenarios::exit(scenario.run()),
+        Command::Plan(scenario) => scenarios::exit(scenario.plan()),
+        Command::Report { directory } => scenarios::exit(scenarios::report(&directory)),
+        Command::Measure { names, overrides } => {
+            scenarios::exit(scenarios::measure(&names, &overrides))
+        }
     }
 }
 
@@ -101,21 +117,5 @@ fn print_report(report: &trial::Report) -> ExitCode {
         "never reached: {}",
         Vec::from_iter(missed).join(" ")
     ));
-    ExitCode::SUCCESS
-}
-
-fn measure(names: &[String], assignments: &[String]) -> ExitCode {
-    let mut options = experiments::Options::default();
-    for assignment in assignments {
-        if let Err(why) = options.set(assignment) {
-            eprintln!("metaroce-sim: {why}");
-            return ExitCode::from(2);
-        }
-    }
-    for (name, experiment) in experiments::ALL {
-        if names.is_empty() || names.iter().any(|wanted| wanted == name) {
-            print(format_args!("{name}\n\n{}", experiment(&options)));
-        }
-    }
     ExitCode::SUCCESS
 }

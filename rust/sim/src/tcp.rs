@@ -26,8 +26,9 @@ pub enum Segment {
 /// Both ends.
 pub struct Tcp {
     hosts: (usize, usize),
+    port: u16,
     bytes: u32,
-    /// The bytes of the frames that have arrived.
+    /// The segments that have arrived.
     pub delivered: u64,
     acks: VecDeque<u64>,
     /// The transmissions from `una` to `next` are in flight.
@@ -48,9 +49,10 @@ impl Tcp {
     /// Linux's shortest retransmission timeout.
     pub const TIMEOUT: Nanos = 200 * MS;
 
-    pub(crate) fn new(from: usize, to: usize, bytes: u32) -> Self {
+    pub(crate) fn new(from: usize, to: usize, port: u16, bytes: u32) -> Self {
         Self {
             hosts: (from, to),
+            port,
             bytes,
             delivered: 0,
             acks: VecDeque::new(),
@@ -66,10 +68,15 @@ impl Tcp {
         }
     }
 
+    /// The congestion window, in segments.
+    pub fn window(&self) -> f64 {
+        self.window
+    }
+
     pub(crate) fn receive(&mut self, now: Nanos, segment: Segment) {
         match segment {
             Segment::Data(number) => {
-                self.delivered += u64::from(self.bytes);
+                self.delivered += 1;
                 self.acks.push_back(number);
             }
             Segment::Ack(number) if number >= self.una => {
@@ -110,7 +117,7 @@ impl Tcp {
             from,
             to,
             plane: 0,
-            entropy: 0,
+            entropy: self.port,
             bytes,
             urgent: false,
             ecn_capable: false,

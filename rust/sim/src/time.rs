@@ -15,6 +15,11 @@ pub const MS: Nanos = 1_000_000;
 /// One second.
 pub const SECOND: Nanos = 1_000_000_000;
 
+/// A time in seconds.
+pub fn seconds(time: Nanos) -> f64 {
+    time as f64 / SECOND as f64
+}
+
 /// Future events, ordered by time and then by when they were scheduled, so that runs repeat.
 pub struct EventQueue<E> {
     /// Time, serial number and slot. Events stay out of the heap because they can be large.

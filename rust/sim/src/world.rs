@@ -8,7 +8,7 @@ use std::rc::Rc;
 use metaroce_transport::{Class, Counter, Link, Stop};
 
 use crate::endpoint::{Endpoint, Event, Incoming, Outgoing, Setup, SimDevice};
-use crate::fabric::{Fabric, Frame, Hop, Outcome, Topology};
+use crate::fabric::{Fabric, Frame, Hop, Network};
 use crate::tcp::{Segment, Tcp};
 use crate::time::{EventQueue, Nanos, US};
 
@@ -67,6 +67,8 @@ struct Node {
     /// The endpoints that may have something to send, in the order of their turns (7.2).
     tx_queue: VecDeque<End>,
     inbox: VecDeque<(End, Incoming)>,
+    /// A bit for each port without a carrier.
+    ports_down: u16,
 }
 
 struct Slot {
@@ -92,13 +94,15 @@ pub struct World {
 
 impl World {
     /// A world with no queue pairs, whose clock reads `now`.
-    pub fn new(topology: Topology, nic: Nic, now: Nanos, seed: u64) -> Self {
+    pub fn new(network: impl Into<Network>, nic: Nic, now: Nanos, seed: u64) -> Self {
+        let fabric = Fabric::new(network, seed);
+        let hosts = fabric.graph().hosts();
         Self {
-            fabric: Fabric::new(topology, seed),
+            fabric,
             tcp: Vec::new(),
             nic,
             now,
-            nodes: (0..topology.hosts()).map(|_| Node::default()).collect(),
+            nodes: (0..hosts).map(|_| Node::default()).collect(),
             slots: Vec::new(),
             agenda: EventQueue::default(),
             events: VecDeque::new(),
@@ -108,11 +112,6 @@ impl World {
     /// The time.
     pub fn now(&self) -> Nanos {
         self.now
-    }
-
-    /// How many queue pairs there are.
-    pub fn pairs(&self) -> usize {
-        self.slots.len() / 2
     }
 
     /// An endpoint.
@@ -150,16 +149,42 @@ impl World {
     /// The same with like ends, which get new numbers and a path through every plane.
     pub fn connect(&mut self, from: usize, to: usize, setup: &Setup) -> End {
         let mut setup = setup.clone();
-        setup.link = self.fabric.topology().link();
+        setup.link = self.link(from);
         setup.config.local_qp = self.slots.len() as u32 + 2;
         setup.config.remote_qp = setup.config.local_qp + 1;
-        self.add_pair([(from, &setup), (to, &setup.peer())])
+        let mut peer = setup.peer();
+        peer.link = self.link(to);
+        self.add_pair([(from, &setup), (to, &peer)])
+    }
+
+    /// A host's ports.
+    fn link(&self, host: usize) -> Link {
+        let planes = self.fabric.graph().planes();
+        let mbps = (0..planes).map(|plane| self.fabric.link(plane, Hop::FromHost(host)).spec.mbps);
+        Link {
+            gbps: mbps.sum::<u64>().div_ceil(1000) as u16,
+            ports: ((1u32 << planes) - 1) as u16 & !self.nodes[host].ports_down,
+        }
+    }
+
+    /// Tells a host whether one of its ports has a carrier.
+    pub fn set_carrier(&mut self, host: usize, plane: usize, is_up: bool) {
+        let node = &mut self.nodes[host];
+        if ((node.ports_down >> plane) & 1 == 0) == is_up {
+            return;
+        }
+        node.ports_down ^= 1 << plane;
+        let ports = self.link(host).ports;
+        for end in Vec::from_iter(self.nodes[host].ends.values().copied()) {
+            self.act(end, |it, now| it.set_ports(now, ports));
+        }
     }
 
     /// Starts a TCP connection that always has data, in frames of `bytes`.
     pub fn add_tcp(&mut self, from: usize, to: usize, bytes: u32) {
         self.agenda.push(self.now, Task::Tcp(self.tcp.len()));
-        self.tcp.push(Tcp::new(from, to, bytes));
+        self.tcp
+            .push(Tcp::new(from, to, self.tcp.len() as u16, bytes));
     }
 
     fn run_tcp(&mut self, index: usize) {
@@ -204,11 +229,12 @@ impl World {
     }
 
     fn move_frame(&mut self) {
-        let Some(Outcome::Arrived(frame)) = self.fabric.step() else {
+        let Some(frame) = self.fabric.step() else {
             return;
         };
         let (end, sent) = match frame.cargo {
             Cargo::Packet(end, sent) => (end, sent),
+            Cargo::Tcp(..) if frame.trimmed => return,
             Cargo::Tcp(index, segment) => {
                 self.tcp[index].receive(self.now, segment);
                 return self.run_tcp(index);
@@ -251,15 +277,15 @@ impl World {
     }
 
     fn transmit_next(&mut self, host: usize) {
-        let planes = self.fabric.topology().planes;
-        let wait = |plane| self.fabric.link(plane, Hop::FromHost(host)).wait(self.now);
-        let backlog = (0..planes).map(wait).min().unwrap_or(0);
+        let exits = self.fabric.graph().exits(host).iter();
+        let ports = exits.map(|&link| &self.fabric.links[link]);
+        let waits = ports.clone().map(|port| port.wait(self.now));
+        let backlog = waits.min().unwrap_or(0);
         if backlog > self.nic.backlog {
             let at = self.now + backlog - self.nic.backlog / 2;
             return self.agenda.push(at, Task::Send(host));
         }
-        let mbps = self.fabric.link(0, Hop::FromHost(host)).spec.mbps;
-        let bytes = (0..planes).map(|plane| (wait(plane) * mbps / 8000) as u32);
+        let bytes = ports.map(|port| port.depth(self.now).min(u32::MAX.into()) as u32);
         self.nodes[host]
             .device
             .backlogs
@@ -340,16 +366,6 @@ impl World {
                 slot.timer = Some(at);
                 self.agenda.push(at, Task::Timer(end));
             }
-        }
-    }
-}
-
-impl Topology {
-    /// A host's ports, all up.
-    pub fn link(&self) -> Link {
-        Link {
-            gbps: (self.nic.mbps * self.planes as u64).div_ceil(1000) as u16,
-            ports: ((1u32 << self.planes) - 1) as u16,
         }
     }
 }

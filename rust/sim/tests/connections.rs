@@ -240,14 +240,8 @@ fn an_id_that_comes_round_again_draws_no_old_ack() {
         for hop in [
             Hop::FromHost(host),
             Hop::ToHost(host),
-            Hop::ToSpine {
-                leaf: host,
-                spine: 0,
-            },
-            Hop::FromSpine {
-                leaf: host,
-                spine: 0,
-            },
+            Hop::Between(host, 2),
+            Hop::Between(2, host),
         ] {
             pair.world.fabric.link_mut(0, hop).spec.delay = US;
         }

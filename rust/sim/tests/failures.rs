@@ -3,8 +3,7 @@
 //! Failures that the trials leave out, because no healing undoes them.
 
 use metaroce_sim::endpoint::{request, write, Event, Local, Place, Setup, TagSetup};
-use metaroce_sim::experiments::datacentre::topology;
-use metaroce_sim::fabric::{Faults, Hop};
+use metaroce_sim::fabric::{Faults, Hop, Topology};
 use metaroce_sim::time::{Nanos, MS, SECOND, US};
 use metaroce_sim::world::{End, Nic, World};
 use metaroce_transport::{Operation, Rdma, Request, Settings, Status, Trailer};
@@ -19,7 +18,7 @@ const MEMORY: Rdma = Rdma {
 
 /// Connects hosts 0 and 1. They have the ends 0 and 1.
 fn connect(ours: &Setup, theirs: &Setup, seed: u64) -> World {
-    let mut world = World::new(topology(1, 400), Nic::default(), 0, seed);
+    let mut world = World::new(Topology::datacentre(1, 400), Nic::default(), 0, seed);
     world.add_pair([(0, ours), (1, theirs)]);
     world
 }

@@ -3,7 +3,8 @@
 //! Page faults that last longer than the trials', and longer than a queue pair's retries.
 
 use metaroce_sim::endpoint::{request, Event, Local, Paging, Setup};
-use metaroce_sim::experiments::{datacentre::topology, with};
+use metaroce_sim::experiments::with;
+use metaroce_sim::fabric::Topology;
 use metaroce_sim::time::SECOND;
 use metaroce_sim::world::{End, Nic, World};
 use metaroce_transport::{Atomic, AtomicOp, Operation, Rdma, Request, Settings, Status, Trailer};
@@ -11,7 +12,7 @@ use metaroce_transport::{Atomic, AtomicOp, Operation, Rdma, Request, Settings, S
 /// Posts a request at end 0, while each page of `paged` takes up to 20 s to fetch.
 fn complete(protocol: &str, paged: End, request: Request) -> Option<Status> {
     let setup = Setup::new(with(&Settings::DEFAULT, protocol));
-    let mut world = World::new(topology(1, 100), Nic::default(), 0, 0);
+    let mut world = World::new(Topology::datacentre(1, 100), Nic::default(), 0, 0);
     world.connect(0, 1, &setup);
     let paging = Paging {
         starts_missing: true,

@@ -3,8 +3,8 @@
 //! UC in both protocols, where the trials cannot tell a right loss from a wrong one.
 
 use metaroce_sim::endpoint::{request, Event, Local, Setup};
-use metaroce_sim::experiments::{datacentre::topology, with};
-use metaroce_sim::fabric::Hop;
+use metaroce_sim::experiments::with;
+use metaroce_sim::fabric::{Hop, Topology};
 use metaroce_sim::time::{Nanos, MS, SECOND};
 use metaroce_sim::world::{Nic, World};
 use metaroce_transport::{Operation, Settings, Status, Trailer};
@@ -17,7 +17,7 @@ fn connect(protocol: &str, send_psn: u32) -> World {
     ours.config.reliable = false;
     let theirs = ours.peer();
     ours.tags[0].send_psn = send_psn;
-    let mut world = World::new(topology(1, 100), Nic::default(), SECOND, 0);
+    let mut world = World::new(Topology::datacentre(1, 100), Nic::default(), SECOND, 0);
     world.add_pair([(0, &ours), (1, &theirs)]);
     world
 }

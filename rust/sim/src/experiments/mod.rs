@@ -1,110 +1,88 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Measurements. Each has a fixed seed, so its figures repeat exactly on any machine.
+//! Runs the plan of a scenario. All that is random comes from its seed, so figures repeat exactly.
 
-pub mod algorithms;
-pub mod collectives;
-pub mod datacentre;
-pub mod lab;
-pub mod protocols;
-pub mod sharing;
-mod streams;
+mod batch;
+mod figures;
+mod network;
+pub mod record;
+mod samples;
 mod table;
+mod traffic;
 
+use metaroce_scenario::plan::Variant;
 use metaroce_transport::{settings::Key, Settings};
 
+use crate::time::{EventQueue, Nanos};
+pub use batch::run_all;
+pub use figures::{Figures, Outcome};
+use samples::Sampler;
 pub use table::Table;
+use traffic::Traffic;
 
-/// A measurement.
-pub type Experiment = fn(&Options) -> Table;
-
-/// Every experiment, with its name.
-pub const ALL: [(&str, Experiment); 10] = [
-    ("incast", datacentre::incast_table),
-    ("trimming", datacentre::trimming_table),
-    ("loss", |it| collectives::loss_table(&it.settings)),
-    ("planes", |it| collectives::planes_table(&it.settings)),
-    ("algorithms", algorithms::table),
-    ("protocols", protocols::table),
-    ("lab", |it| lab::table(&it.settings)),
-    ("sharing", |it| sharing::table(&it.settings)),
-    ("cubic", |it| sharing::cubic_table(&it.settings)),
-    ("random-loss", |it| sharing::random_loss_table(&it.settings)),
-];
-
-/// The settings that an experiment starts from.
-#[derive(Default)]
-pub struct Options {
-    settings: Settings,
-    /// Those that the user has set, which no experiment varies.
-    fixed: Vec<Key>,
+/// What a run does at a time of its own choosing.
+enum Task {
+    /// Applies the plan's event with this index.
+    Event(usize),
+    /// Posts what has become due on a connection.
+    Post(usize),
+    Sample,
+    EndWarmUp,
 }
 
-impl Options {
-    /// Applies a `NAME=VALUE`.
-    pub fn set(&mut self, assignment: &str) -> Result<(), String> {
-        self.fixed.push(assign(&mut self.settings, assignment)?);
-        Ok(())
+/// Runs one variant. `progress` is told now and then what share of it is done.
+pub fn run(variant: &Variant, mut progress: impl FnMut(f64)) -> Result<Outcome, String> {
+    let mut traffic = Traffic::connect(variant, network::world(variant))?;
+    let origin = traffic.origin;
+    let mut agenda = EventQueue::default();
+    for (index, event) in variant.events.iter().enumerate() {
+        agenda.push(origin + event.at_ns, Task::Event(index));
+    }
+    agenda.push(origin + variant.warm_up_ns, Task::EndWarmUp);
+    agenda.push(origin + variant.interval_ns, Task::Sample);
+    for (index, connection) in variant.connections.iter().enumerate() {
+        agenda.push(origin + connection.start_ns, Task::Post(index));
     }
 
-    /// The names and the settings of the variants to compare, each given as for [`with`].
-    ///
-    /// What the user has set overrides them, and those that then do not differ count once.
-    fn variants(&self, variants: &[&str]) -> (Vec<String>, Vec<Settings>) {
-        let (mut names, mut all) = (Vec::new(), Vec::new());
-        for variant in variants {
-            let (mut settings, mut name) = (self.settings, Vec::new());
-            for assignment in variant.split_whitespace() {
-                let mut changed = settings;
-                // It may conflict with what the user has set.
-                let Ok(key) = assign(&mut changed, assignment) else {
-                    continue;
-                };
-                if !self.fixed.contains(&key) {
-                    settings = changed;
-                }
-                name.push(format!("{}={}", key.name(), settings.get(key)));
-            }
-            if !all.contains(&settings) {
-                names.push(name.join(" "));
-                all.push(settings);
+    let mut sampler = Sampler::new(&traffic);
+    let mut baseline = figures::Baseline::new(&traffic);
+    let end = origin + variant.duration_ns;
+    while !traffic.is_done() {
+        let until = agenda.next_time().map_or(end, |time| time.min(end));
+        if let Some((endpoint, event)) = traffic.world.next_event(until) {
+            traffic.handle(endpoint, &event, &mut agenda);
+            continue;
+        }
+        let Some((now, task)) = agenda.pop().filter(|_| until < end) else {
+            break;
+        };
+        match task {
+            Task::Event(index) => network::apply(&mut traffic.world, &variant.events[index]),
+            Task::Post(index) => traffic.wake(index, &mut agenda),
+            Task::EndWarmUp => baseline = figures::Baseline::new(&traffic),
+            Task::Sample => {
+                sampler.sample(&mut traffic);
+                progress(traffic.progress());
+                agenda.push(now + interval(variant, now - origin), Task::Sample);
             }
         }
-        (names, all)
     }
+    sampler.sample(&mut traffic);
+    Ok(Outcome::new(traffic, &baseline, sampler.rows))
 }
 
-/// Applies a `NAME=VALUE`.
-fn assign(settings: &mut Settings, assignment: &str) -> Result<Key, String> {
-    let (name, value) =
-        (assignment.split_once('=')).ok_or_else(|| format!("'{assignment}' is not NAME=VALUE"))?;
-    let key = Key::named(name).ok_or_else(|| format!("there is no setting '{name}'"))?;
-    settings.set(key, value).map_err(|why| why.to_string())?;
-    Ok(key)
+/// A run that lasts far longer than expected takes no more samples for that than it has doublings.
+fn interval(variant: &Variant, now: Nanos) -> Nanos {
+    variant.interval_ns << (now / variant.expected_ns / 2).max(1).ilog2()
 }
 
-/// `settings` after some valid assignments, separated by spaces.
+/// `settings` after some valid assignments `NAME=VALUE`, separated by spaces.
 pub fn with(settings: &Settings, assignments: &str) -> Settings {
     let mut changed = *settings;
     for assignment in assignments.split_whitespace() {
-        assign(&mut changed, assignment).expect("the assignment is valid");
+        let (name, value) = assignment.split_once('=').expect("it is NAME=VALUE");
+        let key = Key::named(name).expect("the setting exists");
+        changed.set(key, value).expect("the value is valid");
     }
     changed
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn what_the_user_sets_is_not_varied() {
-        let both = ["cc=tolerant", "cc=swift"];
-        assert_eq!(Options::default().variants(&both).0, both);
-        for assignment in ["cc=tolerant", "cc=baseline"] {
-            let mut options = Options::default();
-            options.set(assignment).unwrap();
-            let expected = (vec![assignment.into()], vec![options.settings]);
-            assert_eq!(options.variants(&both), expected);
-        }
-    }
 }

@@ -43,14 +43,16 @@ pub struct Faults {
 pub struct LinkStats {
     /// Frames dropped by a full queue or a policer.
     pub overflowed: u64,
-    /// Frames dropped by [`Faults::loss`].
+    /// Frames dropped by [`Faults::loss`], or for want of a route at the far end.
     pub lost: u64,
     /// Frames cut to their headers.
     pub trimmed: u64,
     /// Frames marked with ECN.
     pub marked: u64,
-    /// The deepest that the queue has been, in bytes.
-    pub peak_queue: u64,
+    /// Frames that took a place in the queue.
+    pub queued: u64,
+    /// The nanoseconds that they waited there.
+    pub waited: u128,
 }
 
 /// A token bucket that drops what exceeds it.
@@ -102,7 +104,8 @@ fn chance(rng: &mut Rng, probability: f64) -> bool {
 }
 
 impl Link {
-    pub(super) fn new(spec: LinkSpec) -> Self {
+    /// One that is idle, and has no faults.
+    pub fn new(spec: LinkSpec) -> Self {
         Self {
             spec,
             faults: Faults::default(),
@@ -115,6 +118,11 @@ impl Link {
     /// How long a frame queued at `now` waits for its turn.
     pub fn wait(&self, now: Nanos) -> Nanos {
         self.idle_at.saturating_sub(u128::from(now) * 1000) as u64 / 1000
+    }
+
+    /// The bytes in its queue.
+    pub fn depth(&self, now: Nanos) -> u64 {
+        self.wait(now).saturating_mul(self.spec.mbps) / 8000
     }
 
     /// Queues `frame` and returns when it reaches the far end, if it does.
@@ -158,7 +166,7 @@ impl Link {
 
     /// Applies the queue's policy: marks or trims `frame`, or refuses it.
     fn admit<T>(&mut self, now: Nanos, frame: &mut Frame<T>, rng: &mut Rng) -> bool {
-        let depth = self.wait(now) * self.spec.mbps / 8000;
+        let depth = self.depth(now);
         if depth + u64::from(frame.bytes) > self.spec.buffer {
             let trim = self.spec.trim && frame.bytes > TRIMMED_BYTES;
             if trim {
@@ -167,7 +175,8 @@ impl Link {
             }
             return trim;
         }
-        self.stats.peak_queue = self.stats.peak_queue.max(depth);
+        self.stats.queued += 1;
+        self.stats.waited += u128::from(self.wait(now));
         if let Some((low, high)) = self.spec.ecn {
             if frame.ecn_capable && depth > low && rng.u64(low..=high) < depth {
                 frame.congested = true;

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A network of one or more planes, each a two-tier tree of leaves and spines.
+//! A network of one or more planes, whose switches forward along the shortest paths.
 //!
 //! The fabric knows nothing of MetaRoCE. It moves frames with any cargo, and all that is random
 //! in it comes from its seed.
@@ -8,71 +8,33 @@
 mod link;
 #[cfg(test)]
 mod tests;
+mod two_tier;
 
 use fastrand::Rng;
+use metaroce_scenario::routes::{Graph, Routes};
 
 use crate::time::{EventQueue, Nanos};
 pub use link::{Faults, Link, LinkSpec, LinkStats, Policer, TRIMMED_BYTES};
+pub use two_tier::Topology;
 
-/// The shape of a fabric. Every host has one port on each plane.
-#[derive(Clone, Copy, Debug)]
-pub struct Topology {
-    /// How many disjoint copies of the network there are.
-    pub planes: usize,
-    /// Leaf switches in a plane.
-    pub leaves: usize,
-    /// Hosts on a leaf.
-    pub hosts_per_leaf: usize,
-    /// Spine switches in a plane, each joined to every leaf.
-    pub spines: usize,
-    /// The link from a host to its leaf.
-    pub nic: LinkSpec,
-    /// Every link that leaves a switch.
-    pub switch: LinkSpec,
-}
-
-impl Topology {
-    /// How many hosts there are.
-    pub fn hosts(&self) -> usize {
-        self.leaves * self.hosts_per_leaf
-    }
-
-    fn links_per_plane(&self) -> usize {
-        2 * (self.hosts() + self.leaves * self.spines)
-    }
-
-    fn index(&self, plane: usize, hop: Hop) -> usize {
-        let (hosts, trunks) = (self.hosts(), self.leaves * self.spines);
-        plane * self.links_per_plane()
-            + match hop {
-                Hop::FromHost(host) => host,
-                Hop::ToHost(host) => hosts + host,
-                Hop::ToSpine { leaf, spine } => 2 * hosts + leaf * self.spines + spine,
-                Hop::FromSpine { leaf, spine } => 2 * hosts + trunks + leaf * self.spines + spine,
-            }
-    }
+/// What a fabric is built from.
+pub struct Network {
+    /// Its nodes, and the ends of its links.
+    pub graph: Graph,
+    /// Each of those links.
+    pub links: Vec<Link>,
+    /// Whether switches choose a next hop at random, and not by a hash of addresses and ports.
+    pub spray: bool,
 }
 
 /// Names a link within a plane.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Hop {
-    /// From a host to its leaf.
+    /// From a host to its switch.
     FromHost(usize),
-    /// From a leaf up to a spine.
-    ToSpine {
-        /// The leaf.
-        leaf: usize,
-        /// The spine.
-        spine: usize,
-    },
-    /// From a spine down to a leaf.
-    FromSpine {
-        /// The leaf.
-        leaf: usize,
-        /// The spine.
-        spine: usize,
-    },
-    /// From a leaf to one of its hosts.
+    /// From the switch with the first number to that with the second.
+    Between(usize, usize),
+    /// From a switch to one of its hosts.
     ToHost(usize),
 }
 
@@ -85,7 +47,7 @@ pub struct Frame<T> {
     pub to: usize,
     /// The plane that it crosses.
     pub plane: usize,
-    /// The UDP source port, which picks the spine.
+    /// The UDP source port, which picks the path.
     pub entropy: u16,
     /// Its length on the cable.
     pub bytes: u32,
@@ -101,36 +63,36 @@ pub struct Frame<T> {
     pub cargo: T,
 }
 
-/// Where a frame ended.
-#[derive(Debug)]
-pub enum Outcome<T> {
-    /// It reached its host.
-    Arrived(Frame<T>),
-    /// It was dropped on this link.
-    Dropped(Frame<T>, Hop),
+/// A frame on a link.
+#[derive(Clone)]
+struct Moving<T> {
+    frame: Box<Frame<T>>,
+    link: usize,
+    /// The switches that it has passed. Their hashes differ by this, or they would all choose alike.
+    switches: u8,
 }
 
 /// The links, and the frames that are on them.
 pub struct Fabric<T> {
-    topology: Topology,
-    links: Vec<Link>,
-    /// Each frame with the link that it enters next, or none if it is about to arrive.
-    moving: EventQueue<(Box<Frame<T>>, Option<Hop>)>,
+    /// The ways that switches know.
+    pub routes: Routes,
+    /// In the order of the graph.
+    pub links: Vec<Link>,
+    spray: bool,
+    /// By the time at which each reaches the far end of its link.
+    moving: EventQueue<Moving<T>>,
     salt: u64,
     rng: Rng,
 }
 
 impl<T: Clone> Fabric<T> {
-    /// Builds a fabric without faults.
-    pub fn new(topology: Topology, seed: u64) -> Self {
-        let mut rng = Rng::with_seed(seed);
-        let links = (0..topology.planes * topology.links_per_plane())
-            .map(|index| index % topology.links_per_plane() < topology.hosts())
-            .map(|nic| Link::new(if nic { topology.nic } else { topology.switch }))
-            .collect();
+    /// Builds a fabric that is idle.
+    pub fn new(network: impl Into<Network>, seed: u64) -> Self {
+        let (network, mut rng) = (network.into(), Rng::with_seed(seed));
         Self {
-            topology,
-            links,
+            routes: Routes::new(network.graph),
+            links: network.links,
+            spray: network.spray,
             moving: EventQueue::default(),
             salt: rng.u64(..),
             rng,
@@ -138,18 +100,32 @@ impl<T: Clone> Fabric<T> {
     }
 
     /// The fabric's shape.
-    pub fn topology(&self) -> &Topology {
-        &self.topology
+    pub fn graph(&self) -> &Graph {
+        self.routes.graph()
+    }
+
+    fn index(&self, plane: usize, hop: Hop) -> usize {
+        let graph = self.graph();
+        match hop {
+            Hop::FromHost(host) => graph.port(host, plane),
+            Hop::ToHost(host) => graph.port(host, plane) ^ 1,
+            Hop::Between(from, to) => {
+                let mut exits = graph.exits(graph.switch(plane, from)).iter();
+                let link = exits.find(|&&link| graph.target(link) == graph.switch(plane, to));
+                *link.expect("the switches are neighbours")
+            }
+        }
     }
 
     /// One link.
     pub fn link(&self, plane: usize, hop: Hop) -> &Link {
-        &self.links[self.topology.index(plane, hop)]
+        &self.links[self.index(plane, hop)]
     }
 
     /// One link, to change its speed or its faults.
     pub fn link_mut(&mut self, plane: usize, hop: Hop) -> &mut Link {
-        &mut self.links[self.topology.index(plane, hop)]
+        let index = self.index(plane, hop);
+        &mut self.links[index]
     }
 
     /// The sum of some statistic over every link.
@@ -159,8 +135,8 @@ impl<T: Clone> Fabric<T> {
 
     /// Gives `faults` to every frame, once, on its last hop.
     pub fn impair(&mut self, faults: Faults) {
-        for plane in 0..self.topology.planes {
-            for host in 0..self.topology.hosts() {
+        for plane in 0..self.graph().planes() {
+            for host in 0..self.graph().hosts() {
                 self.link_mut(plane, Hop::ToHost(host)).faults = faults;
             }
         }
@@ -174,9 +150,13 @@ impl<T: Clone> Fabric<T> {
     }
 
     /// Sends a frame from its host.
-    pub fn send(&mut self, now: Nanos, frame: Frame<T>) -> Option<Outcome<T>> {
-        let hop = Hop::FromHost(frame.from);
-        self.enter(now, Box::new(frame), hop)
+    pub fn send(&mut self, now: Nanos, frame: Frame<T>) {
+        let moving = Moving {
+            link: self.graph().port(frame.from, frame.plane),
+            frame: Box::new(frame),
+            switches: 0,
+        };
+        self.enter(now, moving);
     }
 
     /// When [`step`](Self::step) next has something to do.
@@ -184,43 +164,41 @@ impl<T: Clone> Fabric<T> {
         self.moving.next_time()
     }
 
-    /// Moves the earliest frame by one hop, and returns it if that was its last.
-    pub fn step(&mut self) -> Option<Outcome<T>> {
-        match self.moving.pop()? {
-            (now, (frame, Some(hop))) => self.enter(now, frame, hop),
-            (_, (frame, None)) => Some(Outcome::Arrived(*frame)),
+    /// Moves the earliest frame by one hop, and returns it if it has reached its host.
+    pub fn step(&mut self) -> Option<Frame<T>> {
+        let (now, mut moving) = self.moving.pop()?;
+        let (node, frame) = (self.graph().target(moving.link), &moving.frame);
+        if node == frame.to {
+            return Some(*moving.frame);
         }
-    }
-
-    fn enter(&mut self, now: Nanos, mut frame: Box<Frame<T>>, hop: Hop) -> Option<Outcome<T>> {
-        let next = self.route(&frame, hop);
-        let link = &mut self.links[self.topology.index(frame.plane, hop)];
-        let Some(arrival) = link.carry(now, &mut frame, &mut self.rng) else {
-            return Some(Outcome::Dropped(*frame, hop));
+        let hops = self.routes.next_hops(node, frame.plane, frame.to);
+        let choice = match hops.len() as u32 {
+            0 => {
+                self.links[moving.link].stats.lost += 1;
+                return None;
+            }
+            1 => 0,
+            count if self.spray => self.rng.u32(..count),
+            count => {
+                let tuple = ((frame.from as u64) << 40) | ((frame.to as u64) << 16);
+                let salt = self.salt ^ (u64::from(moving.switches) << 56);
+                Rng::with_seed(salt ^ tuple ^ u64::from(frame.entropy)).u32(..count)
+            }
         };
-        if let Some(again) = link.echo(arrival, &mut self.rng) {
-            self.moving.push(again, (frame.clone(), next));
-        }
-        self.moving.push(arrival, (frame, next));
+        moving.link = hops[choice as usize] as usize;
+        moving.switches = moving.switches.wrapping_add(1);
+        self.enter(now, moving);
         None
     }
 
-    /// The link that follows `hop` on the frame's way.
-    fn route(&self, frame: &Frame<T>, hop: Hop) -> Option<Hop> {
-        let [leaf, far_leaf] = [frame.from, frame.to].map(|h| h / self.topology.hosts_per_leaf);
-        match hop {
-            Hop::FromHost(_) if leaf != far_leaf => {
-                let tuple = ((frame.from as u64) << 40) | ((frame.to as u64) << 16);
-                let mut hash = Rng::with_seed(self.salt ^ tuple ^ u64::from(frame.entropy));
-                let spine = hash.u32(..self.topology.spines as u32) as usize;
-                Some(Hop::ToSpine { leaf, spine })
-            }
-            Hop::ToSpine { spine, .. } => Some(Hop::FromSpine {
-                leaf: far_leaf,
-                spine,
-            }),
-            Hop::FromHost(_) | Hop::FromSpine { .. } => Some(Hop::ToHost(frame.to)),
-            Hop::ToHost(_) => None,
+    fn enter(&mut self, now: Nanos, mut moving: Moving<T>) {
+        let link = &mut self.links[moving.link];
+        let Some(arrival) = link.carry(now, &mut moving.frame, &mut self.rng) else {
+            return;
+        };
+        if let Some(again) = link.echo(arrival, &mut self.rng) {
+            self.moving.push(again, moving.clone());
         }
+        self.moving.push(arrival, moving);
     }
 }

@@ -39,7 +39,7 @@ fn burst(fabric: &mut Fabric<u16>, count: u16, ports: u16) -> Vec<(Nanos, Frame<
     }
     let mut arrived = Vec::new();
     while let Some(now) = fabric.next_time() {
-        if let Some(Outcome::Arrived(frame)) = fabric.step() {
+        if let Some(frame) = fabric.step() {
             arrived.push((now, frame));
         }
     }
@@ -80,7 +80,7 @@ fn trimmed_frames_overtake_the_queue() {
 #[test]
 fn a_dead_spine_takes_its_share_of_source_ports() {
     let mut fabric = fabric(LINK);
-    let trunk = Hop::ToSpine { leaf: 0, spine: 2 };
+    let trunk = Hop::Between(0, 4);
     fabric.link_mut(0, trunk).faults.loss = 1.0;
     assert!((700..800).contains(&burst(&mut fabric, 1000, 1000).len()));
 }

@@ -253,7 +253,7 @@ impl<'a> Trial<'a> {
             Disruption::Mend => fabric.heal(),
             Disruption::Paging(end, paging) => self.world.act(end, |it, _| it.set_paging(paging)),
             Disruption::Ports(end, ports) => {
-                for plane in (0..fabric.topology().planes).filter(|plane| (ports >> plane) & 1 == 0)
+                for plane in (0..fabric.graph().planes()).filter(|plane| (ports >> plane) & 1 == 0)
                 {
                     fabric.link_mut(plane, Hop::ToHost(end)).faults.loss = 1.0;
                 }
@@ -373,7 +373,7 @@ impl<'a> Trial<'a> {
             // The rest of a write whose requester has failed never comes.
             let has_failing = self.plan.failing().is_some();
             assert!(has_failing || endpoint.held() == 0, "packets are held");
-            let paths = self.world.fabric.topology().planes;
+            let paths = self.world.fabric.graph().planes();
             let windows = (endpoint.config().settings.tx_flows as usize * paths).min(256);
             let allowed = IDLE_BYTES
                 + IDLE_TAG_BYTES * endpoint.tags()

@@ -422,7 +422,7 @@ fn disruptions(
         let (leaf, spine) = (side, rng.usize(..topology.spines));
         let disruption = match rng.u8(..8) {
             0 => Disruption::Impair(faults(rng, rtt)),
-            1 => Disruption::Cut(plane, Hop::ToSpine { leaf, spine }),
+            1 => Disruption::Cut(plane, Hop::Between(leaf, topology.leaves + spine)),
             2 => Disruption::Cut(plane, Hop::FromHost(side)),
             3 => Disruption::Ports(side, rng.u16(..) & topology.link().ports),
             4 => Disruption::Shortage(side, pick(rng, &[0.2, 1.0])),

@@ -3,20 +3,19 @@
 //! DCQCN: the notification point, the reaction point, and both on a fabric.
 
 use metaroce_sim::endpoint::write;
-use metaroce_sim::experiments::protocols::Incast;
+use metaroce_sim::experiments::Outcome;
 use metaroce_sim::roce::{opcode::*, syndrome::ACK, Packet};
 use metaroce_sim::time::{Nanos, MS, US};
 
-use crate::bench::{ack, rdma, settings, Bench, MTU};
+use crate::bench::{ack, rdma, Bench, MTU};
+use crate::scenario;
 
-const INCAST: Incast = Incast {
-    senders: 8,
-    gbps: 25,
-    is_lossless: true,
-    deaf: 0,
-    warm_up: 100 * MS,
-    time: 100 * MS,
-};
+/// Eight senders at 25 Gb/s, with queues that mark and never drop.
+fn incast(changes: &[&str]) -> Outcome {
+    let own = ["protocol=rocev2", "link.rate=25Gb/s"];
+    let changes = [&own, changes].concat();
+    scenario::run("protocols/steady-incast", "8 to 1, no drops", &changes)
+}
 
 #[test]
 fn marks_get_one_cnp_in_50_us() {
@@ -70,22 +69,17 @@ fn cnps_slow_the_sender_until_they_stop() {
 
 #[test]
 fn an_incast_is_fair_and_keeps_a_marking_queue_short() {
-    let result = INCAST.run(&settings());
+    let result = incast(&[]);
+    let figures = &result.workloads[0];
     // Every packet is marked at 384 KiB, which take 126 us.
-    let is_good = result.goodput() >= 0.85 && result.fairness() >= 0.9;
+    let is_good = figures.mbps >= 0.85 * 25_000.0 && figures.fairness >= Some(0.9);
     assert!(is_good && result.queueing < 126 * US, "{result:?}");
 }
 
 #[test]
 fn senders_that_ignore_cnps_work_and_fill_the_queue() {
-    let time = 20 * MS;
-    let result = Incast {
-        deaf: 8,
-        warm_up: time,
-        time,
-        ..INCAST
-    }
-    .run(&settings());
-    let is_good = result.goodput() >= 0.95 && result.fairness() >= 0.9;
+    let result = incast(&["workload.extensions=false", "warm_up=20ms", "duration=40ms"]);
+    let figures = &result.workloads[0];
+    let is_good = figures.mbps >= 0.95 * 25_000.0 && figures.fairness >= Some(0.9);
     assert!(is_good && result.queueing > 500 * US, "{result:?}");
 }

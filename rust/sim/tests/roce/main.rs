@@ -6,3 +6,5 @@ mod bench;
 mod dcqcn;
 mod requester;
 mod responder;
+#[path = "../scenarios/mod.rs"]
+mod scenario;
