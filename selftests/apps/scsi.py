@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0
 """The kernel's SCSI initiators and targets over RDMA: iSER and SRP."""
 
+import re
 import signal
 import tempfile
 from collections.abc import Iterator
@@ -104,24 +105,29 @@ def srp_target(target: Host) -> Iterator[str]:
         yield Path("/sys/module/ib_srpt/parameters/srpt_service_guid").read_text().strip()
 
 
-def _srp_logout() -> None:
+def _connections() -> set[str]:
+    return set(re.findall(r"lqpn (\d+) .*type RC", run("rdma resource show qp")))
+
+
+def _srp_logout(others: set[str]) -> None:
     """The target must outlast this: Linux 7.2 oopses if it deletes a port that lost its target."""
     for port in Path("/sys/class/srp_remote_ports").iterdir():
         (port / "delete").write_text("1")
-    wait_for(lambda: "type RC" not in run("rdma resource show qp"), "the SRP session to end")
+    wait_for(lambda: _connections() <= others, "the SRP session to end")
 
 
 @contextmanager
 def srp_disk(initiator: Host, target: Host, guid: str) -> Iterator[Path]:
     """The disk that the kernel's initiator logs in to, through rdma_cm."""
     run("modprobe -a ib_srp sd_mod")
+    others = _connections()
     Path(f"/sys/class/infiniband_srp/srp-{initiator.device}-1/add_target").write_text(
         f"id_ext={guid},ioc_guid={guid},src={initiator.ipv4},dest={target.ipv4}:{SRP_PORT}"
     )
     try:
         yield wait_for(_disk, "the SRP disk")
     finally:
-        _srp_logout()
+        _srp_logout(others)
 
 
 def srp(net: Fabric) -> None:
