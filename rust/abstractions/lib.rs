@@ -21,6 +21,7 @@ pub mod shrinker;
 pub mod sync;
 pub mod timer;
 pub mod trace;
+pub mod user;
 pub mod work;
 
 pub use self::bindings::uapi;

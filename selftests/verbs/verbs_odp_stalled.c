@@ -74,6 +74,17 @@ TEST(no_verb_waits_for_the_page)
 	CHECK_EQ(*word(&b, 0), 0);
 }
 
+TEST(reset_queue_pair_does_not_wait)
+{
+	stall_a_write();
+	move_to(&a, IBV_QPS_RESET);
+	move_to(&b, IBV_QPS_RESET);
+	b.memory = map(NULL, setup.size, READ_WRITE);
+	page_on_demand(&b);
+	connect_ends(&a, &b);
+	exchange(&a, &b);
+}
+
 TEST(other_users_do_not_wait)
 {
 	struct end other;

@@ -60,15 +60,19 @@ pub(super) struct Miss {
 pub(crate) struct PageFault {
     fetcher: Arc<Fetcher>,
     miss: Miss,
-    /// Its access will not be tried again.
-    abandoned: bool,
+    /// Its access will not be tried again, so later faults need not wait for it.
+    pub(crate) abandoned: bool,
 }
 
 impl PageFault {
     /// Has a thread of the region's user fetch the page, and then call `done`.
     pub(crate) fn start(&self, done: impl FnOnce(Result) + Send + 'static) -> Result {
         let (fault, Fetcher { memory, queues, .. }) = (self.clone(), &*self.fetcher);
-        let item = move || done(fault.fetch());
+        let charge = queues.fetches.take()?;
+        let item = move || {
+            done(fault.fetch());
+            drop(charge);
+        };
         let spawn = || queues.faults.try_spawn(GFP_KERNEL_ACCOUNT, item);
         Ok(memory.account().enter(spawn)?)
     }
@@ -158,7 +162,7 @@ impl PageFaults {
         if lists.take_failure(memory, miss) {
             return Fault::Unmapped;
         }
-        lists.must_start |= lists.waiting[0].is_none();
+        lists.must_start |= lists.waiting[0].as_ref().is_none_or(|it| it.abandoned);
         let slot = lists
             .waiting
             .iter_mut()

@@ -31,6 +31,7 @@ pub(crate) use self::{
     ah::Ah,
     fast::register,
     faults::{
+        PageFault,
         PageFaults,
         Paging, //
     },

@@ -19,13 +19,18 @@ use kernel::{
     },
     task::Kuid,
 };
-use metaroce_abstractions::work::Queue;
+use metaroce_abstractions::{
+    user,
+    work::Queue, //
+};
 
 /// One user's threads.
 pub(super) struct PagingQueues {
     user: Kuid,
     /// Counts the regions, with those that are deregistered and still have an item here.
     regions: Quota,
+    /// Counts the items in `faults`, which may outlive their queue pairs.
+    pub(super) fetches: Quota,
     pub(super) faults: Queue,
     pub(super) prefetches: Queue,
 }
@@ -35,6 +40,7 @@ impl PagingQueues {
         let queues = Self {
             user,
             regions: Quota::new(limits::MAX_MR)?,
+            fetches: Quota::new(limits::MAX_QP)?,
             faults: Queue::new(c"metaroce_fault", limits::MAX_FAULTS)?,
             prefetches: Queue::new(c"metaroce_prefetch", limits::MAX_PREFETCHES)?,
         };
@@ -63,7 +69,7 @@ impl PagingUsers {
 
     /// Returns the calling user's queues, which take items while the charge lasts.
     pub(super) fn join(&self) -> Result<(Arc<PagingQueues>, Charge)> {
-        let (user, mut list) = (Kuid::current_euid(), self.list.lock());
+        let (user, mut list) = (user::responsible(), self.list.lock());
         if let Some(queues) = list.iter().find(|it| it.user == user) {
             return Ok((queues.clone(), queues.regions.take()?));
         }

@@ -3,9 +3,13 @@
 //! Has the on-demand pages fetched that a queue pair's accesses found missing.
 
 use super::QpContext;
+use crate::memory::PageFault;
 use kernel::{
     prelude::*,
-    sync::{Arc, ArcBorrow},
+    sync::{
+        atomic::{Atomic, Relaxed},
+        Arc, ArcBorrow,
+    },
 };
 use metaroce_abstractions::{
     new_bh_lock,
@@ -18,7 +22,8 @@ use metaroce_transport::{Counter, Input};
 #[derive(Clone, Copy)]
 enum Progress {
     Waiting,
-    Fetching,
+    /// By the fetch with this number.
+    Fetching(u64),
     Done(Result),
 }
 
@@ -30,6 +35,7 @@ pub(super) struct Pager {
     pub(super) work: Work<QpContext>,
     #[pin]
     progress: BhLock<Progress>,
+    fetches: Atomic<u64>,
 }
 
 impl Pager {
@@ -37,35 +43,42 @@ impl Pager {
         let pager = pin_init!(Self {
             work <- Work::new(Context::Process),
             progress <- new_bh_lock!(Progress::Waiting, "Pager::progress"),
+            fetches: Atomic::new(0),
         });
         Arc::pin_init(pager, GFP_KERNEL_ACCOUNT)
     }
 
-    fn finish(&self, result: Result) {
-        *self.progress.lock() = Progress::Done(result);
-        self.work.schedule();
+    /// Takes the result of a fetch, unless the queue pair has stopped waiting for that one.
+    fn finish(&self, fetch: u64, result: Result) {
+        let mut progress = self.progress.lock();
+        if matches!(*progress, Progress::Fetching(it) if it == fetch) {
+            *progress = Progress::Done(result);
+            drop(progress);
+            self.work.schedule();
+        }
     }
 }
 
 impl QpContext {
     /// Starts the fetch for the first fault, or ends it.
     pub(super) fn fetch_pages(this: ArcBorrow<'_, Self>) {
+        let Some(fault) = this.state.lock().queues.faults.first() else {
+            return;
+        };
         let progress = *this.pager.progress.lock();
         match progress {
-            Progress::Waiting => this.start_fetch(),
-            Progress::Fetching => {}
             Progress::Done(result) => this.end_fetch(result),
+            _ if fault.abandoned => this.end_fetch(Ok(())),
+            Progress::Waiting => this.start_fetch(&fault),
+            Progress::Fetching(_) => {}
         }
     }
 
-    fn start_fetch(&self) {
-        let Some(fault) = self.state.lock().queues.faults.first() else {
-            return;
-        };
-        *self.pager.progress.lock() = Progress::Fetching;
-        let pager = self.pager.clone();
-        if let Err(error) = fault.start(move |result| pager.finish(result)) {
-            self.pager.finish(Err(error));
+    fn start_fetch(&self, fault: &PageFault) {
+        let (pager, fetch) = (self.pager.clone(), self.pager.fetches.fetch_add(1, Relaxed));
+        *pager.progress.lock() = Progress::Fetching(fetch);
+        if let Err(error) = fault.start(move |result| pager.finish(fetch, result)) {
+            self.pager.finish(fetch, Err(error));
         }
     }
 

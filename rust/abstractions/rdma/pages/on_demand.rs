@@ -390,8 +390,8 @@ fn look_up(
     let flags = flag(how.write, bindings::FOLL_WRITE) | flag(!how.fault, bindings::FOLL_NOFAULT);
     let mut found = [ptr::null_mut(); LEAF_PAGES];
     let (guard, mut locked) = (mm.mmap_read_lock(), 1);
-    // The function may drop the lock while it waits for a page. Otherwise a slow file would hold up
-    // all who need the lock, such as the removal of a device.
+    // The function may drop the lock while it waits for a page. So a slow file seldom holds up
+    // those who need the lock, and a userfaultfd never does.
     //
     // SAFETY: The address space has a user and is locked, and `found` has room for that many.
     let count = unsafe {

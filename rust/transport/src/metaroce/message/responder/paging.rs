@@ -71,11 +71,10 @@ impl<P: Platform> Responder<P> {
     ) -> bool {
         let was_waiting = self.keepalive.take().is_some();
         if was_waiting {
-            let was_withholding = self.is_withholding;
             self.responses.queue.paused = false;
             self.set_withholding(usage, false);
             self.advance(cx, usage);
-            if was_withholding && self.has_failed_after_ack() {
+            if !cx.peer.confirmed && self.held_write_has_failed() {
                 // The NAK may be lost, or discarded as stale.
                 self.set_withholding(usage, true);
                 self.responses.flush(usage);
@@ -84,10 +83,12 @@ impl<P: Platform> Responder<P> {
         was_waiting
     }
 
-    /// Whether the oldest message has failed, although all of it has arrived.
-    fn has_failed_after_ack(&self) -> bool {
+    /// Whether the oldest message is a write that has failed, although all of it has arrived. Only
+    /// RC holds one, so no other tag shares the connection.
+    fn held_write_has_failed(&self) -> bool {
+        let oldest = self.messages.front();
         !self.precedes_failure(self.expected())
-            && (self.messages.front()).is_some_and(|it| it.is_whole(self.send_last))
+            && oldest.is_some_and(|it| matches!(it.kind, Kind::Write(_)) && it.is_whole(self.send_last))
     }
 
     /// See `Tags::take_back`.
