@@ -536,7 +536,8 @@ impl<P: Platform> Layers<P> {
     }
 
     #[cold]
-    fn discard_failed<H>(&mut self, cx: &mut Cx<'_, H>) {
+    fn discard_failed(&mut self, cx: &mut Cx<'_, impl Host<P>>) {
+        self.tags.close_if_withheld(cx.host);
         self.sender.discard_finished(cx.config, &self.tags);
     }
 

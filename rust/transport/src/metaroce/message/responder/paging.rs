@@ -48,6 +48,11 @@ impl<P: Platform> Responder<P> {
         }
     }
 
+    /// Whether it keeps the whole connection from sending acks.
+    pub(crate) fn is_withholding(&self) -> bool {
+        self.is_withholding
+    }
+
     fn set_withholding(&mut self, usage: &mut ResponderUsage, on: bool) {
         let was_on = core::mem::replace(&mut self.is_withholding, on);
         let others = usage.withholding.saturating_sub(was_on.into());
@@ -83,12 +88,12 @@ impl<P: Platform> Responder<P> {
         was_waiting
     }
 
-    /// Whether the oldest message is a write that has failed, although all of it has arrived. Only
-    /// RC holds one, so no other tag shares the connection.
+    /// Whether the oldest message is a write that has failed, although all of it has arrived.
     fn held_write_has_failed(&self) -> bool {
         let oldest = self.messages.front();
         !self.precedes_failure(self.expected())
-            && oldest.is_some_and(|it| matches!(it.kind, Kind::Write(_)) && it.is_whole(self.send_last))
+            && oldest
+                .is_some_and(|it| matches!(it.kind, Kind::Write(_)) && it.is_whole(self.send_last))
     }
 
     /// See `Tags::take_back`.

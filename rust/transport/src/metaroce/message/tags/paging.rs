@@ -5,7 +5,7 @@
 use super::Tags;
 use crate::{
     metaroce::{context::Cx, message::PacketId},
-    Host, Platform, Serial, Status,
+    Event, Host, Platform, Serial, Status,
 };
 
 impl<P: Platform> Tags<P> {
@@ -61,6 +61,18 @@ impl<P: Platform> Tags<P> {
     #[inline]
     pub(crate) fn withholds_acks(&self) -> bool {
         self.usage.withholding != 0
+    }
+
+    /// Fails every tag if one that withholds acks has failed, since none can be sent again.
+    pub(crate) fn close_if_withheld(&mut self, host: &mut impl Host<P>) {
+        if self
+            .iter()
+            .any(|tag| tag.failed && tag.responder.is_withholding())
+        {
+            for slot in self.slots() {
+                self.close(host, slot, Some(Event::Fatal));
+            }
+        }
     }
 
     /// Tries again what a tag left for a page. Returns the tag if its peer is owed an RNR-Cancel.
