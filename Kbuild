@@ -41,7 +41,8 @@ RUSTFLAGS_$(driver) := --extern metaroce_transport --extern metaroce_abstraction
 crate_compiler = $(RUSTC_OR_CLIPPY)
 quiet_cmd_crate = $(RUSTC_OR_CLIPPY_QUIET) $(quiet_modtag) $@
       cmd_crate = \
-	METAROCE_OBJ=$(abspath $(obj)) $(crate_compiler) $(rust_flags) -Zunstable-options \
+	METAROCE_OBJ=$(abspath $(obj)) OBJTREE=$(abspath $(objtree)) \
+	$(crate_compiler) $(rust_flags) -Zunstable-options \
 		--crate-type rlib --crate-name $(basetarget) --sysroot=/dev/null \
 		-L$(objtree)/rust --out-dir $(obj) --emit=dep-info=$(depfile),obj=$@ \
 		--emit=metadata=$(obj)/lib$(basetarget).rmeta $< \

@@ -5,6 +5,8 @@
 //! All of the module's `unsafe` code is here. The crate knows nothing of the MetaRoCE protocol.
 
 #![no_std]
+// For static keys. It is stable since Rust 1.87.
+#![feature(asm_goto)]
 
 use ::metaroce_bindings as bindings;
 

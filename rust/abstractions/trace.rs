@@ -23,3 +23,50 @@ pub fn path_change(qpn: u32, flow: u16, path: u8, port: u16) {
     // SAFETY: An FFI call with no requirements.
     unsafe { bindings::trace_metaroce_path_change(qpn, flow, path, port) };
 }
+
+/// Records that a flow's window is now `window` packets, and its queue pair's `qp_window`.
+pub fn window(qpn: u32, flow: u16, window: u32, qp_window: u32) {
+    // SAFETY: An FFI call with no requirements.
+    unsafe { bindings::trace_metaroce_window(qpn, flow, window, qp_window) };
+}
+
+/// Records a round trip of a flow, and the smoothed one that results.
+pub fn rtt(qpn: u32, flow: u16, rtt_ns: u64, srtt_ns: u64) {
+    // SAFETY: An FFI call with no requirements.
+    unsafe { bindings::trace_metaroce_rtt(qpn, flow, rtt_ns, srtt_ns) };
+}
+
+/// Whether the tracepoint of [`window`] or that of [`rtt`] is enabled.
+///
+/// It tests their static keys, so while both are disabled it is two no-op instructions.
+#[cfg(CONFIG_TRACEPOINTS)]
+#[inline(always)]
+pub fn is_congestion_traced() -> bool {
+    // The kernel's `declare_trace!` finds only tracepoints that are in its own bindings.
+    use kernel::{
+        bindings::tracepoint,
+        jump_label::static_branch_unlikely, //
+    };
+
+    #[allow(
+        improper_ctypes,
+        reason = "some configurations leave members of it empty"
+    )]
+    extern "C" {
+        static mut __tracepoint_metaroce_window: tracepoint;
+        static mut __tracepoint_metaroce_rtt: tracepoint;
+    }
+
+    // SAFETY: `helpers/trace.c` defines both tracepoints, and the `key` of each is a static key.
+    unsafe {
+        static_branch_unlikely!(__tracepoint_metaroce_window, tracepoint, key)
+            || static_branch_unlikely!(__tracepoint_metaroce_rtt, tracepoint, key)
+    }
+}
+
+/// Whether the tracepoint of [`window`] or that of [`rtt`] is enabled. This kernel has neither.
+#[cfg(not(CONFIG_TRACEPOINTS))]
+#[inline(always)]
+pub fn is_congestion_traced() -> bool {
+    false
+}

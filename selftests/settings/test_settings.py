@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from decimal import Decimal
+from itertools import pairwise
 from pathlib import Path
 
 from lib import TREE, fabric, ktap
@@ -131,6 +132,25 @@ def test_tracepoints() -> None:
         wait_for(lambda: traced("loss"), "a loss")
         net.set_faults(fabric.Faults(loss=100))
         wait_for(lambda: traced("timeout") and traced("path_change"), "a timeout and a new port")
+
+
+@ktap.mark("quick", "metaroce", protocol="metaroce")
+@ktap.mark("quick", "rocev2", protocol="rocev2")
+def test_congestion_tracepoints(protocol: str) -> None:
+    def traced(event: str) -> list[list[int]]:
+        lines = re.findall(rf"metaroce_{event}: (.*)", read(TRACING / "trace"))
+        return [[int(value) for value in re.findall(r"=(\d+)", line)] for line in lines]
+
+    def windows() -> list[int]:
+        events = traced("window")
+        assert all(own <= total for _, _, own, total in events), events
+        return [own for qpn, flow, own, _ in events if [qpn, flow] == events[0][:2]]
+
+    faults = fabric.Faults(loss=5, delay_ms=2, rate_mbit=20)
+    with fabric.routed(faults, driver=protocol) as net, tracing(), net.pair(WRITES):
+        wait_for(lambda: len(windows()) > 2 and traced("rtt"), "windows and round trips", 60)
+        assert all(before != after for before, after in pairwise(windows()))
+        assert all(rtt > 2e6 and srtt > 2e6 for _, _, rtt, srtt in traced("rtt")), traced("rtt")
 
 
 ktap.main()

@@ -65,6 +65,44 @@ TRACE_EVENT(metaroce_path_change,
 		  __entry->qpn, __entry->flow, __entry->path, __entry->port)
 );
 
+TRACE_EVENT(metaroce_window,
+	TP_PROTO(u32 qpn, u16 flow, u32 window, u32 qp_window),
+	TP_ARGS(qpn, flow, window, qp_window),
+	TP_STRUCT__entry(
+		__field(u32, qpn)
+		__field(u16, flow)
+		__field(u32, window)
+		__field(u32, qp_window)
+	),
+	TP_fast_assign(
+		__entry->qpn = qpn;
+		__entry->flow = flow;
+		__entry->window = window;
+		__entry->qp_window = qp_window;
+	),
+	TP_printk("qpn=%u flow=%u window=%u qp_window=%u",
+		  __entry->qpn, __entry->flow, __entry->window, __entry->qp_window)
+);
+
+TRACE_EVENT(metaroce_rtt,
+	TP_PROTO(u32 qpn, u16 flow, u64 rtt_ns, u64 srtt_ns),
+	TP_ARGS(qpn, flow, rtt_ns, srtt_ns),
+	TP_STRUCT__entry(
+		__field(u32, qpn)
+		__field(u16, flow)
+		__field(u64, rtt_ns)
+		__field(u64, srtt_ns)
+	),
+	TP_fast_assign(
+		__entry->qpn = qpn;
+		__entry->flow = flow;
+		__entry->rtt_ns = rtt_ns;
+		__entry->srtt_ns = srtt_ns;
+	),
+	TP_printk("qpn=%u flow=%u rtt_ns=%llu srtt_ns=%llu",
+		  __entry->qpn, __entry->flow, __entry->rtt_ns, __entry->srtt_ns)
+);
+
 #endif /* METAROCE_TRACE_H */
 
 #undef TRACE_INCLUDE_PATH

@@ -20,3 +20,13 @@ void rust_helper_trace_metaroce_path_change(u32 qpn, u16 flow, u8 path, u16 port
 {
 	trace_metaroce_path_change(qpn, flow, path, port);
 }
+
+void rust_helper_trace_metaroce_window(u32 qpn, u16 flow, u32 window, u32 qp_window)
+{
+	trace_metaroce_window(qpn, flow, window, qp_window);
+}
+
+void rust_helper_trace_metaroce_rtt(u32 qpn, u16 flow, u64 rtt_ns, u64 srtt_ns)
+{
+	trace_metaroce_rtt(qpn, flow, rtt_ns, srtt_ns);
+}

@@ -195,11 +195,18 @@ impl<Q> Observer for Host<'_, '_, '_, Q> {
         self.io.shared.counters.add(counter, amount.into());
     }
 
+    #[inline(always)]
+    fn is_congestion_traced(&self) -> bool {
+        trace::is_congestion_traced()
+    }
+
     fn trace(&mut self, qpn: u32, event: Trace) {
         match event {
             Trace::Loss { flow, fsn, packets } => trace::loss(qpn, flow, fsn, packets),
             Trace::Timeout { flow, fsn, rto } => trace::timeout(qpn, flow, fsn, rto),
             Trace::PathChange { flow, path, port } => trace::path_change(qpn, flow, path, port),
+            Trace::Window { flow, own, total } => trace::window(qpn, flow, own, total),
+            Trace::Rtt { flow, rtt, srtt } => trace::rtt(qpn, flow, rtt, srtt),
         }
     }
 }

@@ -169,6 +169,13 @@ pub trait Observer {
     /// Adds to a counter.
     fn count(&mut self, counter: Counter, amount: u32);
 
+    /// Whether [`Trace::Window`] and [`Trace::Rtt`] are wanted. The data path asks first, since
+    /// they come with almost every ack.
+    #[inline]
+    fn is_congestion_traced(&self) -> bool {
+        false
+    }
+
     /// Records an event of the queue pair `qp_num` for tracing.
     fn trace(&mut self, qp_num: u32, trace: Trace);
 }
@@ -388,5 +395,23 @@ pub enum Trace {
         path: u8,
         /// Its source port from now on.
         port: u16,
+    },
+    /// A flow's window is not what the last such event said.
+    Window {
+        /// The flow.
+        flow: u16,
+        /// Its window, in packets.
+        own: u32,
+        /// That of its connection.
+        total: u32,
+    },
+    /// An ack measured a round trip.
+    Rtt {
+        /// Its flow.
+        flow: u16,
+        /// The measurement, in nanoseconds.
+        rtt: u64,
+        /// The flow's smoothed round trip after it.
+        srtt: u64,
     },
 }

@@ -153,6 +153,10 @@ impl<P: Platform> Requester<P> {
             let sample = cx.now.saturating_sub(sent);
             self.retry.measured(sample, &cx.config.settings);
             cx.host.count(Counter::for_rtt(sample), 1);
+            if cx.host.is_congestion_traced() {
+                let (flow, rtt, srtt) = (0, sample, self.retry.rtt.smoothed);
+                (cx.host).trace(cx.config.local_qp, Trace::Rtt { flow, rtt, srtt });
+            }
         }
         if self.in_flight() < packets {
             self.next = self.oldest.wrapping_add(packets);

@@ -115,6 +115,11 @@ impl<P: Platform> Requester<P> {
     /// Sends what the window, the rate and the budget allow.
     #[inline]
     pub(super) fn transmit(&mut self, cx: &mut Cx<'_, impl Host<P>>) -> Stop {
+        if cx.host.is_congestion_traced() && self.totals.is_some() && cx.config.reliable {
+            if let Some(change) = self.window.trace() {
+                cx.host.trace(cx.config.local_qp, change);
+            }
+        }
         let mut outcomes = (0..STEPS).map(|_| self.step(cx));
         outcomes.find_map(Result::err).unwrap_or(Stop::Budget)
     }

@@ -5,6 +5,8 @@
 //! InfiniBand has no congestion window. But a loss costs all that was sent after it, so the window
 //! halves with each, and grows back by a packet in a round trip.
 
+use crate::Trace;
+
 const LARGEST: u32 = 256;
 const SMALLEST: u32 = 8;
 
@@ -15,6 +17,8 @@ pub(super) struct Window {
     acknowledged: u32,
     /// It is one packet until the peer takes one.
     probing: bool,
+    /// Its size when that was last traced.
+    traced: u32,
 }
 
 impl Window {
@@ -23,6 +27,7 @@ impl Window {
             size: LARGEST,
             acknowledged: 0,
             probing: false,
+            traced: 0,
         }
     }
 
@@ -70,5 +75,16 @@ impl Window {
 
     pub(super) fn probe(&mut self) {
         self.probing = true;
+    }
+
+    /// The event to trace, if its size has changed since the last.
+    #[cold]
+    pub(super) fn trace(&mut self) -> Option<Trace> {
+        let (flow, own, total) = (0, self.size(), self.size());
+        (core::mem::replace(&mut self.traced, own) != own).then_some(Trace::Window {
+            flow,
+            own,
+            total,
+        })
     }
 }

@@ -74,6 +74,8 @@ pub(crate) struct SendFlow<P: Platform> {
     /// It takes no new data until it is empty, and then another port. Its packets thus stay in order.
     pub(crate) moving: bool,
     pub(crate) totals: Totals,
+    /// Its window when that was last traced.
+    pub(crate) traced_window: u32,
     /// The packets that it has sent again for a timeout. This wraps.
     timed_out: u32,
     /// The low bits of the totals at the latest [`SendFlow::report`].
@@ -96,6 +98,7 @@ impl<P: Platform> Default for SendFlow<P> {
             borrowed: None,
             moving: false,
             totals: Totals::default(),
+            traced_window: 0,
             timed_out: 0,
             reported: Counts::default(),
             expiry: 0,

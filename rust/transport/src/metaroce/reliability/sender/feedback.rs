@@ -239,6 +239,9 @@ impl<P: Platform> Sender<P> {
         if self.paths.heard(cx, path, ack.ports) {
             self.reassign_paths(cx);
         }
+        if cx.host.is_congestion_traced() {
+            self.trace_ack(cx, id, sample);
+        }
         Ok(())
     }
 

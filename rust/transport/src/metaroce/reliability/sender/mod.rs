@@ -9,6 +9,7 @@ mod paths;
 mod recovery;
 mod retry;
 mod schedule;
+mod trace;
 
 use crate::{
     cc::Delivery,

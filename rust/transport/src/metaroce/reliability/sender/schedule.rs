@@ -127,6 +127,9 @@ impl<P: Platform> Sender<P> {
             }
             Stop::Idle | Stop::Budget => too_small,
         };
+        if cx.host.is_congestion_traced() {
+            self.trace_windows(cx);
+        }
         stop
     }
 
