@@ -33,24 +33,15 @@ greeting.receive_psn greeting.send_psn uc.flags uc.message""".split()  # noqa: S
 def dissect(capture: Path, fields: list[str]) -> list[dict[str, str]]:
     """For each MetaRoCE frame, those of `fields` that it has."""
     columns = [word for name in fields for word in ("-e", name)]
-    # tshark loads no Lua script for root. Another user may be unable to read the originals.
+    # tshark takes no other plugin directory for root. Others may be unable to read the originals.
     user = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"] * (os.geteuid() == 0)
     with tempfile.TemporaryDirectory() as home:
         script, copy = (shutil.copyfile(p, Path(home, p.name)) for p in (DISSECTOR, capture))
         for path in (Path(home), script, copy):
             path.chmod(0o755)
-        command = [
-            *user,
-            "tshark",
-            "-n",
-            "-r",
-            copy,
-            "-X",
-            f"lua_script:{script}",
-            "-Y",
-            "metaroce",
-        ]
-        rows = run([*command, "-T", "fields", *columns], env={"HOME": home}).splitlines()
+        command = [*user, "tshark", "-n", "-r", copy, "-Y", "metaroce", "-T", "fields", *columns]
+        # The copy takes the place of any that is installed.
+        rows = run(command, env={"HOME": home, "WIRESHARK_PLUGIN_DIR": home}).splitlines()
     return [{k: v for k, v in zip(fields, row.split("\t"), strict=True) if v} for row in rows]
 
 
