@@ -11,7 +11,7 @@ from fnmatch import fnmatchcase
 from functools import partial
 from typing import NamedTuple, NoReturn
 
-TIERS = ("quick", "host", "long", "pair", "counted", "debug", "soak")
+TIERS = ("quick", "host", "long", "host-long", "pair", "counted", "debug", "soak")
 
 EXIT_PASS = 0
 EXIT_FAIL = 1
