@@ -33,6 +33,13 @@ def package_names(text: str) -> list[str]:
     return names
 
 
+def variable(text: str) -> str:
+    """Check an assignment to an environment variable."""
+    if not re.match(r"[A-Za-z_][A-Za-z0-9_]*=", text):
+        raise argparse.ArgumentTypeError(f"{text!r} is not NAME=VALUE")
+    return text
+
+
 def parse_arguments() -> argparse.Namespace:
     """Read the command line, and exit if it is wrong."""
     parser = argparse.ArgumentParser(
@@ -64,6 +71,14 @@ def parse_arguments() -> argparse.Namespace:
         default=[],
         metavar="NAMES",
         help="install these Debian packages in the guest",
+    )
+    add(
+        "--env",
+        action="append",
+        type=variable,
+        default=[],
+        metavar="NAME=VALUE",
+        help="set a variable for COMMAND",
     )
     add("--timeout", type=positive, metavar="SECONDS", help="limit on the time after the build")
     add("--pair", action="store_true", help="run COMMAND in two VMs joined by virtio-net")
@@ -101,6 +116,7 @@ def run(arguments: argparse.Namespace) -> int:
         shares=[Path(os.path.normpath(directory / share)) for share in arguments.share],
         directory=directory,
         command=arguments.command,
+        environment=arguments.env,
         cpus=1 if arguments.counted else arguments.cpus or 2,
         memory_gib=arguments.memory,
         counted=arguments.counted,

@@ -8,7 +8,7 @@ import shutil
 import subprocess
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -38,6 +38,10 @@ class Kernel:
         """Fetch and build the kernel if the cache lacks it."""
         if subprocess.call([LAB / "mkkernel", self.series, self.flavour]):
             raise LabError(f"no {self.flavour} kernel for Linux {self.series}")
+
+    def held(self) -> AbstractContextManager[None]:
+        """Keep `mkkernel` and other runs from changing the initramfs and the templates."""
+        return _holding(Path(f"{self.directory}.lock"))
 
 
 @dataclass(frozen=True)
@@ -92,11 +96,15 @@ def wanted(part: Part) -> bool:
 
 
 @contextmanager
-def locked(directory: Path) -> Iterator[None]:
-    """Keep other runs from building in `directory`."""
-    with (directory / "lock").open("w") as lock:
+def _holding(file: Path) -> Iterator[None]:
+    with file.open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         yield
+
+
+def locked(directory: Path) -> AbstractContextManager[None]:
+    """Keep other runs from building in `directory`."""
+    return _holding(directory / "lock")
 
 
 def refresh_all(directory: Path, parts: list[Part]) -> None:
@@ -135,6 +143,10 @@ class Build:
 
     def modules(self) -> Path:
         """A /lib/modules that has the kernel's modules and metaroce."""
+        with locked(self.for_kernel):
+            return self._install_module()
+
+    def _install_module(self) -> Path:
         built = next(self._module().stage.rglob("metaroce.ko"), None)
         if built is None:
             say("metaroce.ko has never been built; booting without it")
@@ -148,16 +160,19 @@ class Build:
             for field in ("vermagic", "depends", "alias")
         )
         stamp = self.for_kernel / "depmod.key"
-        with locked(self.for_kernel):
-            stale = not stamp.exists() or stamp.read_bytes() != key
-            if stale:
-                shutil.rmtree(modules, ignore_errors=True)
-                shutil.copytree(self.kernel.modules, modules, symlinks=True, copy_function=os.link)
-            installed.unlink(missing_ok=True)
-            os.link(built, installed)
-            if stale:
-                subprocess.check_call(["depmod", "-b", self.for_kernel, release])
-                stamp.write_bytes(key)
+        stale = not stamp.exists() or stamp.read_bytes() != key
+        if stale:
+            shutil.rmtree(modules, ignore_errors=True)
+            shutil.copytree(self.kernel.modules, modules, symlinks=True, copy_function=os.link)
+        # Another run's guest may be about to load it.
+        if not (installed.exists() and installed.samefile(built)):
+            fresh = self.for_kernel / "metaroce.ko.new"
+            fresh.unlink(missing_ok=True)
+            os.link(built, fresh)
+            fresh.replace(installed)
+        if stale:
+            subprocess.check_call(["depmod", "-b", self.for_kernel, release])
+            stamp.write_bytes(key)
         return modules
 
     def _module(self) -> Part:
@@ -186,6 +201,7 @@ class Build:
         used = ("settings", "metaroce/wire", "counters.rs", "framing.rs", "header.rs", "config.rs")
         cli += tree(*(f"rust/transport/src/{name}" for name in used))
         yield part("cli", cli, "install-cli")
+        yield part("dissector", tree("wireshark"), "install-dissector")
         for makefile in sorted(TREE.glob("selftests/*/Makefile")):
             suite = makefile.parent
             yield part(

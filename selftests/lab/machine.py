@@ -24,14 +24,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO, Self
 
-from . import ARCH, CACHE, LAB, TREE, LabError, qemu
+from . import ARCH, CACHE, LAB, TREE, LabError, qemu, say
 from .build import Kernel
 from .cable import Plug
 from .template import WAITING, Monitor
+from .watchdog import POLL_SECONDS, Watchdog
 
 VIRTIO_PORTS = ("control", "stdin", "stdout", "stderr")
 BOOT_SECONDS = 300
-# The guest writes to the control port every few seconds for as long as it can schedule.
+# The guest writes to the control port every second for as long as it can schedule.
 SILENCE_SECONDS = 180
 REPORT_SECONDS = 3
 REPORT_LINES = 200
@@ -54,6 +55,7 @@ class Settings:
     shares: list[Path]
     directory: Path
     command: list[str]
+    environment: list[str]
     cpus: int
     memory_gib: int
     counted: bool
@@ -81,19 +83,20 @@ def forward_stdin(port: socket.socket) -> None:
 class Machine:
     """One QEMU process, stopped on leaving the context."""
 
+    _watchdog: Watchdog
+
     def __init__(self, settings: Settings, node: int, link: Plug | None) -> None:
         self.settings = settings
         self.node = node
         self.link = link
         self.console = bytearray()
         self.control = bytearray()
-        self.heard = time.monotonic()
         self.ports: dict[str, socket.socket] = {}
         self._cleanup = ExitStack()
 
     def __enter__(self) -> Self:
         settings = self.settings
-        with ExitStack() as cleanup:
+        with ExitStack() as cleanup, settings.kernel.held():
             directory = Path(cleanup.enter_context(tempfile.TemporaryDirectory(".run", dir=CACHE)))
             self._write_job(directory)
             processor = qemu.processor(settings.kernel, settings.counted)
@@ -146,7 +149,7 @@ class Machine:
         if fault := KERNEL_FAULT.search(self.console):
             return f"the guest's kernel reported: {fault[0].decode(errors='replace').strip()}"
         limit = SILENCE_SECONDS if self.ready else BOOT_SECONDS
-        if self.status is None and time.monotonic() - self.heard > limit:
+        if self.status is None and self._watchdog.silence() > limit:
             return f"the guest hangs: no sign of life for {limit} s"
         return None
 
@@ -163,7 +166,7 @@ class Machine:
             print(f"The whole console is in {log}", file=sys.stderr)
 
     def _hear(self, data: bytes) -> None:
-        self.heard = time.monotonic()
+        self._watchdog.reset()
         self.control += data.replace(b".", b"")
 
     def _write_job(self, directory: Path) -> None:
@@ -175,6 +178,8 @@ class Machine:
             "shares": [str(share) for share in settings.shares],
             "directory": [str(settings.directory)],
             "command": settings.command,
+            "environment": settings.environment,
+            "counted": ["yes"] if settings.counted else [],
             "node": [str(self.node)] if self.link else [],
             "terminal": [os.environ.get("TERM", "dumb"), str(size.lines), str(size.columns)],
         }
@@ -214,25 +219,41 @@ class Machine:
 
     def _save(self, directory: Path, options: list[str], saved: Path) -> None:
         fresh = directory / "template"
-        fresh.mkdir()
-        memory = qemu.memory(
-            self.settings.memory_gib, fresh / "ram", fresh / "root", write_back=True
-        )
-        with self._qemu(directory, options + memory):
-            self.ports["console"].settimeout(BOOT_SECONDS)
-            with suppress(TimeoutError, ConnectionError):
-                while WAITING not in self.console and (data := self.ports["console"].recv(4096)):
-                    self.console += data
-            if WAITING not in self.console or KERNEL_FAULT.search(self.console):
+        if not self._make_template(fresh, options):
+            # On a busy host the kernel may fail to calibrate its timers, and then stall.
+            say("the guest's kernel did not boot; trying once more")
+            shutil.rmtree(fresh)
+            self.console.clear()
+            if not self._make_template(fresh, options):
                 self.show_console()
                 raise LabError("the guest's kernel does not boot")
-            Monitor(self.ports["monitor"]).save(fresh / "state")
         self.console.clear()
-        self.heard = time.monotonic()
         saved.parent.mkdir(exist_ok=True)
-        # Another run may have saved the same one meanwhile.
-        with suppress(OSError):
-            fresh.rename(saved)
+        fresh.rename(saved)
+
+    def _make_template(self, template: Path, options: list[str]) -> bool:
+        """Boot as far as a template goes, and save that. Returns whether the kernel got there."""
+        template.mkdir()
+        memory = qemu.memory(
+            self.settings.memory_gib, template / "ram", template / "root", write_back=True
+        )
+        with self._qemu(template.parent, options + memory):
+            self._await_prompt()
+            if WAITING not in self.console or KERNEL_FAULT.search(self.console):
+                return False
+            Monitor(self.ports["monitor"]).save(template / "state")
+        return True
+
+    def _await_prompt(self) -> None:
+        """Read the console until a template waits for the time, hangs or stops."""
+        console = self.ports["console"]
+        console.settimeout(POLL_SECONDS)
+        with suppress(ConnectionError):
+            while WAITING not in self.console and self._watchdog.silence() <= BOOT_SECONDS:
+                with suppress(TimeoutError):
+                    if not (data := console.recv(4096)):
+                        return
+                    self.console += data
 
     @contextmanager
     def _qemu(self, directory: Path, options: list[str]) -> Iterator[None]:
@@ -251,6 +272,7 @@ class Machine:
             )
         with process:
             try:
+                self._watchdog = Watchdog(process.pid)
                 yield
             finally:
                 # QEMU restores a terminal only if it is asked to stop.
@@ -306,7 +328,7 @@ def supervise(machines: list[Machine], timeout: int | None) -> int:
 
     def wait_until(done: Callable[[], bool]) -> None:
         while not done():
-            relay(selector, 1)
+            relay(selector, POLL_SECONDS)
             if trouble := next(filter(None, map(Machine.trouble, machines)), None):
                 raise fail(trouble)
             if len(selector.get_map()) < ports:

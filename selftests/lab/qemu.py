@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from . import ARCH, CACHE, say
-from .build import Kernel
+from .build import Kernel, locked
 
 
 @dataclass(frozen=True)
@@ -79,12 +79,13 @@ def use_kvm(kernel: Kernel) -> bool:
     if not os.access("/dev/kvm", os.R_OK | os.W_OK):
         return False
     answer = CACHE / f"accel-{platform.release()}"
-    if not answer.exists():
-        works = boots_under_kvm(kernel)
-        if not works:
-            say("KVM does not work on this machine; using emulation")
-        answer.write_text("kvm" if works else "tcg")
-    return answer.read_text() == "kvm"
+    with locked(CACHE):
+        if not answer.exists():
+            works = boots_under_kvm(kernel)
+            if not works:
+                say("KVM does not work on this machine; using emulation")
+            answer.write_text("kvm" if works else "tcg")
+        return answer.read_text() == "kvm"
 
 
 def processor(kernel: Kernel, counted: bool) -> list[str]:

@@ -49,6 +49,7 @@ TIERS = {
     "host": Tier("unit", 600, lab=None),
     "quick": Tier("quick", 600, shared=True),
     "long": Tier("long", 2400),
+    "host-long": Tier("long", 2400, lab=None),
     "pair": Tier("long", 1200, ("--pair",)),
     "counted": Tier("long", 2400, ("--counted",)),
     "debug": Tier("debug", 1800),

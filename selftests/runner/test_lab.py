@@ -2,10 +2,13 @@
 # SPDX-License-Identifier: GPL-2.0
 """The lab keeps the promises that outside scripts rely on."""
 
+import signal
 import tempfile
+import time
 from pathlib import Path
 
 from lab import LAB
+from lab.watchdog import POLL_SECONDS, Watchdog
 from lib import ktap
 from lib.process import Process
 
@@ -20,13 +23,37 @@ def boot(script, *options, stdin=""):
     return process
 
 
-def test_streams_status_and_shares_pass_through():
+def test_streams_status_variables_and_shares_pass_through():
     with tempfile.TemporaryDirectory() as directory:
-        script = f"cat; echo err >&2; id -u >{directory}/user; ls /sys/class/net; exit 7"
-        run = boot(script, "--share", directory, stdin="in\n")
-        assert (run.status, run.stdout) == (7, "in\nlo\n"), run.output
+        script = f"cat; echo err >&2; id -u >{directory}/user; ls /sys/class/net; "
+        script += "printenv ONE EMPTY; exit 7"
+        value = "a b='$(c)'\n*"
+        variables = ["--env", "ONE=earlier", "--env", f"ONE={value}", "--env=EMPTY="]
+        run = boot(script, "--share", directory, *variables, stdin="in\n")
+        assert (run.status, run.stdout) == (7, f"in\nlo\n{value}\n\n"), run.output
         assert run.stderr.endswith("err\n"), run.stderr
         assert Path(directory, "user").read_text() == "0\n"
+
+
+def test_a_variable_needs_a_name_and_a_value():
+    for text in ("NAME", "=value", "TWO WORDS=value"):
+        run = boot("true", "--env", text)
+        assert run.status == 2 and "is not NAME=VALUE" in run.stderr, run.output
+
+
+def test_only_a_process_that_may_run_can_hang():
+    spin = ["sh", "-c", "while :; do :; done"]
+    with Process("sleep 60") as asleep, Process(spin) as spinning, Process(spin) as stopped:
+        stopped.popen.send_signal(signal.SIGSTOP)
+        watchdogs = [Watchdog(process.popen.pid) for process in (asleep, spinning, stopped)]
+        silences = [0, 0, 0]
+        deadline = time.monotonic() + 60
+        while min(silences[:2]) < POLL_SECONDS / 2 and time.monotonic() < deadline:
+            time.sleep(POLL_SECONDS)
+            silences = [watchdog.silence() for watchdog in watchdogs]
+        assert min(silences[:2]) >= POLL_SECONDS / 2 > silences[2], silences
+        watchdogs[0].reset()
+        assert watchdogs[0].silence() < silences[0]
 
 
 def test_an_unknown_package_fails_the_run():
