@@ -11,9 +11,11 @@
 use ::metaroce_bindings as bindings;
 
 pub mod alloc;
+pub mod bpf;
 pub mod callback;
 pub mod configfs;
 pub mod error;
+pub mod module_file;
 pub mod net;
 pub mod percpu;
 pub mod random;

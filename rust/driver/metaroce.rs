@@ -9,9 +9,10 @@
 //!
 //! ```text
 //!   verbs --> qp --> engine --+--> queue  --> memory
-//!                             `--> config --> net
+//!                             `--> config --> net, cc
 //! ```
 
+mod cc;
 mod config;
 mod counters;
 mod engine;
@@ -35,11 +36,13 @@ module! {
 
 struct MetaRoce {
     _links: rdma::Registration<verbs::Links>,
+    _algorithms: cc::Algorithms,
 }
 
 impl kernel::Module for MetaRoce {
     fn init(module: &'static ThisModule) -> Result<Self> {
         Ok(Self {
+            _algorithms: cc::Algorithms::new(module)?,
             _links: rdma::Registration::new(verbs::Links::new(module)?)?,
         })
     }

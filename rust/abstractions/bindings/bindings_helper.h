@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: GPL-2.0 */
 /* The headers that the abstractions are built on. */
 
+#include <linux/bpf.h>
 #include <linux/configfs.h>
 #include <linux/mm.h>
 #include <linux/mmu_notifier.h>
@@ -12,6 +13,7 @@
 #include <rdma/ib_pma.h>
 #include <rdma/ib_umem.h>
 #include <rdma/ib_verbs.h>
+#include <rdma/metaroce-cc.h>
 #include <rdma/rdma_netlink.h>
 #include <rdma/restrack.h>
 #include <rdma/uverbs_ioctl.h>

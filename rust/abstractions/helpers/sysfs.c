@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
+#include <linux/module.h>
 #include <linux/device.h>
 #include <linux/sysfs.h>
 
@@ -17,4 +18,15 @@ struct attribute *rust_helper_device_string_attr_init(struct dev_ext_attribute *
 void rust_helper_attribute_group_init(struct attribute_group *group, struct attribute **attrs)
 {
 	group->attrs = attrs;
+}
+
+int rust_helper_module_create_file(struct module *module, struct module_attribute *attribute)
+{
+	sysfs_attr_init(&attribute->attr);
+	return sysfs_create_file(&module->mkobj.kobj, &attribute->attr);
+}
+
+void rust_helper_module_remove_file(struct module *module, struct module_attribute *attribute)
+{
+	sysfs_remove_file(&module->mkobj.kobj, &attribute->attr);
 }

@@ -9,7 +9,7 @@
 //! ```
 
 use super::{DeviceSettings, ProfileName};
-use crate::net::MAX_PLANES;
+use crate::{cc, net::MAX_PLANES};
 use core::fmt::Write;
 use kernel::{
     prelude::*,
@@ -29,6 +29,13 @@ pub(crate) struct Root(Arc<Directory>);
 struct NoFiles;
 
 impl Contents for NoFiles {}
+
+fn show_value(key: Key, value: u32, out: &mut dyn Write) -> Result {
+    Ok(match key {
+        Key::Cc => writeln!(out, "{}", cc::name(value)),
+        _ => writeln!(out, "{}", key.kind().show(value)),
+    }?)
+}
 
 impl Root {
     pub(crate) fn new(module: &'static ThisModule) -> Result<Self> {
@@ -142,7 +149,7 @@ impl Contents for DeviceFiles {
     fn show(&self, index: usize, out: &mut dyn Write) -> Result {
         match DeviceFile::at(index) {
             Some(DeviceFile::Planes) => self.show_planes(out),
-            Some(DeviceFile::Setting(key)) => Ok(writeln!(out, "{}", self.0.current().get(key))?),
+            Some(DeviceFile::Setting(key)) => show_value(key, self.0.current().value(key), out),
             _ => Err(EPERM),
         }
     }
@@ -204,10 +211,10 @@ impl Contents for ProfileFiles {
                 .iter()
                 .try_for_each(|prefix| writeln!(out, "{prefix}"))?);
         };
-        Ok(match profile.overrides.get(key) {
-            Some(value) => writeln!(out, "{}", key.kind().show(value)),
-            None => writeln!(out, "{INHERIT}"),
-        }?)
+        match profile.overrides.get(key) {
+            Some(value) => show_value(key, value, out),
+            None => Ok(writeln!(out, "{INHERIT}")?),
+        }
     }
 
     fn store(&self, index: usize, text: &str) -> Result {

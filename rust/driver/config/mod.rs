@@ -12,7 +12,7 @@ pub(crate) use files::{
     Root, //
 };
 
-use crate::net::Ports;
+use crate::{cc, net::Ports};
 use core::net::Ipv6Addr;
 use kernel::{
     new_mutex,
@@ -130,6 +130,13 @@ fn refuse(reason: Invalid) -> Error {
     EINVAL
 }
 
+fn parse(key: Key, text: &str) -> Result<u32> {
+    match key {
+        Key::Cc => cc::parse(text),
+        _ => (key.kind().parse(text)).ok_or_else(|| refuse(Invalid::Value(key))),
+    }
+}
+
 /// The settings of one device. They stay valid under each profile's overrides.
 #[pin_data]
 pub(crate) struct DeviceSettings {
@@ -225,7 +232,8 @@ impl DeviceSettings {
     fn set(&self, key: Key, text: &str) -> Result {
         let _changing = self.changing.lock();
         let mut settings = self.current();
-        settings.set(key, text).map_err(refuse)?;
+        *settings.value_mut(key) = parse(key, text)?;
+        settings.check().map_err(refuse)?;
         (self.table.lock().profiles.iter())
             .try_for_each(|profile| profile.over(settings).check())
             .map_err(refuse)?;
@@ -241,12 +249,7 @@ impl DeviceSettings {
 
     /// Overrides a setting in a profile or, without `text`, removes the override.
     fn set_override(&self, name: ProfileName, key: Key, text: Option<&str>) -> Result {
-        let parse = |text| {
-            key.kind()
-                .parse(text)
-                .ok_or_else(|| refuse(Invalid::Value(key)))
-        };
-        let value = text.map(parse).transpose()?;
+        let value = text.map(|text| parse(key, text)).transpose()?;
 
         let _changing = self.changing.lock();
         let device = self.current();

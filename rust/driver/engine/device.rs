@@ -9,6 +9,7 @@ use super::{
     transmit,
 };
 use crate::{
+    cc,
     config::DeviceSettings,
     counters::Counters,
     net::{Batch, Flow, Ports, TxPart},
@@ -150,6 +151,10 @@ impl<Q> SharedState<Kernel> for Host<'_, '_, '_, Q> {
 
     fn settings(&self) -> Settings {
         self.io.shared.settings.current()
+    }
+
+    fn program(&self, value: u32) -> Option<cc::Program> {
+        cc::Program::find(value)
     }
 }
 

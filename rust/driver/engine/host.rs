@@ -28,6 +28,7 @@ impl Platform for Kernel {
     type Work = Work;
     type Buffer = queue::Receive;
     type Held = Held;
+    type Program = crate::cc::Program;
 }
 
 /// A value that several queue pairs reach, under their own locks.

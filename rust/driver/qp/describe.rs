@@ -3,7 +3,7 @@
 //! What `rdma res show qp -dd` prints. The name `flow` starts the values of each flow.
 
 use super::{is_datagram, QpContext};
-use crate::{engine::Endpoint, net::Ports};
+use crate::{cc, engine::Endpoint, net::Ports};
 use core::{fmt::Write, net::Ipv6Addr};
 use kernel::{prelude::*, str::Formatter};
 use metaroce_abstractions::rdma::Details;
@@ -13,7 +13,7 @@ use metaroce_transport::{
 };
 
 /// The most netlink bytes that a queue pair takes without its flows, and that a flow adds.
-const FIXED_SIZE: usize = 760;
+const FIXED_SIZE: usize = 824;
 const FLOW_SIZE: usize = 352;
 
 fn micros(time: Nanos) -> u32 {
@@ -71,6 +71,12 @@ fn describe_connection(
     status: &ConnectionStatus,
     ports: &Ports,
 ) -> Result {
+    if let Some(value) = status.cc {
+        text(details, c"cc", cc::name(value))?;
+    }
+    if let Some(rate) = status.pacing_rate {
+        details.u64(c"pacing_kbps", rate.div_ceil(1000))?;
+    }
     details.u32(c"window", status.window)?;
     if let Some(window_max) = status.window_max {
         details.u32(c"window_max", window_max)?;

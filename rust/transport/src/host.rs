@@ -23,6 +23,8 @@ pub trait Platform: 'static {
     type Buffer;
     /// The copied payload of a packet that must wait.
     type Held;
+    /// A loaded congestion control algorithm.
+    type Program: crate::cc::Program;
 }
 
 /// Gives out memory.

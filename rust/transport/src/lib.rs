@@ -24,7 +24,7 @@
 )]
 
 pub mod auto;
-mod cc;
+pub mod cc;
 mod config;
 mod counters;
 pub mod device;

@@ -25,6 +25,10 @@ pub struct ConnectionStatus {
     pub held: u32,
     /// Whether it is in fast start.
     pub fast_start: bool,
+    /// The value of the setting `cc` for the algorithm that it runs, if it runs one.
+    pub cc: Option<u32>,
+    /// The pacing rate that the algorithm has set, in bits per second.
+    pub pacing_rate: Option<u64>,
 }
 
 /// The state of a flow at its sender.

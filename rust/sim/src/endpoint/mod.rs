@@ -13,9 +13,9 @@ mod services;
 use std::rc::Rc;
 
 use metaroce_transport::{
-    device::DoorbellCoalescer, settings::Protocols, Config, ConnectionStatus, Counter, FlowStatus,
-    Input, Limits, Link, Operation, Path, Rdma, Receive, Reception as _, Request, Settings, Status,
-    Stop, TagConfig,
+    cc::Program, device::DoorbellCoalescer, settings::Protocols, Config, ConnectionStatus, Counter,
+    FlowStatus, Input, Limits, Link, Operation, Path, Rdma, Receive, Reception as _, Request,
+    Settings, Status, Stop, TagConfig,
 };
 
 use crate::time::Nanos;
@@ -35,6 +35,16 @@ pub struct TagSetup {
     pub send_psn: u32,
 }
 
+/// A loaded congestion control algorithm.
+#[derive(Clone)]
+pub struct Loaded(pub Rc<dyn Program>);
+
+impl std::fmt::Debug for Loaded {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        out.write_str("Loaded")
+    }
+}
+
 /// The attributes of an endpoint.
 #[derive(Clone, Debug)]
 pub struct Setup {
@@ -51,6 +61,8 @@ pub struct Setup {
     /// Whether it has the extensions or, on RoCEv2, DCQCN. Otherwise it stands for another
     /// implementation.
     pub greets: bool,
+    /// The algorithm that it runs if the setting `cc` is not a built-in one.
+    pub program: Option<Loaded>,
 
     /// Where its peer is. A world fills this in.
     pub peer_host: usize,
@@ -78,9 +90,16 @@ impl Setup {
             link: Link { gbps: 0, ports: 1 },
             ready: true,
             greets: true,
+            program: None,
             peer_host: 0,
             doorbell_cost: 0,
         }
+    }
+
+    /// Gives it an algorithm, and chooses that.
+    pub fn load(&mut self, program: impl Program + 'static) {
+        self.program = Some(Loaded(Rc::new(program)));
+        self.config.settings.cc = metaroce_transport::cc::FIRST_LOADED;
     }
 
     /// Whether it speaks RoCEv2.

@@ -9,6 +9,7 @@ use std::rc::Rc;
 
 use fastrand::Rng;
 use metaroce_transport::{
+    cc::Program,
     device::{Destinations, Device, SharedState, TimeWait},
     Access, Address, Allocator, Arrival, Atomic, Class, Counter, Fault, Frame, Header, Link,
     Location, Lock, Memory, Observer, Outer, Payload, Platform, Receive, Reception, Request, Reth,
@@ -17,7 +18,7 @@ use metaroce_transport::{
 
 use super::memory::{locate, Account, Charged, BAD_KEY};
 use super::pages::Pages;
-use super::{Bytes, Event, Incoming, Origin, Outgoing, Place, Setup};
+use super::{Bytes, Event, Incoming, Loaded, Origin, Outgoing, Place, Setup};
 
 /// The simulator's [`Platform`].
 pub struct Sim;
@@ -29,6 +30,7 @@ impl Platform for Sim {
     type Work = Local;
     type Buffer = Local;
     type Held = Charged<Bytes>;
+    type Program = Rc<dyn Program>;
 }
 
 /// A value that several endpoints reach.
@@ -108,6 +110,7 @@ pub(super) struct Services {
     batch: VecDeque<Incoming>,
     current: Option<Incoming>,
     settings: Settings,
+    program: Option<Loaded>,
     greets: bool,
     is_roce: bool,
     pub(super) pages: Pages,
@@ -138,6 +141,7 @@ impl Services {
             batch: VecDeque::new(),
             current: None,
             settings: setup.config.settings,
+            program: setup.program.clone(),
             greets: setup.greets,
             is_roce: setup.is_roce(),
             pages: Pages::new(setup.config.local_qp.into()),
@@ -548,6 +552,10 @@ impl SharedState<Sim> for Services {
 
     fn settings(&self) -> Settings {
         self.settings
+    }
+
+    fn program(&self, _: u32) -> Option<Rc<dyn Program>> {
+        self.program.clone().map(|loaded| loaded.0)
     }
 
     fn link(&self) -> Link {

@@ -15,13 +15,14 @@ use std::fmt;
 
 use clap::ValueEnum;
 use fastrand::Rng;
+use metaroce_transport::cc::FIRST_LOADED;
 use metaroce_transport::{
     metaroce::wire::{Body, DataKind},
     Counter,
 };
 
 use crate::check::{check_windows, RoceChecker, WireChecker};
-use crate::endpoint::{Event, Outgoing, Paging};
+use crate::endpoint::{Event, Outgoing, Paging, Setup};
 use crate::fabric::Hop;
 use crate::roce::PSNS;
 use crate::time::{EventQueue, Nanos, SECOND};
@@ -46,6 +47,10 @@ const IDLE_BYTES: usize = 6 << 10;
 const IDLE_TAG_BYTES: usize = 768;
 const IDLE_WINDOW_BYTES: usize = 32;
 const IDLE_FLOW_BYTES: usize = 384;
+
+/// What a loaded algorithm adds, and that for each flow that may have a window.
+const LOADED_BYTES: usize = 768;
+const LOADED_FLOW_BYTES: usize = 32;
 
 /// The wraps that a trial can cross, as they are named in its [`Outcome`].
 pub const WRAPS: [&str; 6] = [
@@ -133,12 +138,18 @@ struct Trial<'a> {
 
 /// Runs the trial of `seed`, and panics if it fails. `trace` gets its plan and events.
 pub fn run(seed: u64, trace: Option<Printer>) -> Outcome {
+    run_with(seed, trace, |_| {})
+}
+
+/// The same, after a `change` to each end.
+pub fn run_with(seed: u64, trace: Option<Printer>, change: impl Fn(&mut Setup)) -> Outcome {
     let mut rng = Rng::with_seed(seed);
-    let plan = Plan::new(
+    let mut plan = Plan::new(
         &mut rng,
         Kind::of(seed),
         seed % LONG_RUN_EVERY == LONG_RUN_EVERY - 1,
     );
+    plan.setups.iter_mut().for_each(change);
     if let Some(print) = trace {
         print(format_args!("{plan:#?}"));
     }
@@ -375,7 +386,9 @@ impl<'a> Trial<'a> {
             assert!(has_failing || endpoint.held() == 0, "packets are held");
             let paths = self.world.fabric.graph().planes();
             let windows = (endpoint.config().settings.tx_flows as usize * paths).min(256);
+            let is_loaded = endpoint.status().cc >= Some(FIRST_LOADED);
             let allowed = IDLE_BYTES
+                + usize::from(is_loaded) * (LOADED_BYTES + LOADED_FLOW_BYTES * windows)
                 + IDLE_TAG_BYTES * endpoint.tags()
                 + IDLE_WINDOW_BYTES * windows
                 + IDLE_FLOW_BYTES * ((flows | 7) + 1);

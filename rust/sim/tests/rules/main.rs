@@ -8,6 +8,7 @@ mod algorithms;
 mod bench;
 mod growth;
 mod held;
+mod loaded;
 mod messages;
 mod ports;
 mod rates;

@@ -2,12 +2,18 @@
 
 //! Congestion control (chapter 6).
 //!
-//! An engine applies the baseline's rules to every ack. An [`Algorithm`] looks at the connection once
-//! a round and sets the [`Parameters`] of those rules, as spec 6.2 describes.
+//! An algorithm, built in or loaded, is given a [`Context`] at each [`Event`] that it wants. It
+//! either holds the window itself, or steers the baseline's rules, which the engine applies to
+//! every ack.
 
 mod aggregate;
 mod cubic;
+mod interface;
+mod loaded;
 mod loss;
+mod names;
+mod pacer;
+mod parameters;
 #[cfg(test)]
 mod signals;
 mod swift;
@@ -16,12 +22,20 @@ mod tolerant;
 use crate::{
     settings::{CcAlgorithm, UNIT},
     util::US,
-    Nanos, Settings,
+    Allocator, Host, Nanos, Platform,
 };
+use loaded::Loaded;
 use swift::Swift;
 use tolerant::Tolerant;
 
 pub(crate) use aggregate::{AggregateWindow, Delivery};
+pub use interface::{
+    Constants, Context, Control, Event, EventSignals, FlowSignals, LossCause, Program, QpSignals,
+    Words, SIGNAL_WORDS, VERSION,
+};
+pub use names::{BadName, Name, BUILT_IN, FIRST_LOADED, NAME_SIZE};
+pub(crate) use pacer::Pacer;
+pub(crate) use parameters::Parameters;
 
 /// A burst holds what a connection sends in this time. On a slow path that is one packet, so that
 /// every flow stays in use and has packets behind a loss.
@@ -29,89 +43,6 @@ pub(crate) const BURST_TIME: Nanos = 250 * US;
 
 /// From this size of burst on, a flow whose window cannot fill one wastes its host's time.
 pub(crate) const LONG_BURST: u32 = 8;
-
-/// What an algorithm controls. Packets and factors are in thousandths.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Parameters {
-    /// The growth in a round trip.
-    pub(crate) epsilon: u32,
-    /// The reduction for each congestion mark.
-    pub(crate) beta: u32,
-    /// The reduction for each loss.
-    pub(crate) lambda: u32,
-    /// The factor on the peer's rate hint.
-    pub(crate) gamma: u32,
-    /// The time added to the round trip when a rate hint becomes a window.
-    pub(crate) omega: Nanos,
-    /// A round trip longer than this shrinks the window in proportion to the excess.
-    pub(crate) delay_limit: Option<Nanos>,
-    /// The window, in whole packets, that delay does not shrink further.
-    pub(crate) delay_floor: u32,
-    /// Whether to move window from slow flows to fast ones, and to look for better paths.
-    pub(crate) balance: bool,
-}
-
-impl Parameters {
-    fn baseline(settings: &Settings) -> Self {
-        Self {
-            epsilon: settings.epsilon,
-            beta: settings.beta,
-            lambda: settings.lambda,
-            gamma: settings.gamma,
-            omega: settings.omega_us.into(),
-            delay_limit: None,
-            delay_floor: 0,
-            balance: false,
-        }
-    }
-}
-
-/// What an algorithm learns of a round: the time in which a window of packets was delivered or lost.
-#[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Round {
-    /// The time of its end.
-    pub(crate) now: Nanos,
-    /// The time since the previous one ended, or else since the connection was made.
-    pub(crate) elapsed: Nanos,
-    /// `QWND` at its end.
-    pub(crate) window: u32,
-    /// `AWND.QP`. It is negative if the window has shrunk below what is in flight.
-    pub(crate) free: i64,
-    /// The peer's rate hint in Gb/s, lowered to the own link's speed. Zero is none.
-    pub(crate) rate: u16,
-    /// The packets that wait to be sent, of the requests and responses that have been taken up.
-    pub(crate) backlog: u32,
-    /// The packets that a flow should send at once, for its host to be efficient.
-    pub(crate) burst: u32,
-    pub(crate) delivered: u32,
-    pub(crate) marked: u32,
-    /// The packets sent again for a gap or a timeout.
-    pub(crate) lost: u32,
-    /// Those sent again for a timeout.
-    pub(crate) timed_out: u32,
-    /// The connection's smoothed round trip.
-    pub(crate) srtt: Nanos,
-    /// The mean deviation from that.
-    pub(crate) deviation: Nanos,
-    /// Its least round trip. Zero if none was measured.
-    pub(crate) min_rtt: Nanos,
-    /// The least one in this round.
-    pub(crate) best_rtt: Option<Nanos>,
-}
-
-impl Round {
-    /// The time that packets spend in queues.
-    pub(crate) fn queueing(&self) -> Nanos {
-        self.srtt.saturating_sub(self.min_rtt)
-    }
-
-    /// The time that even its fastest packet did: a queue that stands on every path.
-    fn standing_queue(&self) -> Nanos {
-        self.best_rtt
-            .unwrap_or(self.srtt)
-            .saturating_sub(self.min_rtt)
-    }
-}
 
 /// What became of a flow's packets.
 #[derive(Clone, Copy, Debug, Default)]
@@ -124,68 +55,82 @@ pub(crate) struct Counts {
     pub(crate) timed_out: u32,
 }
 
-/// A flow's part of the window, and of the round.
-#[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Share {
-    /// `FWND[f]`. The flow is inactive while this is zero.
-    pub(crate) window: u32,
-    /// The packets that are not yet acknowledged.
-    pub(crate) in_flight: u32,
-    /// Zero until it has an ack outside fast start.
-    pub(crate) srtt: Nanos,
-    pub(crate) counts: Counts,
-}
-
-/// A congestion control algorithm.
-trait Algorithm {
-    /// Adjusts the baseline's parameters for the next round. The first call has an empty round
-    /// and no flows.
-    fn evaluate(
-        &mut self,
-        round: &Round,
-        flows: &[Share],
-        settings: &Settings,
-        parameters: &mut Parameters,
-    );
-}
-
-/// The algorithm that the setting `cc` chooses.
-pub(crate) enum Selected {
+/// A queue pair's algorithm, with its state.
+pub(crate) enum Algorithm<P: Platform> {
     Tolerant(Tolerant),
     Baseline,
     Swift(Swift),
-    #[cfg(test)]
-    Probe(signals::Probe),
+    /// With its value of `cc`.
+    Loaded(u32, P::Box<Loaded<P>>),
 }
 
-impl Selected {
-    pub(crate) fn new(settings: &Settings) -> Self {
-        #[cfg(test)]
-        if settings.cc == signals::PROBE {
-            return Self::Probe(signals::Probe::default());
+impl<P: Platform> Algorithm<P> {
+    /// The one that the setting `cc` chooses, or the default if that has been unloaded. Fails if
+    /// there is no memory.
+    pub(crate) fn new(host: &mut impl Host<P>, cc: u32) -> Option<Self> {
+        if let Some(program) = (cc >= FIRST_LOADED).then(|| host.program(cc)).flatten() {
+            return Some(Self::Loaded(cc, host.boxed(Loaded::new(program))?));
         }
-        match CcAlgorithm::from_value(settings.cc) {
+        Some(match CcAlgorithm::from_value(cc) {
             CcAlgorithm::Tolerant => Self::Tolerant(Tolerant::default()),
             CcAlgorithm::Baseline => Self::Baseline,
             CcAlgorithm::Swift => Self::Swift(Swift::default()),
+        })
+    }
+
+    /// The value of `cc` that stands for it.
+    pub(crate) fn value(&self) -> u32 {
+        match self {
+            Self::Tolerant(_) => CcAlgorithm::Tolerant as u32,
+            Self::Baseline => CcAlgorithm::Baseline as u32,
+            Self::Swift(_) => CcAlgorithm::Swift as u32,
+            Self::Loaded(value, _) => *value,
         }
     }
 
-    pub(crate) fn evaluate(
-        &mut self,
-        round: &Round,
-        flows: &[Share],
-        settings: &Settings,
-    ) -> Parameters {
-        let mut parameters = Parameters::baseline(settings);
+    /// Makes room for the state of this many flows, if there is memory.
+    pub(crate) fn reserve_flows(&mut self, host: &mut impl Allocator<P>, flows: u16) -> Option<()> {
         match self {
-            Self::Tolerant(cc) => cc.evaluate(round, flows, settings, &mut parameters),
-            Self::Swift(cc) => cc.evaluate(round, flows, settings, &mut parameters),
-            #[cfg(test)]
-            Self::Probe(cc) => cc.evaluate(round, flows, settings, &mut parameters),
-            Self::Baseline => {}
+            Self::Loaded(_, loaded) => loaded.reserve_flows(host, flows),
+            _ => Some(()),
         }
-        parameters
+    }
+
+    /// Forgets its state.
+    pub(crate) fn reset(&mut self) {
+        match self {
+            Self::Tolerant(state) => *state = Tolerant::default(),
+            Self::Baseline => {}
+            Self::Swift(state) => *state = Swift::default(),
+            Self::Loaded(_, loaded) => loaded.reset(),
+        }
+    }
+
+    /// Whether it may read `in_flight`, `backlog` and `timed_out`, which take a walk over the flows
+    /// or the tags. No built-in one does.
+    #[inline]
+    pub(crate) fn reads_sums(&self) -> bool {
+        matches!(self, Self::Loaded(..))
+    }
+
+    #[inline]
+    pub(crate) fn handles(&self, event: Event) -> bool {
+        match self {
+            Self::Tolerant(_) | Self::Swift(_) => matches!(event, Event::Start | Event::Round),
+            Self::Baseline => false,
+            Self::Loaded(_, loaded) => loaded.handles(event),
+        }
+    }
+
+    /// Shows it an event that it [`handles`](Self::handles).
+    #[inline]
+    pub(crate) fn handle(&mut self, event: Event, cc: &mut Context) {
+        match self {
+            Self::Tolerant(state) => state.evaluate(cc),
+            Self::Baseline => {}
+            Self::Swift(state) => state.evaluate(cc),
+            Self::Loaded(_, loaded) => loaded.handle(event, cc),
+        }
     }
 }
 
@@ -203,9 +148,10 @@ impl Growth {
     /// The calm rounds after which each doubles epsilon.
     const ROUNDS: u32 = 4;
 
-    fn apply(&mut self, round: &Round, congested: bool, parameters: &mut Parameters) {
+    /// Sets epsilon.
+    fn apply(&mut self, cc: &mut Context, congested: bool) {
         self.started |= congested;
-        let calm = !congested && round.standing_queue() <= round.min_rtt / 4;
+        let calm = !congested && cc.qp.standing_queue() <= cc.qp.min_rtt / 4;
         self.calm_rounds = if calm {
             self.calm_rounds.saturating_add(1)
         } else {
@@ -213,13 +159,11 @@ impl Growth {
         };
         let doublings = self.calm_rounds.saturating_sub(Self::ROUNDS);
         let wanted = match self.started {
-            true => parameters
-                .epsilon
-                .saturating_mul(2u32.saturating_pow(doublings)),
-            false => u32::MAX,
+            true => (cc.settings.epsilon).saturating_mul(1u64.wrapping_shl(doublings.min(32))),
+            false => u64::MAX,
         };
-        let half = round.window.saturating_mul(UNIT) / 2;
-        parameters.epsilon = parameters.epsilon.max(wanted.min(half));
+        let half = cc.qp.window.saturating_mul(UNIT.into()) / 2;
+        cc.control.epsilon = cc.settings.epsilon.max(wanted.min(half));
     }
 }
 
@@ -236,15 +180,12 @@ struct BaseRtt {
 impl BaseRtt {
     const ROUNDS: u32 = 8;
 
-    /// Sets the limit to `target` above it.
-    fn apply(&mut self, round: &Round, target: Nanos, parameters: &mut Parameters) {
-        let limit = self.limit(
-            round.srtt,
-            round.min_rtt,
-            round.window <= parameters.delay_floor,
-            target,
-        );
-        parameters.delay_limit = (round.min_rtt != 0).then_some(limit);
+    /// Sets the delay limit to `target` above it.
+    fn apply(&mut self, cc: &mut Context, target: Nanos) {
+        let Context { qp, control, .. } = cc;
+        let at_floor = qp.window <= control.delay_floor;
+        let limit = self.limit(qp.srtt, qp.min_rtt, at_floor, target);
+        control.delay_limit = if qp.min_rtt == 0 { 0 } else { limit };
     }
 
     /// Takes in a round that had this `rtt`, and returns the limit.

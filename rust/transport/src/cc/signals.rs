@@ -11,8 +11,9 @@
 
 extern crate std;
 
-use super::{Algorithm, Parameters, Round, Share};
+use super::{Context, Control, FlowSignals, LossCause, Program, QpSignals, Words, FIRST_LOADED};
 use crate::{
+    cc,
     device::{Destinations, Device, SharedState, TimeWait},
     metaroce::{
         wire::{Ack, AckStatus, BaseHeader, Data, DataKind},
@@ -33,48 +34,43 @@ use std::{
     vec::Vec,
 };
 
-/// The value of `cc` that chooses [`Probe`].
-pub(super) const PROBE: u32 = u32::MAX;
-
 const MTU: u32 = 4096;
 const START: Nanos = 1000 * MS;
 
-/// One call of the algorithm.
+/// A round, as the algorithm saw it.
 struct Seen {
-    round: Round,
-    flows: Vec<Share>,
-    /// The time that it kept from the call before.
+    round: QpSignals,
+    flows: Vec<FlowSignals>,
+    /// The time that it kept from the round before.
     stored: Nanos,
 }
 
+/// One call of the algorithm: its event, its context, and the last word of its state.
+type Call = (cc::Event, Context, u64);
+
 thread_local! {
-    static SEEN: RefCell<Vec<Seen>> = const { RefCell::new(Vec::new()) };
-    static TUNE: Cell<fn(&mut Parameters)> = const { Cell::new(|_| {}) };
+    static CALLS: RefCell<Vec<Call>> = const { RefCell::new(Vec::new()) };
+    static TUNE: Cell<fn(&mut Control)> = const { Cell::new(|_| {}) };
 }
 
 /// Turns the baseline's reactions off, so that only a rate hint moves the windows.
-#[derive(Default)]
-pub(crate) struct Probe {
-    stored: Nanos,
-}
+struct Probe;
 
-impl Algorithm for Probe {
-    fn evaluate(
-        &mut self,
-        round: &Round,
-        flows: &[Share],
-        _: &Settings,
-        parameters: &mut Parameters,
-    ) {
-        (parameters.epsilon, parameters.beta, parameters.lambda) = (0, 0, 0);
-        TUNE.get()(parameters);
-        let seen = Seen {
-            round: *round,
-            flows: flows.to_vec(),
-            stored: self.stored,
-        };
-        SEEN.with_borrow_mut(|all| all.push(seen));
-        self.stored = round.now;
+impl Program for Probe {
+    fn handles(&self, _: cc::Event) -> bool {
+        true
+    }
+
+    fn run(&self, event: cc::Event, words: &mut Words) {
+        let mut cc = Context::read(words);
+        let stored = words.last_mut().unwrap();
+        CALLS.with_borrow_mut(|all| all.push((event, cc, *stored)));
+        if let cc::Event::Start | cc::Event::Round = event {
+            *stored = cc.qp.now;
+        }
+        (cc.control.epsilon, cc.control.beta, cc.control.lambda) = (0, 0, 0);
+        TUNE.get()(&mut cc.control);
+        cc.write(words);
     }
 }
 
@@ -92,6 +88,7 @@ impl Platform for Stub {
     type Work = ();
     type Buffer = ();
     type Held = ();
+    type Program = Probe;
 }
 
 impl<T> Lock<T> for Rc<RefCell<T>> {
@@ -207,6 +204,9 @@ impl SharedState<Self> for Stub {
     fn settings(&self) -> Settings {
         Settings::DEFAULT
     }
+    fn program(&self, _: u32) -> Option<Probe> {
+        Some(Probe)
+    }
 }
 
 impl Observer for Stub {
@@ -225,9 +225,9 @@ struct Bench {
 impl Bench {
     /// Begins a write of 100 packets: FSNs 0 to 3 go out on flow 0, and 0 to 2 on flow 1.
     fn new() -> Self {
-        SEEN.take();
+        CALLS.take();
         let settings = Settings {
-            cc: PROBE,
+            cc: FIRST_LOADED,
             tx_flows: 2,
             initial_window: 7,
             fast_start_burst: 4,
@@ -342,11 +342,23 @@ impl Bench {
 
 /// The `N` rounds that have ended.
 fn rounds<const N: usize>() -> [Seen; N] {
-    SEEN.take().split_off(1).try_into().ok().unwrap()
+    let (mut rounds, mut flows) = (Vec::new(), Vec::new());
+    for (event, cc, stored) in CALLS.take() {
+        match event {
+            cc::Event::Flow => flows.push(cc.flow),
+            cc::Event::Round => rounds.push(Seen {
+                round: cc.qp,
+                flows: core::mem::take(&mut flows),
+                stored,
+            }),
+            _ => {}
+        }
+    }
+    rounds.try_into().ok().unwrap()
 }
 
 impl Seen {
-    fn each<T>(&self, signal: impl Fn(&Share) -> T) -> Vec<T> {
+    fn each<T>(&self, signal: impl Fn(&FlowSignals) -> T) -> Vec<T> {
         self.flows.iter().map(signal).collect()
     }
 }
@@ -369,13 +381,17 @@ fn two_rounds() -> [Seen; 2] {
 
 #[test]
 fn free_window_is_what_is_not_in_flight() {
-    let windows = two_rounds().map(|seen| (seen.round.window, seen.round.free));
+    let windows =
+        two_rounds().map(|seen| (seen.round.window, seen.round.window - seen.round.in_flight));
     assert_eq!(windows, [(7, 4), (7, 7)]);
 }
 
 #[test]
 fn rate_is_the_latest_hint() {
-    assert_eq!(two_rounds().map(|seen| seen.round.rate), [5, 9]);
+    assert_eq!(
+        two_rounds().map(|seen| seen.round.rate_hint / 1_000_000_000),
+        [5, 9]
+    );
 }
 
 #[test]
@@ -389,8 +405,12 @@ fn time_can_be_read_and_stored() {
 fn round_trips() {
     let [seen, _] = two_rounds();
     // After samples of 1 and 3 ms: three quarters of 0.5 ms, and a quarter of 2 ms.
-    assert_eq!((seen.round.srtt, seen.round.deviation), (2 * MS, 875 * US));
+    assert_eq!(
+        (seen.round.srtt, seen.round.rtt_deviation),
+        (2 * MS, 875 * US)
+    );
     assert_eq!(seen.each(|flow| flow.srtt), [1500 * US, 3 * MS]);
+    assert_eq!(seen.each(|flow| flow.rtt_deviation), [625 * US, 1500 * US]);
 }
 
 #[test]
@@ -433,7 +453,7 @@ fn flow_windows_and_packets_in_flight() {
 
 #[test]
 fn flow_deliveries_and_marks() {
-    let counts = |flow: &Share| (flow.counts.delivered, flow.counts.marked);
+    let counts = |flow: &FlowSignals| (flow.delivered, flow.marked);
     let flows = two_rounds().map(|seen| seen.each(counts));
     assert_eq!(flows, [[(7, 3), (1, 1)], [(4, 2), (3, 0)]]);
 }
@@ -464,7 +484,7 @@ fn retransmissions_by_cause() {
         .each_ref()
         .map(|seen| (seen.round.lost, seen.round.timed_out));
     assert_eq!(totals, [(1, 0), (2, 2), (0, 0)]);
-    let flows = seen.map(|seen| seen.each(|flow| (flow.counts.resent, flow.counts.timed_out)));
+    let flows = seen.map(|seen| seen.each(|flow| (flow.resent, flow.timed_out)));
     assert_eq!(flows, [[(1, 0), (0, 0)], [(0, 0), (2, 2)], [(0, 0); 2]]);
 }
 
@@ -479,7 +499,7 @@ fn round_that_a_gap_ends_shows_the_flows() {
     bench.ack(0, 7, MS);
     bench.ack(1, 4, MS);
 
-    let state = |flow: &Share| (flow.in_flight, flow.counts.delivered, flow.counts.resent);
+    let state = |flow: &FlowSignals| (flow.in_flight, flow.delivered, flow.resent);
     let flows = rounds().map(|seen| seen.each(state));
     assert_eq!(flows, [[(0, 4, 0), (1, 2, 1)], [(0, 4, 0), (0, 3, 0)]]);
 }
@@ -493,15 +513,50 @@ fn round_that_a_timeout_ends_shows_the_flows() {
     bench.time_out();
     bench.transmit();
 
-    let flows = rounds().map(|seen| seen.each(|flow| (flow.in_flight, flow.counts.delivered)));
+    let flows = rounds().map(|seen| seen.each(|flow| (flow.in_flight, flow.delivered)));
     assert_eq!(flows, [[(0, 4), (1, 2)]]);
+}
+
+#[test]
+fn events_tell_what_happened_to_which_flow() {
+    let mut bench = Bench::new();
+    bench.now += MS;
+    bench.ack_but_first(0, 3, MS);
+    bench.transmit();
+    bench.now += MS;
+    bench.ack_with(0, 6, 2 * MS, |ack| ack.marks = 1);
+    bench.time_out();
+    bench.transmit();
+
+    let calls = CALLS.take().into_iter();
+    let seen = calls.filter(|(event, ..)| !matches!(event, cc::Event::Flow | cc::Event::Round));
+    let seen = seen.map(
+        |(
+            event,
+            Context {
+                event: it, flow, ..
+            },
+            _,
+        )| { (event, flow.number, [it.packets, it.marks, it.rtt, it.cause]) },
+    );
+    let timed_out = (cc::Event::Loss, 1, [1, 0, 0, LossCause::Timeout as u64]);
+    let expected = [
+        (cc::Event::Start, 0, [0; 4]),
+        (cc::Event::Ack, 0, [3, 0, MS, 0]),
+        (cc::Event::Loss, 0, [1, 0, 0, LossCause::Gap as u64]),
+        (cc::Event::Ack, 0, [4, 1, 2 * MS, 0]),
+        (cc::Event::Timeout, 1, [0; 4]),
+        timed_out,
+        timed_out,
+    ];
+    assert_eq!(Vec::from_iter(seen), expected);
 }
 
 /// The time that a packet takes at 1 Gb/s.
 const PACKET_TIME: Nanos = 8 * MTU as Nanos;
 
 /// The limit and the window that a hint of 1 Gb/s leads to, if a round trip holds four packets.
-fn hinted(tune: fn(&mut Parameters)) -> (Option<u32>, u32) {
+fn hinted(tune: fn(&mut Control)) -> (Option<u32>, u32) {
     TUNE.set(tune);
     let mut bench = Bench::new();
     bench.rate = 1;

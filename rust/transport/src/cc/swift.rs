@@ -2,12 +2,8 @@
 
 //! Swift (Kumar and others, SIGCOMM 2020): the window follows delay, and ignores marks.
 
-use super::{Algorithm, BaseRtt, Growth, Parameters, Round, Share};
-use crate::{
-    settings::UNIT,
-    util::{nanos, US},
-    Settings,
-};
+use super::{BaseRtt, Context, Growth};
+use crate::settings::UNIT;
 
 #[derive(Default)]
 pub(crate) struct Swift {
@@ -15,31 +11,20 @@ pub(crate) struct Swift {
     base: BaseRtt,
 }
 
-impl Algorithm for Swift {
-    fn evaluate(
-        &mut self,
-        round: &Round,
-        _: &[Share],
-        settings: &Settings,
-        parameters: &mut Parameters,
-    ) {
+impl Swift {
+    /// Handles the start, and the end of a round.
+    pub(super) fn evaluate(&mut self, cc: &mut Context) {
         // Half the target is fixed. The rest falls with the root of the window, so that a small
         // window gains on a large one that shares its queue.
-        let half = nanos(settings.target_delay_us, US) / 2;
-        let scaled = half
-            .checked_div(round.window.isqrt().into())
-            .unwrap_or(half);
-        parameters.delay_floor = settings.qwnd_min;
-        self.base
-            .apply(round, half.saturating_add(scaled), parameters);
+        let half = cc.settings.target_delay / 2;
+        let scaled = half.checked_div(cc.qp.window.isqrt()).unwrap_or(half);
+        cc.control.delay_floor = cc.settings.min_window;
+        self.base.apply(cc, half.saturating_add(scaled));
 
-        let is_late = parameters
-            .delay_limit
-            .is_some_and(|limit| round.srtt > limit);
-        self.growth
-            .apply(round, is_late || round.lost != 0, parameters);
-        parameters.beta = 0;
-        parameters.lambda = parameters.lambda.min(UNIT / 2);
-        parameters.balance = true;
+        let is_late = cc.control.delay_limit != 0 && cc.qp.srtt > cc.control.delay_limit;
+        self.growth.apply(cc, is_late || cc.qp.lost != 0);
+        cc.control.beta = 0;
+        cc.control.lambda = cc.settings.lambda.min((UNIT / 2).into());
+        cc.control.balance = 1;
     }
 }

@@ -2,12 +2,8 @@
 
 //! The default algorithm: loss counts as congestion only beside marks or delay, or when heavy.
 
-use super::{Algorithm, BaseRtt, Growth, Parameters, Round, Share, LONG_BURST};
-use crate::{
-    settings::UNIT,
-    util::{blend, nanos, US},
-    Settings,
-};
+use super::{BaseRtt, Context, Growth, LONG_BURST};
+use crate::{settings::UNIT, util::blend};
 
 /// Loss rates are in parts of this.
 const WHOLE: u64 = 1 << 16;
@@ -28,38 +24,31 @@ pub(crate) struct Tolerant {
     warned: bool,
 }
 
-impl Algorithm for Tolerant {
-    fn evaluate(
-        &mut self,
-        round: &Round,
-        flows: &[Share],
-        settings: &Settings,
-        parameters: &mut Parameters,
-    ) {
-        let packets = round.delivered.saturating_add(round.lost);
-        let lost = WHOLE.saturating_mul(round.lost.into());
-        self.loss = blend(self.loss, lost.checked_div(packets.into()).unwrap_or(0), 2);
+impl Tolerant {
+    /// Handles the start, and the end of a round.
+    pub(super) fn evaluate(&mut self, cc: &mut Context) {
+        let packets = cc.qp.delivered.saturating_add(cc.qp.lost);
+        let lost = WHOLE.saturating_mul(cc.qp.lost);
+        self.loss = blend(self.loss, lost.checked_div(packets).unwrap_or(0), 2);
 
-        let target = nanos(settings.target_delay_us, US);
-        let queued = round.queueing() > target
-            || round.standing_queue() > round.min_rtt / 2 && round.window > DELAY_FLOOR;
-        let congested = round.marked != 0 || self.loss > TOLERATED_LOSS || queued;
-        if !congested {
-            parameters.lambda = 0;
-        }
-        parameters.delay_floor = DELAY_FLOOR;
-        self.base.apply(round, target, parameters);
-        self.growth.apply(round, congested, parameters);
-        parameters.balance = true;
+        let target = cc.settings.target_delay;
+        let queued = cc.qp.queueing() > target
+            || cc.qp.standing_queue() > cc.qp.min_rtt / 2 && cc.qp.window > DELAY_FLOOR.into();
+        let congested = cc.qp.marked != 0 || self.loss > TOLERATED_LOSS || queued;
+        cc.control.lambda = if congested { cc.settings.lambda } else { 0 };
+        cc.control.delay_floor = DELAY_FLOOR.into();
+        self.base.apply(cc, target);
+        self.growth.apply(cc, congested);
+        (cc.control.balance, cc.control.aggregate) = (1, 1);
 
         // Where the hosts are the bottleneck, any window makes a queue, and yet longer bursts would
         // relieve them.
-        self.warned |= round.marked != 0 || round.lost != 0;
-        let burst = round.burst.min(settings.fwnd_max);
-        let too_small = |flow: &Share| (1..burst).contains(&flow.window);
-        if !self.warned && burst >= LONG_BURST && flows.iter().any(too_small) {
-            let growth = burst.min(round.window / 2).saturating_mul(UNIT);
-            parameters.epsilon = parameters.epsilon.max(growth);
+        self.warned |= cc.qp.marked != 0 || cc.qp.lost != 0;
+        let burst = cc.qp.burst.min(cc.settings.max_flow_window);
+        let too_small = (1..burst).contains(&cc.qp.least_flow_window);
+        if !self.warned && burst >= LONG_BURST.into() && too_small {
+            let growth = burst.min(cc.qp.window / 2).saturating_mul(UNIT.into());
+            cc.control.epsilon = cc.control.epsilon.max(growth);
         }
     }
 }

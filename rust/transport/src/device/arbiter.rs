@@ -8,7 +8,6 @@
 use super::{destination::DestinationKey, SharedState};
 use crate::{
     cc::{AggregateWindow, Delivery, BURST_TIME},
-    settings::CcAlgorithm,
     util::{Ring, Rtt, MS},
     Address, Allocator, Config, Lock as _, Nanos, Platform,
 };
@@ -17,8 +16,8 @@ use core::sync::atomic::Ordering::Relaxed;
 /// The most new packets that a connection sends before the next: 64 KiB at the largest common MTU.
 const QUANTUM: u32 = 16;
 
-/// An algorithm other than the default is left to itself with up to this many connections. A window is
-/// at least a packet, so more would overflow a queue whatever it does.
+/// An algorithm that does not ask for the aggregate window is left to itself with up to this many
+/// connections. A window is at least a packet, so more would overflow a queue whatever it does.
 const FEW_CONNECTIONS: u32 = 48;
 
 /// Once a destination has met loss, this host's own queues hold no more of its packets than it
@@ -149,7 +148,8 @@ struct Standing {
     state: State,
     /// Its part of the arbiter's count.
     in_flight: u32,
-    is_default: bool,
+    /// Whether its algorithm asks for the aggregate window.
+    aggregates: bool,
     /// Until then it sends without a grant, and is not in the count.
     exempt_until: Nanos,
     /// The most that it has had in flight meanwhile.
@@ -160,7 +160,7 @@ impl Standing {
     /// Whether the aggregate window applies.
     #[inline]
     fn is_bound<P: Platform>(&self, arbiter: &Arbiter<P>) -> bool {
-        match self.is_default {
+        match self.aggregates {
             true => arbiter.connections > 1 || arbiter.window.has_been_reduced(),
             false => arbiter.connections > FEW_CONNECTIONS,
         }
@@ -213,6 +213,7 @@ impl<P: Platform> Grant<P> {
         host: &mut (impl SharedState<P> + Allocator<P>),
         address: Address,
         config: &Config,
+        aggregates: bool,
     ) -> Option<Self> {
         let key = DestinationKey::new(address, &config.settings);
         let arbiter = host.with_destinations(|table, host| table.join(host, key))?;
@@ -221,7 +222,6 @@ impl<P: Platform> Grant<P> {
             arbiter.connections = arbiter.connections.saturating_add(1);
             arbiter.window.admit(&config.settings);
         });
-        let is_default = config.settings.cc == CcAlgorithm::Tolerant as u32;
         Some(Self {
             arbiter,
             key,
@@ -229,7 +229,7 @@ impl<P: Platform> Grant<P> {
                 qp_num: config.local_qp,
                 state: State::Idle,
                 in_flight: 0,
-                is_default,
+                aggregates,
                 exempt_until: 0,
                 peak: 0,
             },

@@ -51,6 +51,9 @@ pub trait SharedState<P: Platform> {
 
     /// The device's own settings.
     fn settings(&self) -> Settings;
+
+    /// The algorithm that this value of the setting `cc` stands for, if it is loaded.
+    fn program(&self, cc: u32) -> Option<P::Program>;
 }
 
 /// The shared state that needs no lock.

@@ -11,7 +11,7 @@ macro_rules! choice {
         }
 
         impl $type {
-            pub(super) const NAMES: &[&str] = &[$($word),*];
+            pub(crate) const NAMES: &[&str] = &[$($word),*];
 
             /// The variant that is stored as `value`.
             #[inline]
@@ -67,7 +67,7 @@ choice! {
 }
 
 choice! {
-    /// A congestion control algorithm.
+    /// A congestion control algorithm that is built in.
     CcAlgorithm {
         /// The one that tells random loss from congestion.
         #[default]

@@ -158,7 +158,7 @@ settings! {
         "Whether a plain send ends with the Send Last opcode.";
 
     Cc cc: Profile, Choice(CcAlgorithm::NAMES), CcAlgorithm::Tolerant as u32,
-        "The congestion control algorithm.";
+        "The congestion control algorithm: one of these, or one that is loaded.";
     Epsilon epsilon: Profile, Decimal(1000, 100_000), 1000,
         "The packets by which the window grows in a round trip.";
     Beta beta: Profile, Decimal(125, 1000), 500,

@@ -76,10 +76,12 @@ impl<P: Platform> Connection<P> {
             peer: &mut peer,
             wake: &mut wake,
         };
+        let sender = Sender::new(cx, paths)?;
+        let (aggregates, [_, remote]) = (sender.aggregates(), addresses.first()?);
         Some(slot.insert(Self {
             layers: Layers {
                 tags: Tags::new(cx.host, tags, &config.settings)?,
-                sender: Sender::new(cx, paths)?,
+                sender,
                 receiver: Receiver::new(),
                 addresses: Addresses::new(cx.host, addresses)?,
                 greetings: GreetingTimer::default(),
@@ -89,7 +91,7 @@ impl<P: Platform> Connection<P> {
                 hrnr_sent: false,
             },
             // Nothing may fail after this.
-            grant: Grant::open(host, addresses.first().map(|[_, remote]| *remote)?, &config)?,
+            grant: Grant::open(host, *remote, &config, aggregates)?,
             config,
             wake,
             peer,

@@ -2,11 +2,15 @@
 
 //! The connection's window and its division among the flows (6.1, 6.3, 7.4).
 
+mod division;
+mod events;
+
 use crate::{
-    cc::{Counts, Parameters, Round, Selected, Share, LONG_BURST},
-    metaroce::{context::Cx, reliability::flow::SendFlow},
+    cc::{Algorithm, Control, Counts, Parameters, LONG_BURST},
+    metaroce::context::Cx,
+    settings::UNIT,
     util::lengthen,
-    Counter, Host, Nanos, Platform, Settings,
+    Counter, Host, Nanos, Platform,
 };
 
 /// One packet, in the unit of the window's fraction.
@@ -41,6 +45,55 @@ pub(crate) struct Feedback {
     pub(crate) burst: u32,
 }
 
+/// The time in which a window of packets is delivered or lost, and the latest signals.
+#[derive(Clone, Copy, Debug, Default)]
+struct Round {
+    start: Nanos,
+    /// The packets that end it, if the algorithm holds the window. Otherwise `QWND` does.
+    length: u32,
+    /// The peer's rate hint in Gb/s, lowered to the own link's speed. Zero is none.
+    rate: u16,
+    burst: u32,
+    backlog: u32,
+    limited: bool,
+    delivered: u32,
+    marked: u32,
+    lost: u32,
+    srtt: Nanos,
+    deviation: Nanos,
+    min_rtt: Nanos,
+    best_rtt: Option<Nanos>,
+}
+
+/// A flow's part of the window, and of the round.
+#[derive(Clone, Copy, Debug)]
+struct Share {
+    /// `FWND[f]`. The flow is inactive while this is zero.
+    window: u32,
+    /// The marks that its acks have reported in this round.
+    marks: u32,
+    /// Zero until it has an ack outside fast start.
+    srtt: Nanos,
+    /// Its claim on a window that the algorithm holds, and the packets that this comes to.
+    weight: u16,
+    target: u32,
+    /// Kept only for an algorithm that may read them.
+    counts: Counts,
+}
+
+impl Default for Share {
+    fn default() -> Self {
+        Self {
+            window: 0,
+            marks: 0,
+            srtt: 0,
+            weight: UNIT as u16,
+            target: 0,
+            counts: Counts::default(),
+        }
+    }
+}
+
 /// `QWND` and every `FWND[f]`.
 ///
 /// # Invariants
@@ -57,8 +110,14 @@ pub(crate) struct Windows<P: Platform> {
     max: u32,
     /// The flow that is being bootstrapped (7.4.2).
     chosen: Option<u16>,
-    algorithm: Selected,
+    algorithm: Algorithm<P>,
+    /// What the algorithm has decided, as it wrote it and as it applies.
+    control: Control,
     parameters: Parameters,
+    /// Whether the algorithm wants each ack, or holds the window.
+    follows_acks: bool,
+    /// The held window for which every flow has its target, or zero.
+    divided: u32,
     round: Round,
     rounds: u32,
     /// The packets that losses have taken off the window in this round and the one before.
@@ -66,13 +125,9 @@ pub(crate) struct Windows<P: Platform> {
 }
 
 impl<P: Platform> Windows<P> {
-    pub(crate) fn new(settings: &Settings, now: Nanos) -> Self {
-        let mut algorithm = Selected::new(settings);
-        let round = Round {
-            now,
-            ..Round::default()
-        };
-        Self {
+    /// Windows with no flows, if there is memory. The algorithm has yet to [`start`](Self::start).
+    pub(crate) fn new(cx: &mut Cx<'_, impl Host<P>>) -> Option<Self> {
+        Some(Self {
             shares: Default::default(),
             flows: 0,
             paths: 1,
@@ -80,12 +135,15 @@ impl<P: Platform> Windows<P> {
             fraction: 0,
             max: u32::MAX,
             chosen: None,
-            parameters: algorithm.evaluate(&round, &[], settings),
-            algorithm,
-            round,
+            algorithm: Algorithm::new(cx.host, cx.config.settings.cc)?,
+            control: Control::default(),
+            parameters: Parameters::default(),
+            follows_acks: false,
+            divided: 0,
+            round: Round::default(),
             rounds: 0,
             undoable: [0; 2],
-        }
+        })
     }
 
     /// The number of flows that may have a window.
@@ -97,20 +155,20 @@ impl<P: Platform> Windows<P> {
     /// Changes that number. Flows beyond it leave their windows to the rest, as far as they fit.
     pub(crate) fn set_flows(&mut self, cx: &mut Cx<'_, impl Host<P>>, flows: u16) -> Option<()> {
         lengthen(cx.host, &mut self.shares, flows.into())?;
+        self.algorithm.reserve_flows(cx.host, flows)?;
         for flow in flows..self.flows {
             let (window, target_flow) = (self.of(flow), flow.checked_rem(flows)?);
             self.set(flow, 0);
             let grown = self.of(target_flow).saturating_add(window);
             self.set(target_flow, grown.min(cx.config.settings.fwnd_max));
         }
-        self.flows = flows;
-        self.chosen = None;
+        (self.flows, self.chosen, self.divided) = (flows, None, 0);
         Some(())
     }
 
     /// Changes the number of paths that the flows are dealt over.
     pub(crate) fn set_paths(&mut self, paths: u16) {
-        self.paths = paths.max(1);
+        (self.paths, self.divided) = (paths.max(1), 0);
     }
 
     /// `QWND`.
@@ -137,20 +195,6 @@ impl<P: Platform> Windows<P> {
         self.set(flow, self.of(flow).saturating_add(packets));
     }
 
-    /// Closes every window, for another fast start.
-    pub(crate) fn reset(&mut self, settings: &Settings) {
-        self.shares.fill(Share::default());
-        let rate = self.round.rate;
-        *self = Self {
-            shares: core::mem::take(&mut self.shares),
-            flows: self.flows,
-            paths: self.paths,
-            max: self.max,
-            ..Self::new(settings, self.round.now)
-        };
-        self.round.rate = rate;
-    }
-
     /// Turns a rate in Gb/s into `QWND_max` (6.3.2). Zero leaves the last rate in force (8.5.8).
     #[inline]
     pub(crate) fn set_rate<H>(&mut self, cx: &Cx<'_, H>, gbps: u16, srtt: Nanos) {
@@ -171,7 +215,7 @@ impl<P: Platform> Windows<P> {
     #[inline]
     pub(crate) fn acked(&mut self, cx: &mut Cx<'_, impl Host<P>>, ack: &Feedback) {
         if let Some(share) = self.shares.get_mut(usize::from(ack.flow)) {
-            share.srtt = ack.flow_srtt;
+            (share.srtt, share.marks) = (ack.flow_srtt, share.marks.wrapping_add(ack.marks));
         }
         // While the rate hint shrinks the window, marks would only say the same again (6.3.4).
         if self.total <= self.max || !self.follow_rate(cx, ack) {
@@ -196,36 +240,6 @@ impl<P: Platform> Windows<P> {
         );
     }
 
-    /// Whether a window of packets was delivered or lost since the algorithm was consulted.
-    #[inline]
-    pub(crate) fn is_round_over(&self) -> bool {
-        self.round.delivered.saturating_add(self.round.lost) >= self.total
-    }
-
-    /// Gathers the signals that only an algorithm needs. This precedes the end of a round.
-    pub(crate) fn collect_signals(
-        &mut self,
-        flows: &mut [SendFlow<P>],
-        deviation: Nanos,
-        backlog: u32,
-    ) {
-        for (share, flow) in self.shares.iter_mut().zip(flows) {
-            share.in_flight = flow.scoreboard.outstanding();
-            flow.report(&mut share.counts);
-        }
-        (self.round.deviation, self.round.backlog) = (deviation, backlog);
-    }
-
-    /// Ends a round after an ack. Returns a flow that should try another source port, if one should.
-    pub(crate) fn end_round(&mut self, cx: &mut Cx<'_, impl Host<P>>) -> Option<u16> {
-        let most_marked = self.most_marked_flow();
-        self.run_algorithm(cx);
-        self.parameters
-            .balance
-            .then(|| self.balance(cx, self.round.burst).or(most_marked))
-            .flatten()
-    }
-
     /// Reacts to congestion marks.
     #[inline]
     pub(crate) fn marked(&mut self, cx: &mut Cx<'_, impl Host<P>>, flow: u16, marks: u32) {
@@ -239,6 +253,7 @@ impl<P: Platform> Windows<P> {
     pub(crate) fn lost(&mut self, cx: &mut Cx<'_, impl Host<P>>, flow: u16) {
         self.round.lost = self.round.lost.saturating_add(1);
         match self.parameters.lambda {
+            0 if self.is_held() => {}
             0 => cx.host.count(Counter::CcLossIgnored, 1),
             lambda => {
                 let taken = self.shrink(cx, flow, times(1, lambda), 0);
@@ -411,36 +426,15 @@ impl<P: Platform> Windows<P> {
         Some(small.max_by_key(|(_, share)| share.window)?.0)
     }
 
-    /// Shows the round to the algorithm, and begins the next.
-    pub(crate) fn run_algorithm<H>(&mut self, cx: &Cx<'_, H>) {
-        let round = &mut self.round;
-        (round.elapsed, round.now) = (cx.now.saturating_sub(round.now), cx.now);
-        (round.window, round.free) = (self.total, self.total.into());
-        for share in self.shares.iter() {
-            round.free = round.free.wrapping_sub(share.in_flight.into());
-            round.timed_out = round.timed_out.wrapping_add(share.counts.timed_out);
-        }
-        self.parameters = self
-            .algorithm
-            .evaluate(round, &self.shares, &cx.config.settings);
-
-        (round.delivered, round.marked, round.lost) = (0, 0, 0);
-        (round.timed_out, round.best_rtt) = (0, None);
-        for share in self.shares.iter_mut() {
-            share.counts = Counts::default();
-        }
-        (self.rounds, self.undoable) = (self.rounds.wrapping_add(1), [0, self.undoable[0]]);
-    }
-
     /// Now and then, the flow with the most marks in this round, if most flows have none. Its
     /// congestion is then inside the fabric, where another path may avoid it.
     fn most_marked_flow(&self) -> Option<u16> {
         if self.round.marked == 0 || self.rounds % ROUNDS_PER_ESCAPE != 0 {
             return None;
         }
-        let marked = self.active().filter(|(_, share)| share.counts.marked != 0);
+        let marked = self.active().filter(|(_, share)| share.marks != 0);
         let is_local = marked.clone().count() <= self.active().count() / 3;
-        let (flow, _) = marked.max_by_key(|(_, share)| share.counts.marked)?;
+        let (flow, _) = marked.max_by_key(|(_, share)| share.marks)?;
         is_local.then_some(flow)
     }
 
@@ -488,7 +482,7 @@ impl<P: Platform> Windows<P> {
         if far && self.rounds % 4 == 0 {
             return Some(slow);
         }
-        let queued = self.round.queueing() > self.round.min_rtt;
+        let queued = self.round.srtt.saturating_sub(self.round.min_rtt) > self.round.min_rtt;
         (queued && self.rounds % ROUNDS_PER_SEARCH == 0).then_some(smallest)
     }
 }

@@ -116,7 +116,7 @@ impl<P: Platform> Sender<P> {
         });
         cx.host.count(Counter::TrimNoticesReceived, 1);
         self.enter_recovery(cx);
-        self.windows.marked(cx, id, 1);
+        self.control_trim(cx, id);
         self.recovery.flows.insert(id.into());
     }
 
@@ -269,33 +269,6 @@ impl<P: Platform> Sender<P> {
             cx.host
                 .count(Counter::RetransmitsSpurious, repairs.spurious);
             self.windows.undo_losses(cx, id, repairs.spurious);
-        }
-    }
-
-    /// Gives an ack to congestion control.
-    #[inline]
-    fn control(&mut self, cx: &mut Cx<'_, impl Host<P>>, tags: &Tags<P>, feedback: &Feedback) {
-        if feedback.marks != 0 {
-            cx.host.count(Counter::CnpReceived, feedback.marks);
-        }
-        if self.scheduler.pending || feedback.marks != 0 {
-            self.scheduler.fast_start = None;
-        }
-        if self.scheduler.fast_start.is_some() {
-            return;
-        }
-        self.windows.acked(cx, feedback);
-        let mut searching = None;
-        if self.windows.is_round_over() {
-            self.collect_signals(tags);
-            searching = self.windows.end_round(cx);
-        }
-        // A flow that has lost its window will come back with another port (7.4.2).
-        let closed = (self.windows.of(feedback.flow) == 0).then_some(feedback.flow);
-        for id in searching.into_iter().chain(closed) {
-            if let Some(flow) = self.flows.get_mut(usize::from(id)) {
-                flow.moving = true;
-            }
         }
     }
 

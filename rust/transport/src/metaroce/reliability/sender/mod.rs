@@ -3,7 +3,9 @@
 //! The reliability layer of the sending side: the flows, their windows and their paths.
 //!
 //! `schedule` sends, `feedback` takes in what the peer says, and `recovery` acts on its silence.
+//! `congestion` tells the congestion control algorithm of all that.
 
+mod congestion;
 mod feedback;
 mod paths;
 mod recovery;
@@ -12,7 +14,7 @@ mod schedule;
 mod trace;
 
 use crate::{
-    cc::Delivery,
+    cc::{Delivery, Pacer},
     metaroce::{
         context::Cx,
         message::Tags,
@@ -43,6 +45,7 @@ pub(crate) struct Sender<P: Platform> {
     /// The flows that the peer accepts, as far as it has said.
     accepted_flows: u32,
     windows: Windows<P>,
+    pacer: Pacer,
     paths: Paths,
     rtt: RttEstimator,
     scheduler: Scheduler,
@@ -79,7 +82,8 @@ impl<P: Platform> Sender<P> {
     ) -> Option<P::Box<Self>> {
         let sender = Self {
             flows: Default::default(),
-            windows: Windows::new(&cx.config.settings, cx.now),
+            windows: Windows::new(cx)?,
+            pacer: Pacer::default(),
             // The time at which the connection was made tells hosts apart.
             paths: Paths::new(cx.config, cx.timestamp()),
             accepted_flows: MAX_FLOWS,
@@ -97,7 +101,9 @@ impl<P: Platform> Sender<P> {
         let mut sender = cx.host.boxed(sender)?;
         sender.set_paths(cx, paths);
         sender.ensure_flow(cx, 0)?;
-        (sender.windows.flows() != 0).then_some(sender)
+        (sender.windows.flows() != 0).then_some(())?;
+        sender.start(cx);
+        Some(sender)
     }
 
     /// Keeps the first retransmission timeout within the queue pair's (10.4).
@@ -230,6 +236,8 @@ impl<P: Platform> Sender<P> {
             min_rtt: self.rtt.min.unwrap_or(0),
             held,
             fast_start: self.scheduler.fast_start.is_some(),
+            cc: Some(self.windows.algorithm()),
+            pacing_rate: self.windows.pacing_rate(),
             ..ConnectionStatus::default()
         }
     }
@@ -306,20 +314,6 @@ impl<P: Platform> Sender<P> {
             )?;
         }
         Some(())
-    }
-
-    /// Brings what congestion control knows of the flows and the queues up to date.
-    fn collect_signals(&mut self, tags: &Tags<P>) {
-        let backlog = tags
-            .iter()
-            .map(|tag| {
-                tag.requester
-                    .backlog()
-                    .saturating_add(tag.responder.backlog())
-            })
-            .fold(0, u32::saturating_add);
-        self.windows
-            .collect_signals(&mut self.flows, self.rtt.measured.deviation, backlog);
     }
 
     /// Has every flow look for missing packets.

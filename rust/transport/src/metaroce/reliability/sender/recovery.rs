@@ -141,6 +141,7 @@ impl<P: Platform> Sender<P> {
         } else if ports_tried != 0 {
             self.reroute(cx, id);
         }
+        self.control_timeout(cx, tags, id);
         Some(rto)
     }
 

@@ -86,6 +86,10 @@ impl<P: Platform> Sender<P> {
             }
         }
 
+        let withheld = self
+            .windows
+            .pacing_rate()
+            .map(|rate| self.withhold(cx, rate, budget));
         let (mut sent, mut too_small, most) = (false, false, (*budget).max(1));
         let stop = loop {
             let Some((packet_id, backlog)) = tags.next(cx, self.scheduler.hrnr_until.is_none())
@@ -130,7 +134,7 @@ impl<P: Platform> Sender<P> {
         if cx.host.is_congestion_traced() {
             self.trace_windows(cx);
         }
-        stop
+        withheld.map_or(stop, |withheld| self.pace(cx, withheld, budget, stop))
     }
 
     /// Whether [`transmit`](Self::transmit) would change nothing, unless a tag has a packet.
@@ -144,14 +148,13 @@ impl<P: Platform> Sender<P> {
 
     /// Notes that there is data again.
     #[inline]
-    fn resume<H>(&mut self, cx: &Cx<'_, H>) {
+    fn resume(&mut self, cx: &Cx<'_, impl Host<P>>) {
         let idle = nanos(cx.config.settings.fast_start_idle_ms, MS);
         if idle != 0
             && cx.now.saturating_sub(self.retry.last_activity) >= idle
             && self.outstanding() == 0
         {
-            self.windows.reset(&cx.config.settings);
-            self.scheduler.fast_start = Some(cx.now);
+            self.start(cx);
         }
         self.scheduler.fast_start = self.scheduler.fast_start.and(Some(cx.now));
         self.scheduler.pending = true;
@@ -357,6 +360,8 @@ impl<P: Platform> Sender<P> {
         }
 
         flow.sent(cx, &shared, probe_early);
+        self.pacer
+            .add(full.saturating_mul(cx.config.mtu).wrapping_sub(bytes_left));
         cx.host.count(Counter::DataSent, sent);
         cx.peer.sent = true;
         if self.scheduler.fast_start.is_some() {
@@ -496,11 +501,7 @@ impl<P: Platform> Sender<P> {
                 {
                     continue;
                 }
-                self.windows.lost(cx, id);
-                if self.windows.is_round_over() {
-                    self.collect_signals(tags);
-                    self.windows.run_algorithm(cx);
-                }
+                self.control_loss(cx, tags, id, cause);
             }
         }
     }
