@@ -16,6 +16,7 @@ use crate::links::Fabric;
 use crate::plan::{Connection, Kind, Nanos, Nic, Node, Transport, Variant};
 use crate::quantity::magnitude;
 use crate::routes::Routes;
+use crate::settings::Base;
 use crate::variants::Case;
 use crate::workload::Traffic;
 use crate::{events, Assignments, Result};
@@ -47,8 +48,15 @@ pub(crate) fn variant(case: &Case, directory: &Path, budget: &mut Budget) -> Res
     if nic == Some(Nic::Hardware) {
         budget.only_on(Backend::Simulator, root.at("nic"), "nic = \"hardware\"")?;
     }
-    let settings = Assignments::read(root.get("settings"), Settings::DEFAULT, Scope::Device)?;
-    let bpf = root.read("bpf", |entry| file(entry, directory))?;
+    let (bpf, algorithm) = root
+        .read("bpf", |entry| object(entry, directory, budget.backend))?
+        .unzip();
+    let mut device = Base {
+        settings: Settings::DEFAULT,
+        algorithm: algorithm.as_deref(),
+    };
+    let settings = Assignments::read(root.get("settings"), device, Scope::Device)?;
+    device.settings = settings.over(device.settings);
     let fabric = Fabric::read(root, mtu, budget)?;
     let events = events::read(root, &fabric, budget)?;
 
@@ -62,7 +70,6 @@ pub(crate) fn variant(case: &Case, directory: &Path, budget: &mut Budget) -> Res
         tables.len() as u64,
     )?;
     let (mut traffic, mut rng) = (Traffic::default(), Rng::with_seed(seed));
-    let device = settings.over(Settings::DEFAULT);
     for table in tables {
         traffic.add(table, &fabric.topology, device, &mut rng, budget)?;
     }
@@ -115,13 +122,18 @@ pub(crate) fn variant(case: &Case, directory: &Path, budget: &mut Budget) -> Res
     Ok(variant)
 }
 
-fn file(entry: &Entry, directory: &Path) -> Result<PathBuf> {
+/// The path of a BPF object, and the name of its algorithm.
+fn object(entry: &Entry, directory: &Path, backend: Backend) -> Result<(PathBuf, String)> {
     let path = directory.join(entry.text()?);
     if !path.is_file() {
-        let hint = "a path starts at the scenario's directory";
+        let hint = "a path starts at the scenario's directory, and `make -C examples/cc` builds the examples";
         return Err(entry.error(format!("there is no file {path:?}; {hint}")));
     }
-    Ok(path)
+    let name = match backend {
+        Backend::Simulator => metaroce_bpf::Object::load(&path).map(|it| it.name().into()),
+        Backend::Lab => metaroce_bpf::name_of(&path),
+    };
+    Ok((path, name.map_err(|why| entry.error(why))?))
 }
 
 fn name(connections: &mut [Connection], nodes: &[Node]) {

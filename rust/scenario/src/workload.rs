@@ -4,12 +4,12 @@
 
 use fastrand::Rng;
 use metaroce_transport::settings::{Protocols, Scope};
-use metaroce_transport::Settings;
 
 use crate::document::{Entry, Value};
 use crate::limits::{Backend, Budget, Resource, COUNT};
 use crate::plan::{Command, Connection, Kind, Transport, Workload};
 use crate::quantity::bytes;
+use crate::settings::Base;
 use crate::topology::Topology;
 use crate::{Assignments, Result};
 
@@ -292,9 +292,9 @@ impl Expander<'_> {
 }
 
 /// What carries a workload, and its own settings.
-fn transport(table: &Entry, device: Settings, budget: &Budget) -> Result<(Transport, Assignments)> {
+fn transport(table: &Entry, device: Base<'_>, budget: &Budget) -> Result<(Transport, Assignments)> {
     let mut settings = Assignments::read(table.get("settings"), device, Scope::Profile)?;
-    let is_roce = settings.over(device).protocols() == Protocols::RoceV2;
+    let is_roce = settings.over(device.settings).protocols() == Protocols::RoceV2;
     let transport = match table.read("transport", |it| it.choice(&TRANSPORTS))? {
         Some(transport) => transport,
         None if is_roce => Transport::RoceV2,
@@ -315,7 +315,7 @@ impl Traffic {
         &mut self,
         table: &Entry,
         topology: &Topology,
-        device: Settings,
+        device: Base<'_>,
         rng: &mut Rng,
         budget: &mut Budget,
     ) -> Result<()> {

@@ -10,6 +10,7 @@ mod samples;
 mod table;
 mod traffic;
 
+use metaroce_bpf::Object;
 use metaroce_scenario::plan::Variant;
 use metaroce_transport::{settings::Key, Settings};
 
@@ -32,7 +33,8 @@ enum Task {
 
 /// Runs one variant. `progress` is told now and then what share of it is done.
 pub fn run(variant: &Variant, mut progress: impl FnMut(f64)) -> Result<Outcome, String> {
-    let mut traffic = Traffic::connect(variant, network::world(variant))?;
+    let algorithm = variant.bpf.as_deref().map(Object::load).transpose()?;
+    let mut traffic = Traffic::connect(variant, network::world(variant), algorithm.as_ref());
     let origin = traffic.origin;
     let mut agenda = EventQueue::default();
     for (index, event) in variant.events.iter().enumerate() {
@@ -67,6 +69,7 @@ pub fn run(variant: &Variant, mut progress: impl FnMut(f64)) -> Result<Outcome, 
             }
         }
     }
+    algorithm.as_ref().map_or(Ok(()), Object::check)?;
     sampler.sample(&mut traffic);
     Ok(Outcome::new(traffic, &baseline, sampler.rows))
 }

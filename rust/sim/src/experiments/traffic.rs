@@ -3,12 +3,14 @@
 //! The programs on a plan's hosts: each posts a connection's messages as they become due.
 
 use std::collections::VecDeque;
+use std::rc::Rc;
 
+use metaroce_bpf::Object;
 use metaroce_scenario::plan::{Connection, Kind, Variant, Workload};
 use metaroce_transport::{Operation, Rdma, Settings, Status};
 
 use super::Task;
-use crate::endpoint::{request, Event, Local, Setup};
+use crate::endpoint::{request, Event, Loaded, Local, Setup};
 use crate::time::{EventQueue, Nanos, MS, US};
 use crate::world::{End, World};
 
@@ -81,21 +83,21 @@ pub(super) struct Traffic<'a> {
     open: Option<usize>,
 }
 
-fn setup(variant: &Variant, workload: &Workload) -> Result<Setup, String> {
-    if variant.bpf.is_some() {
-        return Err("the simulator cannot load an algorithm; use ON=lab".into());
-    }
+fn setup(variant: &Variant, workload: &Workload, algorithm: Option<&Object>) -> Setup {
     let device = variant.settings.over(Settings::DEFAULT);
     let mut setup = Setup::new(workload.settings.over(device));
     (setup.config.mtu, setup.greets) = (variant.mtu, workload.extensions);
-    Ok(setup)
+    setup.program = algorithm.map(|it| Loaded(Rc::new(it.clone())));
+    setup
 }
 
 impl<'a> Traffic<'a> {
     /// Makes the queue pairs that exist before the run, and lets them greet each other.
-    pub(super) fn connect(variant: &'a Variant, world: World) -> Result<Self, String> {
+    pub(super) fn connect(variant: &'a Variant, world: World, algorithm: Option<&Object>) -> Self {
         let (plans, workloads) = (&variant.connections, &variant.workloads);
-        let setups = workloads.iter().map(|workload| setup(variant, workload));
+        let setups = workloads
+            .iter()
+            .map(|workload| setup(variant, workload, algorithm));
         let finite = plans.iter().filter(|it| it.count.is_some()).count();
         let mut traffic = Self {
             variant,
@@ -104,7 +106,7 @@ impl<'a> Traffic<'a> {
             connections: plans.iter().map(|_| Progress::default()).collect(),
             messages: Vec::new(),
             failures: Vec::new(),
-            setups: setups.collect::<Result<_, _>>()?,
+            setups: setups.collect(),
             owners: Vec::new(),
             open: (finite > 0).then_some(finite),
         };
@@ -132,7 +134,7 @@ impl<'a> Traffic<'a> {
         }
         while traffic.world.next_event(settled).is_some() {}
         traffic.origin = traffic.world.now();
-        Ok(traffic)
+        traffic
     }
 
     fn open_queue_pair(&mut self, index: usize) -> End {
