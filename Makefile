@@ -45,9 +45,12 @@ kbuild = $(cached) RUSTC=$(RUSTC) scripts/kbuild '$(KVER)' '$(KDIR)' $(out)/$(KV
 installed_module := $(DESTDIR)/usr/lib/modules/$(KVER)/updates/metaroce.ko
 dissectors := $(wildcard wireshark/*.lua)
 plugins = $(DESTDIR)$(prefix)/lib/$(shell $(CC) -print-multiarch)/wireshark/plugins
+cc_header := $(DESTDIR)$(prefix)/include/rdma/metaroce-cc.h
+cc_examples := $(DESTDIR)$(prefix)/share/doc/metaroce/examples/cc
 
 .PHONY: all module provider cli clean help
-.PHONY: install install-module install-provider install-cli install-dissector uninstall
+.PHONY: install install-module install-provider install-cli install-dissector
+.PHONY: install-examples uninstall
 
 all: module provider cli ## build the module, the provider and the metaroce command for this host
 
@@ -60,7 +63,7 @@ provider:
 cli:
 	+@$(cli_make) all
 
-install: install-module install-provider install-cli install-dissector ## install them
+install: install-module install-provider install-cli install-dissector install-examples ## install them
 ifndef DESTDIR
 	depmod $(KVER)
 	ldconfig
@@ -80,8 +83,13 @@ install-cli: cli
 install-dissector:
 	install -D -m 644 -t $(plugins) $(dissectors)
 
+install-examples:
+	install -D -m 644 uapi/rdma/metaroce-cc.h $(cc_header)
+	install -D -m 644 -t $(cc_examples) examples/cc/Makefile examples/cc/*.bpf.c
+
 uninstall: ## remove what `make install` installed
-	rm -f $(installed_module) $(dissectors:wireshark/%=$(plugins)/%)
+	rm -rf $(cc_examples)
+	rm -f $(installed_module) $(cc_header) $(dissectors:wireshark/%=$(plugins)/%)
 	+@$(provider_make) uninstall
 	+@$(cli_make) uninstall
 ifndef DESTDIR

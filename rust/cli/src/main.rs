@@ -6,6 +6,7 @@
 
 #![forbid(unsafe_code)]
 
+mod cc;
 mod config;
 mod doctor;
 mod drain;
@@ -51,6 +52,7 @@ enum Command {
     Get(config::Get),
     Set(config::Set),
     Apply(config::Apply),
+    Cc(cc::Cc),
     Drain(drain::Drain),
     Undrain(drain::Undrain),
     #[command(hide = true)]
@@ -106,6 +108,7 @@ fn main() -> ExitCode {
         Command::Get(command) => command.run(json),
         Command::Set(command) => command.run(json),
         Command::Apply(command) => command.run(json),
+        Command::Cc(command) => command.run(json),
         Command::Drain(command) => command.run(json),
         Command::Undrain(command) => command.run(json),
         Command::Manual(command) => command.run(),

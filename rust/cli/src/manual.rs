@@ -36,7 +36,8 @@ impl Manual {
         // `help` needs no page of its own.
         let mut command = public().disable_help_subcommand(true);
         command.build();
-        for page in command.get_subcommands().chain([&command]) {
+        let nested = command.get_subcommands().flat_map(Command::get_subcommands);
+        for page in command.get_subcommands().chain(nested).chain([&command]) {
             // An empty date would shift the other fields of the title.
             let page = Man::new(page.clone()).date(" ");
             let source = concat!("metaroce ", env!("CARGO_PKG_VERSION"));

@@ -8,7 +8,10 @@ use super::{
     layout::Layout,
     plan::{plan, Change, Step},
 };
-use crate::system::{configfs::Configfs, network::Interface, rdma::Link};
+use crate::{
+    cc,
+    system::{configfs::Configfs, network::Interface, rdma::Link},
+};
 use anyhow::{anyhow, ensure, Context, Result};
 use std::{
     collections::BTreeMap,
@@ -23,6 +26,7 @@ const MAX_FILE_SIZE: u64 = 1 << 20;
 const EXAMPLE: &str = r#"For example:
 
   version = 1
+  cc_objects = ["/etc/metaroce/dctcp.bpf.o"]
 
   [devices.mr0]
   planes = ["eth0", "eth1"]
@@ -30,7 +34,7 @@ const EXAMPLE: &str = r#"For example:
 
   [devices.mr0.profiles.far]
   prefixes = ["10.8.0.0/16"]
-  cc = "swift"
+  cc = "dctcp"
 
 metaroce.service applies /etc/metaroce.toml at boot."#;
 
@@ -39,6 +43,9 @@ metaroce.service applies /etc/metaroce.toml at boot."#;
 /// Each device in the file becomes exactly what the file says: a setting that is left out returns
 /// to its default, and other planes and profiles are removed. Other devices are left alone. Either
 /// all the changes are made, or none, and applying a file again changes nothing.
+///
+/// The congestion control algorithms in `cc_objects` are loaded first, unless one of the same name
+/// is loaded already.
 #[derive(clap::Args)]
 #[command(after_long_help = EXAMPLE)]
 pub struct Apply {
@@ -130,7 +137,12 @@ impl Apply {
         let path = self.file.display();
         let bytes = read(&self.file).with_context(|| format!("cannot read {path}"))?;
         let wanted = file::parse(&bytes).map_err(|errors| self.refusal(&errors))?;
-        let changes = if self.check {
+        let (mut objects, wanted) = (wanted.cc_objects, wanted.devices);
+        if !self.check {
+            let loaded = cc::names::loaded()?;
+            objects.retain(|name, _| loaded.iter().all(|(other, _)| other != name));
+        }
+        let mut changes = if self.check {
             let from_nothing = wanted
                 .iter()
                 .map(|(name, device)| plan(name, Layout::default(), &device.layout));
@@ -142,6 +154,7 @@ impl Apply {
         } else {
             self.changes(&wanted)?
         };
+        changes.splice(..0, objects.iter().map(Change::load));
         if !self.check && !self.dry_run {
             commit(&changes)?;
         }

@@ -3,11 +3,11 @@
 //! Makes a list of changes: all of them, or none.
 
 use super::{
-    layout::show_prefixes,
+    layout::{show_prefixes, show_value},
     plan::{show_override, Change, Step},
 };
 use crate::{
-    report,
+    cc, report,
     system::{configfs::Configfs, rdma::Link},
 };
 use anyhow::{Context, Result};
@@ -30,11 +30,13 @@ fn perform(device: &str, step: &Step) -> Result<()> {
     let profile = |name| format!("{device}/profiles/{name}");
     match step {
         Step::AddDevice(netdev) | Step::AddPlane(netdev) => Link::add(device, netdev),
+        Step::Load(_, path) => cc::Object::open(path)?.load(false),
+        Step::Unload(name, _) => cc::unload(name),
         Step::RemoveDevice => Ok(Link::named(device)?.delete()?),
         Step::RemovePlane(netdev) => write("remove_plane", netdev),
         Step::AddProfile(name) => Ok(Configfs::open()?.make_directory(&profile(name))?),
         Step::RemoveProfile(name) => Ok(Configfs::open()?.remove_directory(&profile(name))?),
-        Step::Setting(key, value) => write(key.name(), &key.kind().show(*value).to_string()),
+        Step::Setting(key, value) => write(key.name(), &show_value(*key, *value)),
         Step::Override(name, key, value) => write(
             &format!("profiles/{name}/{}", key.name()),
             &show_override(*key, *value),

@@ -3,8 +3,8 @@
 //! The configuration file.
 
 use super::layout::{self, Layout, Prefixes, Profile};
-use crate::uapi::PROFILE_NAME_SIZE;
-use anyhow::{bail, ensure};
+use crate::{cc, uapi::PROFILE_NAME_SIZE};
+use anyhow::{bail, ensure, Context};
 use metaroce_transport::{
     settings::{Key, Kind},
     Settings, MAX_PATHS,
@@ -12,6 +12,7 @@ use metaroce_transport::{
 use std::{
     collections::{BTreeMap, BTreeSet},
     fmt::Display,
+    path::PathBuf,
 };
 use toml::{
     de::{DeTable, DeValue},
@@ -28,6 +29,13 @@ const MAX_PROFILES: usize = 64;
 const MAX_PREFIXES: usize = 64;
 
 pub type Devices = BTreeMap<String, Device>;
+
+#[derive(Debug, Default, PartialEq)]
+pub struct Configuration {
+    /// The congestion control algorithms to load, by name.
+    pub cc_objects: BTreeMap<String, PathBuf>,
+    pub devices: Devices,
+}
 
 #[derive(Debug, PartialEq)]
 pub struct Device {
@@ -275,8 +283,31 @@ impl<'a> Reader<'a> {
         })
     }
 
-    fn root(&mut self, root: &'a DeTable<'a>) -> Devices {
-        let mut devices = Devices::new();
+    fn cc_objects(&mut self, entry: Entry<'a>) -> BTreeMap<String, PathBuf> {
+        let mut objects = BTreeMap::new();
+        for item in self.list(entry, "/etc/metaroce/dctcp.bpf.o") {
+            let path = PathBuf::from(item.name);
+            if path.is_relative() {
+                self.blame(item.line, format!("{path:?} must be an absolute path"));
+                continue;
+            }
+            let object = cc::Object::open(&path).with_context(|| format!("cannot load {path:?}"));
+            let Some(name) = self.accept(item, object).map(|object| object.name) else {
+                continue;
+            };
+            cc::names::promise(name);
+            if objects.insert(name.to_string(), path).is_some() {
+                self.blame(
+                    item.line,
+                    format!("an earlier object has the algorithm {name} too"),
+                );
+            }
+        }
+        objects
+    }
+
+    fn root(&mut self, root: &'a DeTable<'a>) -> Configuration {
+        let mut file = Configuration::default();
         let entries = self.sorted(root);
         match entries.iter().find(|entry| entry.name == "version") {
             Some(&entry) => {
@@ -285,22 +316,30 @@ impl<'a> Reader<'a> {
                     .accept(entry, check_version(entry.value.get_ref()))
                     .is_none()
                 {
-                    return devices;
+                    return file;
                 }
             }
             None => self.blame(1, format!("the file must begin with version = {VERSION}")),
         }
-        for entry in entries.into_iter().filter(|entry| entry.name != "version") {
+        // The devices may name these algorithms.
+        if let Some(&entry) = entries.iter().find(|entry| entry.name == "cc_objects") {
+            file.cc_objects = self.cc_objects(entry);
+        }
+        for entry in entries
+            .into_iter()
+            .filter(|it| !matches!(it.name, "version" | "cc_objects"))
+        {
             if entry.name != "devices" {
-                let hint = "all but the version belongs under [devices.DEVICE]";
+                let hint = "all but the version and cc_objects belongs under [devices.DEVICE]";
                 self.blame(entry.line, format!("unknown key {:?}: {hint}", entry.name));
                 continue;
             }
             for entry in self.table(entry, "devices.DEVICE").unwrap_or_default() {
-                devices.extend(self.device(entry).map(|it| (entry.name.into(), it)));
+                file.devices
+                    .extend(self.device(entry).map(|it| (entry.name.into(), it)));
             }
         }
-        devices
+        file
     }
 }
 
@@ -314,8 +353,8 @@ fn check_version(value: &DeValue<'_>) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// Returns the file's devices, or else all its mistakes in the order of their lines.
-pub fn parse(bytes: &[u8]) -> Result<Devices, Vec<Error>> {
+/// Returns what the file asks for, or else all its mistakes in the order of their lines.
+pub fn parse(bytes: &[u8]) -> Result<Configuration, Vec<Error>> {
     // Only comments may hold more than ASCII, so a legacy encoding loses nothing.
     let text = encoding_rs::UTF_8
         .decode(bytes)
@@ -329,7 +368,7 @@ pub fn parse(bytes: &[u8]) -> Result<Devices, Vec<Error>> {
         taken: BTreeSet::new(),
         errors: Vec::new(),
     };
-    let devices = reader.root(root.get_ref());
+    let configuration = reader.root(root.get_ref());
 
     // Whatever else seems wrong with a line that is not TOML may only follow from that.
     let mut malformed = BTreeMap::new();
@@ -345,7 +384,7 @@ pub fn parse(bytes: &[u8]) -> Result<Devices, Vec<Error>> {
     }
     reader.errors.sort_by_key(|error| error.line);
     match reader.errors.is_empty() {
-        true => Ok(devices),
+        true => Ok(configuration),
         false => Err(reader.errors),
     }
 }
@@ -358,7 +397,7 @@ mod tests {
 
     #[test]
     fn the_example_means_what_it_says() {
-        let layout = &parse(EXAMPLE.as_bytes()).unwrap()["mr0"].layout;
+        let layout = &parse(EXAMPLE.as_bytes()).unwrap().devices["mr0"].layout;
         assert_eq!(Vec::from_iter(layout.planes.values()), ["eth0", "eth1"]);
         assert_eq!(
             layout.settings,
@@ -399,6 +438,7 @@ mod tests {
 
     fn with_device(rest: &str) -> Result<Devices, Vec<Error>> {
         parse(format!("version = 1\n[devices.mr0]\nplanes = ['eth0']\n{rest}").as_bytes())
+            .map(|file| file.devices)
     }
 
     #[test]
@@ -418,6 +458,7 @@ mod tests {
             ("tx_flows = true", 4, "not a TOML boolean"),
             ("tx_flows = 4\ntx_flows = 5", 5, "duplicate key"),
             ("cc = swift", 4, "must be quoted"),
+            ("cc = 'swfit'", 4, "cc takes tolerant or baseline or swift"),
             (
                 "qwnd_min = 9\ninitial_window = 8\ntx_flows = 1",
                 5,

@@ -2,7 +2,7 @@
 
 //! `get`.
 
-use super::layout::{parse_key, show_prefixes, Layout, Profile};
+use super::layout::{parse_key, show_prefixes, show_value, Layout, Profile};
 use crate::{
     report,
     system::{configfs::Configfs, rdma::Link},
@@ -42,7 +42,7 @@ fn object(values: impl Iterator<Item = (Key, u32)>) -> Map<String, Value> {
     let typed = |key: Key, value: u32| match key.kind() {
         Kind::Integer(..) => json!(value),
         Kind::Decimal(..) => json!(f64::from(value) / f64::from(UNIT)),
-        Kind::Choice(_) => json!(key.kind().show(value).to_string()),
+        Kind::Choice(_) => json!(show_value(key, value)),
         Kind::Switch => json!(value != 0),
     };
     values
@@ -60,7 +60,7 @@ fn profile_object(profile: &Profile) -> Value {
 }
 
 fn assignment((key, value): (Key, u32)) -> String {
-    format!("{}={}", key.name(), key.kind().show(value))
+    format!("{}={}", key.name(), show_value(key, value))
 }
 
 fn profile_line((name, profile): (&String, &Profile)) -> Line {
@@ -76,7 +76,7 @@ fn described(values: impl Iterator<Item = (Key, u32)>) -> Vec<Line> {
     let row = |(key, value): (Key, u32)| {
         let cells = [
             key.name().into(),
-            key.kind().show(value).to_string(),
+            show_value(key, value),
             Settings::DEFAULT.get(key).to_string(),
             key.kind().to_string(),
             key.help().into(),

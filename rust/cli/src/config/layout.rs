@@ -2,7 +2,7 @@
 
 //! All that can be configured of one device, and the rules that it must keep.
 
-use crate::system::configfs::Configfs;
+use crate::{cc, system::configfs::Configfs};
 use anyhow::{anyhow, bail, ensure, Context, Result};
 use ipnet::IpNet;
 use metaroce_transport::{
@@ -63,7 +63,8 @@ impl Profile {
         };
         for key in Key::of_profiles() {
             let text = configfs.read(&format!("{directory}/{}", key.name()))?;
-            profile.set(key, parse_override(key, &text)?);
+            let own = (text != INHERIT).then(|| parse_stored(key, &text));
+            profile.set(key, own.transpose()?);
         }
         Ok(profile)
     }
@@ -79,7 +80,7 @@ impl Layout {
         };
         for &key in Key::ALL {
             let text = configfs.read(&format!("{device}/{}", key.name()))?;
-            *layout.settings.value_mut(key) = parse_value(key, &text)
+            *layout.settings.value_mut(key) = parse_stored(key, &text)
                 .context("the loaded module is of another version than this command")?;
         }
         for name in configfs.profiles(device)? {
@@ -126,7 +127,25 @@ pub fn parse_key(name: &str, other_names: &[&str]) -> Result<Key> {
     })
 }
 
+/// A value that the module shows.
+fn parse_stored(key: Key, text: &str) -> Result<u32> {
+    match key {
+        Key::Cc => cc::names::parse_stored(text),
+        _ => parse_value(key, text),
+    }
+}
+
+pub fn show_value(key: Key, value: u32) -> String {
+    match key {
+        Key::Cc => cc::names::show(value),
+        _ => key.kind().show(value).to_string(),
+    }
+}
+
 pub fn parse_value(key: Key, text: &str) -> Result<u32> {
+    if key == Key::Cc {
+        return cc::names::parse(text);
+    }
     key.kind()
         .parse(text)
         .ok_or_else(|| anyhow!("{}, not {text:?}", Invalid::Value(key)))

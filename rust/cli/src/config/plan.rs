@@ -2,10 +2,10 @@
 
 //! The steps from one layout to another, in an order that the module accepts.
 
-use super::layout::{show_prefixes, Layout, Prefixes, Profile};
+use super::layout::{show_prefixes, show_value, Layout, Prefixes, Profile};
 use anyhow::{ensure, Context, Result};
 use metaroce_transport::settings::{Key, INHERIT};
-use std::fmt;
+use std::{fmt, path::PathBuf};
 
 /// One write to the kernel.
 #[derive(Clone, Debug, PartialEq)]
@@ -20,6 +20,9 @@ pub enum Step {
     Setting(Key, u32),
     Override(String, Key, Option<u32>),
     Prefixes(String, Prefixes),
+    /// A congestion control algorithm, and its object. These two are the host's, and no device's.
+    Load(String, PathBuf),
+    Unload(String, PathBuf),
 }
 
 /// A step, and the one that undoes it.
@@ -29,22 +32,36 @@ pub struct Change {
     pub undo: Step,
 }
 
+impl Change {
+    /// Loads the algorithm `name`.
+    pub fn load((name, path): (&String, &PathBuf)) -> Self {
+        let step = Step::Load(name.clone(), path.clone());
+        Self {
+            device: "cc".into(),
+            undo: step.simulate(&mut Layout::default()),
+            step,
+        }
+    }
+}
+
 /// The text of a profile's setting.
 pub fn show_override(key: Key, value: Option<u32>) -> String {
-    value.map_or(INHERIT.into(), |value| key.kind().show(value).to_string())
+    value.map_or(INHERIT.into(), |value| show_value(key, value))
 }
 
 impl fmt::Display for Step {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::AddDevice(netdev) => write!(out, "add the device on {netdev}"),
+            Self::Load(name, path) => write!(out, "load {name} from {}", path.display()),
+            Self::Unload(name, _) => write!(out, "unload {name}"),
             Self::RemoveDevice => write!(out, "remove the device"),
             Self::AddPlane(netdev) => write!(out, "add a plane on {netdev}"),
             Self::RemovePlane(netdev) => write!(out, "remove the plane on {netdev}"),
             Self::AddProfile(name) => write!(out, "add profile {name}"),
             Self::RemoveProfile(name) => write!(out, "remove profile {name}"),
             Self::Setting(key, value) => {
-                write!(out, "set {}={}", key.name(), key.kind().show(*value))
+                write!(out, "set {}={}", key.name(), show_value(*key, *value))
             }
             Self::Override(name, key, value) => {
                 write!(
@@ -113,6 +130,8 @@ impl Step {
                 let old = std::mem::replace(&mut profile(layout, &name).prefixes, prefixes);
                 Self::Prefixes(name, old)
             }
+            Self::Load(name, path) => Self::Unload(name, path),
+            Self::Unload(name, path) => Self::Load(name, path),
         }
     }
 }
