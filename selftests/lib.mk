@@ -47,7 +47,8 @@ all: $(programs)
 
 $(OUTPUT)/%.bpf.o: %.bpf.c $(headers)
 	@mkdir -p $(@D)
-	clang --target=bpf -O2 -g -Wall -Wextra -Werror -I/usr/include/$(multiarch) -c $< -o $@
+	clang --target=bpf -O2 -g -Wall -Wextra -Werror -I$(selftests)/../uapi \
+		-I/usr/include/$(multiarch) -c $< -o $@
 
 $(OUTPUT)/%.o: %.c $(headers)
 	@mkdir -p $(@D)

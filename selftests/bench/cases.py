@@ -17,6 +17,8 @@ class Link:
 
     mtu: int = MTU
     offloads: bool = True
+    # One of examples/cc, for both ends to run instead of the default.
+    algorithm: str | None = None
 
 
 @dataclass(frozen=True)
@@ -106,5 +108,22 @@ CASES = {
         Case("connect", "connect a QP", Workload("connect", 0, "-t 16"), 400, 1, queue_pairs=100),
         Case("destroy", "destroy a QP", Workload("destroy", 0, "-t 16"), 400, 1, queue_pairs=100),
         Case("deregister", "deregister 64 KiB", Workload("deregister", 64 * KIB), 500, goal=1),
+    )
+}
+
+
+def _loaded(name: str, title: str) -> Case:
+    link = Link(algorithm="dctcp")
+    return replace(
+        CASES[name], name=f"bpf-{name}", title=title, goal=0.95, link=link, versus=name, like=name
+    )
+
+
+CASES |= {
+    case.name: case
+    for case in (
+        _loaded("write", "1 MiB write, BPF dctcp"),
+        _loaded("rate", "64 B write, BPF dctcp"),
+        _loaded("latency", "64 B latency, BPF dctcp"),
     )
 }

@@ -6,9 +6,10 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Protocol
 
+from cc.algorithms import example, loaded
 from lib import fabric
 from lib.fabric import Fabric
-from lib.host import Host, Port
+from lib.host import Host, Port, configure
 from lib.rendezvous import Rendezvous
 
 from .cases import Link
@@ -49,6 +50,16 @@ def offloads_off(host: Host) -> Iterator[None]:
         turn("on")
 
 
+@contextmanager
+def algorithm(link: Link, *hosts: Host) -> Iterator[None]:
+    """Load the link's algorithm, if it has one, and choose it on the hosts."""
+    with ExitStack() as stack:
+        if link.algorithm:
+            stack.enter_context(loaded(example(link.algorithm)))
+            configure(*hosts, cc=link.algorithm)
+        yield
+
+
 class Veth:
     """Two namespaces and a veth pair."""
 
@@ -60,6 +71,7 @@ class Veth:
         with fabric.direct(driver, mtu=link.mtu) as net, ExitStack() as stack:
             for host in () if link.offloads else net.hosts:
                 stack.enter_context(offloads_off(host))
+            stack.enter_context(algorithm(link, *net.hosts))
             yield lambda command: net.run_pair(command, timeout=TIMEOUT)[1]
 
 
@@ -101,5 +113,6 @@ class TwoHosts:
                 stack.enter_context(offloads_off(here))
             stack.callback(here.delete_device)
             here.add_device(fabric.each_end(driver)[self._serving])
+            stack.enter_context(algorithm(link, here))
             yield self._run
             self._meet(driver)
