@@ -71,6 +71,13 @@ def test_record_ends_with_its_time_or_its_device():
         a = net.a
         expect(text(a, f"report {out}", 1), "lacks about.csv")
         with recording(a, out) as recorder:
+            recorder.kill()
+            recorder.wait()
+        (summary,) = data(a, f"report {out}")
+        assert summary["duration_s"] > 0 and "killed" in summary["error"], summary
+
+        Path(out, "goodput.csv").unlink()
+        with recording(a, out) as recorder:
             a.delete_device()
             (summary,) = json.loads(recorder.communicate(timeout=60)[0])
             assert recorder.returncode == 1 and summary["error"], summary

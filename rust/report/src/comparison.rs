@@ -12,9 +12,13 @@ use crate::{
     unit::Unit,
     Text,
 };
+use std::collections::{BTreeMap, BTreeSet};
 
 /// The most plots among which the runs are divided.
 const MOST_GROUPS: usize = 8;
+
+/// A sweep of more runs than this gets a plot for each variant.
+const MOST_TOGETHER: usize = 4;
 
 /// The runs that share a plot.
 struct Group<'a> {
@@ -23,11 +27,11 @@ struct Group<'a> {
     runs: Vec<&'a Run>,
 }
 
-/// All runs if colours suffice, or else those of each variant of a sweep.
+/// All runs if they are few, or else those of each variant of a sweep.
 fn groups(results: &Results) -> Vec<Group<'_>> {
     let (all, variants) = (results.measured(), results.variants());
     let mut parts = vec![(String::new(), all.clone())];
-    if all.len() > MOST_COLOURS && (2..all.len()).contains(&variants.len()) {
+    if all.len() > MOST_TOGETHER && (2..all.len()).contains(&variants.len()) {
         let part = |variant: &Text| {
             let runs = all.iter().filter(|run| run.row.variant == *variant);
             (format!(": {variant}"), Vec::from_iter(runs.copied()))
@@ -67,7 +71,10 @@ impl Group<'_> {
     }
 
     fn goodput(&self) -> Plot {
-        let ideals = distinct(self.runs.iter().filter_map(|run| run.row.ideal_bps));
+        let mut ideals = Vec::from_iter(self.runs.iter().filter_map(|run| run.row.ideal_bps));
+        // Protocols differ a little in their headers.
+        ideals.sort_by(|a, b| b.total_cmp(a));
+        ideals.dedup_by(|next, last| *next > 0.98 * *last);
         let level = |rate| vec![(0.0, rate), (self.seconds(), rate)];
         let ideal = |rate| Curve::new("ideal", GREY, Stroke::Thin, level(rate));
         let mut curves = self.curves(|run| match run.goodput.is_empty() {
@@ -82,19 +89,30 @@ impl Group<'_> {
 
     fn fairness(&self) -> Plot {
         let curves = self.curves(|run| {
-            let bins = by_bin(run.connections.values().map(|it| &it.goodput)).into_iter();
-            let indices = bins.filter_map(|(bin, rates)| Some((bin, fairness(&rates)?)));
-            run.timeline.sparse_curve(indices)
+            let mut least = BTreeMap::<usize, f64>::new();
+            let groups = run.groups().into_iter();
+            for (bin, rates) in groups.flat_map(|all| by_bin(all.iter().map(|it| &it.goodput))) {
+                if let Some(index) = fairness(&rates) {
+                    let least = least.entry(bin).or_insert(index);
+                    *least = least.min(index);
+                }
+            }
+            run.timeline.sparse_curve(least.into_iter())
         });
-        self.over_time("Fairness (Jain's index)", Unit::Plain, curves)
+        (self.over_time("Fairness (Jain's index)", Unit::Plain, curves)).up_to_one()
     }
 
     fn slowdowns(&self) -> Plot {
-        let curves = self.curves(|run| distribution(&run.completions(|it| &it.slowdowns)));
-        let title = format!(
-            "Completed within a multiple of the ideal time{}",
-            self.suffix
-        );
+        let mut curves = self.curves(|run| distribution(&run.completions(|it| &it.slowdowns)));
+        if curves.iter().any(|curve| !curve.points.is_empty()) {
+            curves.push(Curve::new(
+                "ideal",
+                GREY,
+                Stroke::Thin,
+                distribution(&[1.0]),
+            ));
+        }
+        let title = format!("Completion time over the ideal{}", self.suffix);
         Plot::distributions(&title, Unit::Times, curves)
     }
 }
@@ -150,9 +168,13 @@ pub(crate) fn sweep(results: &Results, columns: &[Column]) -> Vec<Plot> {
             Curve::new(variant, colour(at), Stroke::Dotted, points.collect())
         };
         let curves = spread(&variants, MOST_COLOURS).enumerate().map(curve);
-        let title = format!("{} by {}", column.heading, results.about.sweep);
+        let title = format!("{}, by {}", column.heading, results.about.sweep);
         Plot::new(&title, Axis::named(&places), column.unit, curves.collect())
     };
+    // A collective's duration, median time and p99 time are one figure.
+    let cells = |it: &Column| Vec::from_iter((0..it.values.len()).map(|row| it.cell(row)));
     let varies = |column: &&Column| distinct(column.values.iter().flatten()).len() > 1;
-    columns.iter().filter(varies).map(plot).collect()
+    let mut seen = BTreeSet::new();
+    let shown = (columns.iter().filter(varies)).filter(|column| seen.insert(cells(column)));
+    shown.map(plot).collect()
 }

@@ -10,7 +10,7 @@ use crate::{
 };
 use std::collections::{BTreeMap, BTreeSet};
 
-/// More series than this are drawn as their median and their range.
+/// More series than this are drawn as their mean and their range.
 const MOST_LINES: usize = 32;
 
 /// The ports whose queues are drawn by themselves.
@@ -59,20 +59,25 @@ impl Detail<'_> {
     /// As much of `members` as stays legible: each by name, each by its group, or their range.
     fn family(&self, mut members: Vec<Member<'_>>) -> Vec<Curve> {
         members.retain(|member| !member.series.is_empty());
+        members.sort_by(|a, b| a.group.cmp(&b.group));
         let names = BTreeSet::from_iter(members.iter().map(|member| &*member.group));
         let mut groups = Vec::from_iter(names);
         if !(2..=MOST_COLOURS).contains(&groups.len()) {
             groups.clear();
         }
-        if members.len() <= MOST_LINES {
+        let most = if groups.is_empty() {
+            MOST_COLOURS
+        } else {
+            MOST_LINES
+        };
+        if members.len() <= most {
             let line = |(at, member): (usize, &Member<'_>)| {
                 let points = self.run.timeline.sparse_curve(member.series.means());
                 match groups.iter().position(|group| *group == member.group) {
-                    _ if members.len() <= MOST_COLOURS => {
-                        Curve::new(&member.name, colour(at), Stroke::Line, points)
+                    Some(at) if members.len() > MOST_COLOURS => {
+                        Curve::new(&member.group, colour(at), Stroke::Thin, points)
                     }
-                    Some(at) => Curve::new(&member.group, colour(at), Stroke::Thin, points),
-                    None => Curve::new("", colour(at), Stroke::Thin, points),
+                    _ => Curve::new(&member.name, colour(at), Stroke::Line, points),
                 }
             };
             return members.iter().enumerate().map(line).collect();
@@ -82,20 +87,27 @@ impl Detail<'_> {
         let band = |name, opacity, shares| {
             Curve::new(name, GREY, Stroke::Area(opacity), self.band(&all, shares))
         };
-        let median = |name: &str, at, bins: &BTreeMap<_, _>| {
-            Curve::new(name, colour(at), Stroke::Line, self.quantiles(bins, 0.5))
+        let mean = |name: &str, at, bins: &BTreeMap<usize, Vec<f64>>| {
+            let means =
+                (bins.iter()).map(|(bin, all)| (*bin, all.iter().sum::<f64>() / all.len() as f64));
+            Curve::new(
+                name,
+                colour(at),
+                Stroke::Line,
+                self.run.timeline.sparse_curve(means),
+            )
         };
         let mut curves = vec![
             band("all", 0.15, [0.0, 1.0]),
             band("middle 80%", 0.3, [0.1, 0.9]),
         ];
         if groups.is_empty() {
-            curves.push(median("median", 0, &all));
+            curves.push(mean("mean", 0, &all));
         }
         for (at, group) in groups.into_iter().enumerate() {
             let members = members.iter().filter(|member| member.group == group);
             let bins = by_bin(members.map(|member| member.series));
-            curves.push(median(&format!("median of {group}"), at, &bins));
+            curves.push(mean(&format!("mean of {group}"), at, &bins));
         }
         curves
     }
@@ -106,7 +118,10 @@ impl Detail<'_> {
             group: String::new(),
             series: &it.goodput,
         });
-        let all = counted(self.run.connections.len(), "connection", "connections");
+        let all = match (self.run.is_by_host(), self.run.connections.len()) {
+            (true, count) => counted(count, "host", "hosts"),
+            (false, count) => counted(count, "connection", "connections"),
+        };
         let curves = self.family(members.collect());
         self.over_time(&format!("Goodput of {all}"), Unit::BitRate, curves)
     }
@@ -141,7 +156,13 @@ impl Detail<'_> {
         });
         let mut ids = Vec::from_iter(flows.keys().map(|id| (&id.connection, id.flow)));
         ids.dedup();
-        let title = format!("{quantity} of {}", counted(ids.len(), "flow", "flows"));
+        let is_sample = self.run.is_by_host()
+            || ids.chunk_by(|a, b| a.0 == b.0).count() < self.run.connections.len();
+        let sample = if is_sample { "a sample of " } else { "" };
+        let title = format!(
+            "{quantity} of {sample}{}",
+            counted(ids.len(), "flow", "flows")
+        );
         self.over_time(&title, unit, self.family(members.collect()))
     }
 
@@ -205,7 +226,7 @@ impl Detail<'_> {
                 ideals,
             ));
         }
-        Plot::distributions("Completed within a time", Unit::Seconds, curves)
+        Plot::distributions("Completion time", Unit::Seconds, curves)
     }
 }
 

@@ -6,12 +6,13 @@ use crate::{
     rows::{About, Row, FILES},
     PAGE, PICTURE,
 };
-use anyhow::{anyhow, bail, Context, Result};
+use anyhow::{anyhow, bail, ensure, Context, Result};
 use csv::{ErrorKind, ReaderBuilder, StringRecord, Trim, Writer};
 use std::{
     collections::{btree_map::Entry, BTreeMap},
     fs::{self, File},
-    io,
+    io::{self, Write},
+    os::unix::fs::FileExt,
     path::{Path, PathBuf},
 };
 
@@ -76,14 +77,22 @@ impl Recording {
     }
 }
 
-/// Replaces a whole file.
-pub(crate) fn write<R: Row>(directory: &Path, rows: &[R]) -> Result<()> {
-    let path = directory.join(R::FILE);
-    let written = Writer::from_path(&path).and_then(|mut file| {
-        rows.iter().try_for_each(|row| file.serialize(row))?;
-        Ok(file.flush()?)
-    });
-    written.with_context(|| format!("cannot write {}", path.display()))
+/// Replaces a file in one step. A symbolic link is replaced, not followed.
+pub(crate) fn replace(directory: &Path, name: &str, bytes: &[u8]) -> Result<()> {
+    let (path, draft) = (directory.join(name), directory.join(format!(".{name}.new")));
+    // If one is left that cannot be removed, the next step says so.
+    let _ = fs::remove_file(&draft);
+    (File::create_new(&draft).and_then(|mut file| file.write_all(bytes)))
+        .and_then(|()| fs::rename(&draft, &path))
+        .with_context(|| format!("cannot write {}", path.display()))
+}
+
+/// Replaces the file that holds `rows`.
+pub fn write<R: Row>(directory: &Path, rows: &[R]) -> Result<()> {
+    let mut text = Writer::from_writer(Vec::new());
+    rows.iter().try_for_each(|row| text.serialize(row))?;
+    text.flush()?;
+    replace(directory, R::FILE, text.get_ref())
 }
 
 /// Gives `take` each row of a file in `directory`. A file that is missing has none.
@@ -115,7 +124,10 @@ fn records(
         Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(()),
         file => file.with_context(failure)?,
     };
-    let mut reader = ReaderBuilder::new().trim(Trim::Headers).from_reader(file);
+    let mut reader = ReaderBuilder::new()
+        .trim(Trim::Headers)
+        .flexible(true)
+        .from_reader(&file);
     let header = reader.headers().with_context(failure)?.clone();
     if header.len() == 1 {
         bail!(
@@ -125,12 +137,34 @@ fn records(
     }
     let mut record = StringRecord::new();
     while reader.read_record(&mut record).with_context(failure)? {
-        if !record.as_slice().is_empty() {
-            let line = record.position().map_or(0, |it| it.line());
-            take(&record, &header).with_context(|| format!("{}:{line}", path.display()))?;
+        let is_short = record.len() < header.len() || record.iter().next_back() == Some("");
+        let line = record.position().map_or(0, |it| it.line());
+        let taken = match record.as_slice() {
+            "" => Ok(()),
+            _ => check_length(&record, &header).and_then(|()| take(&record, &header)),
+        };
+        if taken.is_err() && is_short && is_cut_at(&file, reader.position().byte()) {
+            break;
         }
+        taken.with_context(|| format!("{}:{line}", path.display()))?;
     }
     Ok(())
+}
+
+fn check_length(record: &StringRecord, header: &StringRecord) -> Result<()> {
+    let (cells, columns) = (record.len(), header.len());
+    ensure!(
+        cells == columns,
+        "it has {cells} cells for {columns} columns"
+    );
+    Ok(())
+}
+
+/// Whether a file ends at `offset` within a line, as it does if its writer was killed.
+fn is_cut_at(file: &File, offset: u64) -> bool {
+    let mut bytes = [0; 2];
+    let length = file.read_at(&mut bytes, offset.saturating_sub(1));
+    matches!(length, Ok(1)) && !matches!(bytes[0], b'\n' | b'\r')
 }
 
 /// Names the column and the cell, where the library would give a number.

@@ -21,13 +21,13 @@ mod text;
 mod topology;
 mod unit;
 
-pub use files::{read, Recording};
+pub use files::{read, write, Recording};
 pub use summary::{table, Summary};
 pub use text::Text;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use results::Results;
-use std::{fs, path::Path};
+use std::path::Path;
 
 /// The name of the page.
 pub const PAGE: &str = "report.html";
@@ -39,15 +39,12 @@ pub const PICTURE: &str = "goodput.svg";
 pub fn render(directory: &Path) -> Result<Vec<Summary>> {
     let results = Results::load(directory)?;
     let summaries = Vec::from_iter(results.runs.iter().map(Summary::new));
-    let write = |name, text: String| {
-        let path = directory.join(name);
-        fs::write(&path, text).with_context(|| format!("cannot write {}", path.display()))
-    };
-    write(PAGE, page::page(&results, &summaries)?.into_string())?;
+    let page = page::page(&results, &summaries)?;
+    files::replace(directory, PAGE, page.0.as_bytes())?;
     if let Some(plot) = comparison::goodput(&results).first() {
-        write(PICTURE, plot.svg()?)?;
+        files::replace(directory, PICTURE, plot.svg()?.as_bytes())?;
     }
-    files::write(directory, &summaries)?;
+    write(directory, &summaries)?;
     Ok(summaries)
 }
 

@@ -49,6 +49,7 @@ pub(crate) struct Run {
 /// Bits, over the time for which it had work.
 #[derive(Default)]
 pub(crate) struct Connection {
+    group: Text,
     pub(crate) goodput: Series,
     pub(crate) steady: Total,
 }
@@ -91,6 +92,11 @@ pub(crate) struct Workload {
     pub(crate) slowdowns: Vec<f64>,
 }
 
+/// The plane that is an event's target, if one is.
+pub(crate) fn whole_plane(event: &rows::Event) -> Option<u32> {
+    (event.plane).filter(|plane| *event.target == format!("plane {plane}"))
+}
+
 impl Run {
     fn new(row: rows::Run, about: &About) -> Self {
         let swept = (!row.sweep.is_empty()).then(|| format!("{} {}", about.sweep, row.sweep));
@@ -118,6 +124,24 @@ impl Run {
         all
     }
 
+    /// The connections of each group.
+    pub(crate) fn groups(&self) -> Vec<Vec<&Connection>> {
+        let mut groups = BTreeMap::<_, Vec<_>>::new();
+        for connection in self.connections.values() {
+            groups
+                .entry(&connection.group)
+                .or_default()
+                .push(connection);
+        }
+        groups.into_values().collect()
+    }
+
+    /// Whether its goodput is summed for each host.
+    pub(crate) fn is_by_host(&self) -> bool {
+        let first = self.connections.keys().next();
+        self.nodes.iter().any(|node| Some(&node.node) == first)
+    }
+
     /// What tells a plane from the others, if there are others.
     fn plane_suffix(&self, plane: Option<u32>) -> String {
         let has_planes = self.nodes.iter().any(|node| node.plane > Some(0));
@@ -141,7 +165,7 @@ impl Run {
             let first = &events[0];
             let mut text = first.target.to_string();
             text.extend((!first.peer.is_empty()).then(|| format!("–{}", first.peer)));
-            text += &self.plane_suffix(first.plane);
+            text += &self.plane_suffix(first.plane.filter(|_| whole_plane(first).is_none()));
             text.extend((events.len() > 1).then(|| format!(" and {} more:", events.len() - 1)));
             Mark {
                 at: first.time_s,
@@ -160,6 +184,7 @@ impl Run {
         }
         if !row.connection.is_empty() {
             let connection = self.connections.entry(row.connection).or_default();
+            connection.group = row.group;
             connection.goodput.add(at, bits, seconds);
             if is_steady {
                 connection.steady.add(bits, seconds);
@@ -178,8 +203,9 @@ impl Run {
         if let Some(window) = row.window_packets {
             flow.window.add(at, window, 1.0);
         }
-        // A flow that has had no ack reports zero.
-        if let Some(rtt) = row.rtt_s.filter(|rtt| *rtt > 0.0) {
+        // A flow without a window measures nothing, and one that has had no ack reports zero.
+        let is_open = row.window_packets != Some(0.0);
+        if let Some(rtt) = row.rtt_s.filter(|rtt| is_open && *rtt > 0.0) {
             flow.rtt.add(at, rtt, 1.0);
         }
         if let Some((plane, bytes)) = row.plane.zip(row.bytes) {
@@ -214,7 +240,7 @@ impl Run {
     }
 
     fn add_completion(&mut self, row: rows::Completion) {
-        if row.start_s < self.warm_up() {
+        if row.start_s + row.time_s <= self.warm_up() {
             return;
         }
         let workload = self.workloads.entry(row.workload).or_default();
@@ -270,6 +296,12 @@ impl Loader<'_> {
         for (number, run) in &mut self.runs {
             let ends = ends.remove(number).into_iter().flatten();
             run.timeline = Timeline::new(ends.map(f64::from_bits).collect(), run.row.duration_s);
+            if !run.has_run() {
+                run.row.duration_s = run.timeline.end();
+            }
+            if run.has_run() && run.row.duration_s <= run.warm_up() && run.row.error.is_empty() {
+                run.row.error = "it ended within its warm-up".into();
+            }
         }
         Ok(())
     }

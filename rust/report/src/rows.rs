@@ -56,6 +56,7 @@ pub struct Run {
     #[serde(default)]
     pub sweep: Text,
     pub sweep_value: Option<f64>,
+    /// Zero if it is unknown, or the run was skipped.
     pub duration_s: f64,
     pub warm_up_s: Option<f64>,
     pub ideal_bps: Option<f64>,
@@ -106,6 +107,9 @@ pub struct Goodput {
     pub run: u32,
     pub time_s: f64,
     pub connection: Text,
+    /// Fairness compares only the connections of one group.
+    #[serde(default)]
+    pub group: Text,
     pub bytes: u64,
 }
 

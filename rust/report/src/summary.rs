@@ -26,9 +26,9 @@ pub struct Summary {
     pub duration_s: f64,
     /// The payload that all connections delivered in a second.
     pub goodput_bps: f64,
-    /// The goodput over the ideal goodput, or else the ideal time over the duration.
+    /// The ideal time over the duration, or else the goodput over the ideal goodput.
     pub of_ideal: Option<f64>,
-    /// Jain's index of the rates that the connections had while they had work.
+    /// Jain's index of the rates that the connections had while they had work, in the least fair group.
     pub fairness: Option<f64>,
     /// The median completion time.
     pub p50_s: Option<f64>,
@@ -58,7 +58,11 @@ impl Summary {
         let goodput = (seconds > 0.0 && !run.goodput.is_empty()).then(|| run.steady_bits / seconds);
         let by_rate = goodput.zip(row.ideal_bps).map(|(rate, ideal)| rate / ideal);
         let by_time = (row.ideal_s.filter(|_| row.error.is_empty())).map(|it| it / row.duration_s);
-        let rates = Vec::from_iter(run.connections.values().filter_map(|it| it.steady.mean()));
+        let indices = run.groups().into_iter().filter_map(|group| {
+            fairness(&Vec::from_iter(
+                group.iter().filter_map(|it| it.steady.mean()),
+            ))
+        });
         let times = run.completions(|it| &it.times);
 
         // A fabric whose queues stayed empty has no rows for them.
@@ -74,8 +78,8 @@ impl Summary {
             sweep: row.sweep.clone(),
             duration_s: row.duration_s,
             goodput_bps: goodput.unwrap_or(0.0),
-            of_ideal: by_rate.or(by_time).filter(|share| share.is_finite()),
-            fairness: fairness(&rates),
+            of_ideal: by_time.or(by_rate).filter(|share| share.is_finite()),
+            fairness: indices.reduce(f64::min),
             p50_s: quantile(&times, 0.5),
             p99_s: quantile(&times, 0.99),
             slowdown_p99: quantile(&run.completions(|it| &it.slowdowns), 0.99),
@@ -114,7 +118,9 @@ pub(crate) fn columns(summaries: &[Summary]) -> Vec<Column> {
     let float = |count: Option<u64>| count.map(|count| count as f64);
     let is_trimmed = summaries.iter().any(|it| it.trims > Some(0));
     let mut columns = vec![
-        column("Goodput", Unit::BitRate, &|it| Some(it.goodput_bps)),
+        column("Goodput", Unit::BitRate, &|it| {
+            Some(it.goodput_bps).filter(|rate| *rate > 0.0 || it.error.is_empty())
+        }),
         column("Of ideal", Unit::Share, &|it| it.of_ideal),
         column("Duration", Unit::Seconds, &|it| Some(it.duration_s)),
         column("Fairness", Unit::Plain, &|it| it.fairness),

@@ -2,6 +2,8 @@
 
 //! Numbers as people read them.
 
+use crate::plot::is_drawable;
+
 /// What a number counts.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub(crate) enum Unit {
@@ -35,6 +37,9 @@ impl Unit {
     pub(crate) fn show(self, value: f64) -> String {
         if value == 0.0 {
             return "0".into();
+        }
+        if !is_drawable(value) {
+            return "-".into();
         }
         let (smallest, names) = self.multiples();
         let (mut value, mut at) = (value / smallest, 0);

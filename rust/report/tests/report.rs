@@ -51,7 +51,7 @@ fn the_summary_leaves_out_the_warm_up() {
         ),
         (
             "completions.csv",
-            "run,workload,bytes,start_s,time_s,ideal_s\n0,w,1,0,9,1\n0,w,1,1,0.5,0.25\n0,w,1,2,0.25,\n",
+            "run,workload,bytes,start_s,time_s,ideal_s\n0,w,1,0,0.9,0.1\n0,w,1,0.75,0.5,0.25\n0,w,1,2,0.25,\n",
         ),
         ("measures.csv", "run,measure,value,unit\n0,busbw,2500,b/s\n"),
     ];
@@ -90,10 +90,57 @@ fn a_spreadsheet_may_save_the_files() {
 }
 
 #[test]
+fn fairness_is_that_of_the_least_fair_group() {
+    let goodput =
+        "run,time_s,connection,group,bytes\n0,2,a,x,5\n0,2,b,x,5\n0,2,c,y,100\n0,2,d,y,300\n";
+    let summaries = render(&written("groups", &[RUN, ("goodput.csv", goodput)])).unwrap();
+    assert_eq!(summaries[0].fairness, Some(0.8));
+}
+
+#[test]
+fn a_finite_run_is_judged_by_its_time() {
+    let runs = "run,duration_s,warm_up_s,ideal_bps,ideal_s\n0,2,,8000,1.5\n1,2,3,,\n";
+    let goodput = "run,time_s,connection,bytes\n0,2,a,1000\n1,2,a,1000\n";
+    let files = [("runs.csv", runs), ("goodput.csv", goodput)];
+    let summaries = render(&written("finite", &files)).unwrap();
+    assert_eq!(summaries[0].of_ideal, Some(0.75));
+    assert_eq!(&*summaries[1].error, "it ended within its warm-up");
+}
+
+#[test]
+fn a_recording_that_was_cut_short_is_read() {
+    for rest in ["0,4", "0,4,a,"] {
+        let goodput = format!("run,time_s,connection,bytes\n0,2,a,250\n{rest}");
+        let files = [
+            ("runs.csv", "run,duration_s\n0,0\n"),
+            ("goodput.csv", &*goodput),
+        ];
+        let summary = &render(&written("cut", &files)).unwrap()[0];
+        assert_eq!((summary.duration_s, summary.goodput_bps), (2.0, 1000.0));
+    }
+}
+
+#[test]
+fn no_link_is_followed() {
+    let directory = written("links", &[RUN, ("notes.txt", "mine")]);
+    for name in [PAGE, "summary.csv", ".report.html.new"] {
+        std::os::unix::fs::symlink("notes.txt", directory.join(name)).unwrap();
+    }
+    render(&directory).unwrap();
+    assert_eq!(text(&directory, "notes.txt"), "mine");
+    assert!(text(&directory, PAGE).contains("A name"));
+}
+
+#[test]
 fn a_mistake_is_named() {
     for (file, lines, expected) in [
         ("about.csv", "format,name,source\n2,a,b\n", "has format 2"),
         ("about.csv", "", "lacks about.csv"),
+        (
+            "runs.csv",
+            "run,duration_s\n0\n",
+            "runs.csv:2: it has 1 cells",
+        ),
         ("runs.csv", "run,duration_s\n", "lists no run"),
         ("runs.csv", "run;duration_s\n0;2\n", "with commas"),
         (
@@ -148,7 +195,11 @@ fn absurd_numbers_are_not_drawn() {
         ];
         let files = files.map(|(file, lines)| (file, lines.replace('#', number)));
         let files = files.each_ref().map(|(file, lines)| (*file, &**lines));
-        assert_eq!(render(&written("absurd", &files)).unwrap().len(), 2);
+        let directory = written("absurd", &files);
+        render(&directory).unwrap();
+        let page = text(&directory, PAGE);
+        assert!(page.contains("<polyline"), "{number}");
+        assert!(!page.contains("NaN") && !page.contains("inf"), "{number}");
     }
 }
 
@@ -225,13 +276,14 @@ impl Fabric {
     fn samples(&self, out: &mut Recording, run: u32, interval: u32) -> anyhow::Result<()> {
         let time_s = f64::from(interval) / f64::from(self.intervals);
         for host in 0..self.hosts {
-            let (connection, amount) = (self.name("host", host), (host * 7 + interval) % 23 + run);
+            let (connection, amount) = (self.name("qp", host), (host * 7 + interval) % 23 + run);
             let (bytes, value) = (u64::from(amount), f64::from(amount + 1));
             out.add(&Goodput {
                 run,
                 time_s,
                 connection: connection.clone(),
                 bytes,
+                ..Goodput::default()
             })?;
             for flow in 0..self.planes {
                 out.add(&Flow {
@@ -321,15 +373,15 @@ const SMALL: Fabric = Fabric {
 fn the_page_has_every_plot() {
     let page = text(&SMALL.report("small", 4).unwrap(), PAGE);
     for title in [
-        "Goodput by text0",
+        "Goodput, by text0",
         "Goodput of all connections",
         "spine0 (plane 0) action0",
-        "multiple of the ideal",
+        "over the ideal (cumulative)",
         "Fairness (Jain",
         "4 hosts, 8 switches and 16 links",
         "Window, in packets, of 8 flows",
         "Round trip of 8 flows",
-        "host3 flow 1, plane 1",
+        "qp3 flow 1, plane 1",
         "by plane",
         "Queue depth",
         "Drops per second",
@@ -378,6 +430,6 @@ fn a_large_fabric_makes_a_small_page() {
         ..SMALL
     };
     let page = text(&fabric.report("large", 1).unwrap(), PAGE);
-    assert!(page.contains("of 4096 flows") && page.contains("median of plane 3"));
+    assert!(page.contains("of 4096 flows") && page.contains("mean of plane 3"));
     assert!(page.len() < 300_000, "{} bytes", page.len());
 }

@@ -8,10 +8,10 @@ use anyhow::{ensure, Result};
 use metaroce_report::{
     render,
     rows::{About, Count, Event, Flow, Goodput, Measure, Run},
-    table, Recording, Text, PAGE,
+    table, write, Recording, Text, PAGE,
 };
 use signal_hook::{
-    consts::{SIGHUP, SIGINT, SIGTERM},
+    consts::{SIGINT, SIGTERM},
     iterator::Signals,
 };
 use std::{
@@ -118,6 +118,7 @@ impl Track {
             time_s,
             connection,
             bytes,
+            ..Goodput::default()
         })?;
         Ok(true)
     }
@@ -196,7 +197,7 @@ impl Track {
         self.run.error.is_empty()
     }
 
-    fn finish(self, out: &mut Recording) -> Result<()> {
+    fn finish(self, out: &mut Recording) -> Result<Run> {
         if self.run.duration_s > 0.0 {
             out.add(&Measure {
                 run: self.run.run,
@@ -205,13 +206,13 @@ impl Track {
                 unit: "b/s".into(),
             })?;
         }
-        out.add(&self.run)
+        Ok(self.run)
     }
 }
 
 /// Receives a message for the first signal that asks the program to end. The next one ends it.
 fn interruptions() -> Result<Receiver<()>> {
-    let mut signals = Signals::new([SIGINT, SIGTERM, SIGHUP])?;
+    let mut signals = Signals::new([SIGINT, SIGTERM])?;
     let (sender, receiver) = mpsc::channel();
     thread::spawn(move || {
         for (earlier, signal) in signals.forever().enumerate() {
@@ -247,6 +248,13 @@ impl Record {
         }
 
         let mut tracks = Vec::from_iter((0..).zip(devices).map(|(run, it)| Track::new(run, it)));
+        // These stay if the program is killed, so that `report` can show what it has recorded.
+        let unfinished = tracks.iter().map(|track| Run {
+            error: "the recording has not ended, or was killed".into(),
+            ..track.run.clone()
+        });
+        write(&self.output, &Vec::from_iter(unfinished))?;
+
         let (end, mut due) = (self.duration.unwrap_or(Duration::MAX), Duration::ZERO);
         while due < end && tracks.iter().any(Track::is_running) {
             // Samples that came too late are not made up for.
@@ -261,7 +269,8 @@ impl Record {
             out.flush()?;
         }
         let is_whole = tracks.iter().all(Track::is_running);
-        (tracks.into_iter()).try_for_each(|track| track.finish(&mut out))?;
+        let runs = tracks.into_iter().map(|track| track.finish(&mut out));
+        write(&self.output, &runs.collect::<Result<Vec<_>>>()?)?;
         out.finish()?;
         publish(&self.output, json)?;
         Ok(is_whole)

@@ -19,7 +19,7 @@ const TINY: f64 = 1e-12;
 const HUGE: f64 = 1e24;
 
 /// Whether a value has a place on an axis.
-pub(super) fn is_drawable(value: f64) -> bool {
+pub(crate) fn is_drawable(value: f64) -> bool {
     value.abs() < HUGE
 }
 
@@ -46,14 +46,22 @@ impl Axis {
         }
     }
 
+    /// An axis from 0 to 1, without ticks.
+    pub(super) fn blank() -> Self {
+        Self {
+            range: 0.0..1.0,
+            is_logarithmic: false,
+            ticks: Vec::new(),
+        }
+    }
+
     /// An axis that holds zero and `values`, with `room` times their range.
     pub(crate) fn from_zero(unit: Unit, values: impl Iterator<Item = f64>, room: f64) -> Self {
         match bounds(values.chain([0.0])) {
             Some((low, high)) if high - low > TINY => Self::linear(unit, low * room..high * room),
             _ => Self {
-                range: 0.0..1.0,
-                is_logarithmic: false,
                 ticks: vec![(0.0, unit.show(0.0))],
+                ..Self::blank()
             },
         }
     }

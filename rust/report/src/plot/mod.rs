@@ -6,11 +6,10 @@
 
 mod axis;
 
-pub(crate) use axis::Axis;
+pub(crate) use axis::{is_drawable, Axis};
 
 use crate::{distinct, text::label, unit::Unit};
 use anyhow::Result;
-use axis::is_drawable;
 use plotters::{
     coord::{ranged1d::Ranged, Shift},
     prelude::*,
@@ -178,10 +177,47 @@ impl Plot {
         }
     }
 
-    /// A plot of distributions of values in `unit`.
-    pub(crate) fn distributions(title: &str, unit: Unit, curves: Vec<Curve>) -> Self {
-        let values = curves.iter().flat_map(|it| &it.points).map(|(x, _)| *x);
-        Self::new(title, Axis::spanning(unit, values), Unit::Share, curves)
+    /// A plot of the distributions of some `quantity`. Single values are drawn as bars instead.
+    pub(crate) fn distributions(quantity: &str, unit: Unit, mut curves: Vec<Curve>) -> Self {
+        curves.retain(|curve| !curve.points.is_empty());
+        let values = Vec::from_iter(curves.iter().flat_map(|it| &it.points).map(|(x, _)| *x));
+        if (curves.iter()).any(|it| it.points.iter().any(|(x, _)| *x != it.points[0].0)) {
+            let title = format!("{quantity} (cumulative)");
+            return Self::new(
+                &title,
+                Axis::spanning(unit, values.into_iter()),
+                Unit::Share,
+                curves,
+            );
+        }
+        let count = curves.len() as f64;
+        for (curve, at) in curves.iter_mut().zip(0u32..) {
+            let (x, top) = (curve.points[0].0, (count - f64::from(at)) / (count + 0.3));
+            let bottom = top - 0.7 / (count + 0.3);
+            curve.points = vec![(0.0, top), (x, top), (x, bottom), (0.0, bottom)];
+            curve.stroke = Stroke::Area(if curve.stroke == Stroke::Thin {
+                0.4
+            } else {
+                1.0
+            });
+        }
+        Self {
+            y: Axis::blank(),
+            ..Self::new(
+                quantity,
+                Axis::from_zero(unit, values.into_iter(), 1.06),
+                unit,
+                curves,
+            )
+        }
+    }
+
+    /// Makes the vertical axis reach 1, whatever the values.
+    pub(crate) fn up_to_one(self) -> Self {
+        Self {
+            y: Axis::from_zero(Unit::Plain, [1.0].into_iter(), 1.06),
+            ..self
+        }
     }
 
     pub(crate) fn is_empty(&self) -> bool {

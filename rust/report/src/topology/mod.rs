@@ -6,7 +6,7 @@ mod layout;
 
 use crate::{
     plot::{colour, ALARM, GREY},
-    results::Run,
+    results::{whole_plane, Run},
     rows::{Link, Node},
     spread,
     text::label,
@@ -56,21 +56,30 @@ fn describe(run: &Run, planes: usize) -> String {
     text + "."
 }
 
-/// The targets of a run's events: a name, the name of its peer or none, and a plane or all.
-struct Targets<'a>(HashSet<(&'a str, &'a str, Option<u32>)>);
+/// What a run's events touch.
+struct Targets<'a> {
+    /// A name, the name of its peer or none, and a plane or all.
+    named: HashSet<(&'a str, &'a str, Option<u32>)>,
+    planes: HashSet<u32>,
+}
 
 impl<'a> Targets<'a> {
     fn new(run: &'a Run) -> Self {
-        Self(
-            (run.events
+        Self {
+            named: (run
+                .events
                 .iter()
                 .map(|it| (&*it.target, &*it.peer, it.plane)))
             .collect(),
-        )
+            planes: run.events.iter().filter_map(whole_plane).collect(),
+        }
     }
 
     fn has(&self, target: &'a str, peer: &'a str, plane: Option<u32>) -> bool {
-        self.0.contains(&(target, peer, plane)) || self.0.contains(&(target, peer, None))
+        [plane, None]
+            .iter()
+            .any(|it| self.named.contains(&(target, peer, *it)))
+            || plane.is_some_and(|plane| self.planes.contains(&plane))
     }
 
     fn has_node(&self, node: &'a Node) -> bool {
