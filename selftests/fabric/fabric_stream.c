@@ -30,7 +30,7 @@ static struct sender {
 	size_t posted, completed;
 } *senders;
 
-/* The queues are no larger than needed, as `make resilience` measures a connection's memory. */
+/* The queues are no larger than needed, as test_sharing.py measures a connection's memory. */
 static struct ibv_qp *create_small(struct ibv_context *context, struct ibv_qp_init_attr_ex *attr)
 {
 	attr->cap = (struct ibv_qp_cap){ .max_send_wr = depth, .max_recv_wr = 1, .max_send_sge = 1 };

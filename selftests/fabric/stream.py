@@ -1,12 +1,9 @@
 # SPDX-License-Identifier: GPL-2.0
 """A stream of checked writes from a to b, and the times at which they complete."""
 
-import time
-from bisect import bisect
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import pairwise
 
 from lib.fabric import Fabric
 from lib.process import Process
@@ -27,11 +24,6 @@ class Stream:
         return [line.split() for line in whole.splitlines()]
 
     @property
-    def start(self) -> float:
-        """When the first write was posted."""
-        return float(self._lines()[0][1])
-
-    @property
     def count(self) -> int:
         """How many writes have completed."""
         return self.program.stdout.count("\n") - 1
@@ -39,10 +31,6 @@ class Stream:
     def completions(self) -> list[tuple[int, float]]:
         """The queue pair and the time of each completion."""
         return [(int(qp), float(when)) for qp, when in self._lines()[1:]]
-
-    def times(self) -> list[float]:
-        """The time of each completion."""
-        return [when for _, when in self.completions()]
 
     def until(self, probe: Callable[[], object], what: str, timeout: float = 60) -> None:
         """Poll `probe`, unless the stream fails first."""
@@ -55,19 +43,6 @@ class Stream:
     def advance(self, count: int) -> None:
         """Wait for `count` more completions."""
         self.reach(self.count + count)
-
-    def mbit(self, begin: float, end: float) -> float:
-        """The goodput over a span of time, widened to the completion on either side of it."""
-        times = self.times()
-        first, last = bisect(times, begin) - 1, bisect(times, end)
-        if first < 0 or last == len(times):
-            return 0
-        return (last - first) * self.size * 8 / (times[last] - times[first]) / 1e6
-
-    def longest_gap(self, begin: float, end: float) -> float:
-        """The longest time without a completion that overlaps a span of time."""
-        times = [self.start, *self.times(), time.monotonic()]
-        return max(b - a for a, b in pairwise(times) if b > begin and a < end)
 
 
 @contextmanager
