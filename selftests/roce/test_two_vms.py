@@ -68,8 +68,8 @@ SUBJECTS = {
     "open_mpi": partial(two_vms.mpi, "apps_collectives", parallel.OVER_UCX, 768 * programs.KIB),
 }
 
-# After a loss rxe runs its earlier registrations again, which fails its own queue pair. iSER logs in
-# again, and SRP takes too long to.
+# After a loss rxe runs its earlier registrations again, which fails its own queue pair. iSER logs
+# in again, and SRP takes too long to.
 LEFT_OUT = ("srp", "lossy", "from_rxe")
 
 ktap.main(
