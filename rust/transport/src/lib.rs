@@ -34,6 +34,7 @@ mod header;
 mod host;
 pub mod icrc;
 pub mod metaroce;
+pub mod psp;
 mod reachability;
 pub mod roce;
 pub mod settings;
