@@ -7,7 +7,10 @@
 //!
 //! C header: [`include/linux/configfs.h`](srctree/include/linux/configfs.h)
 
-use crate::bindings;
+use crate::{
+    bindings,
+    crypto, //
+};
 use core::{
     fmt::Write,
     ptr::{
@@ -65,7 +68,8 @@ pub trait Contents: Send + Sync {
         Err(EPERM)
     }
 
-    /// Takes the text written to file number `index`, without surrounding white space.
+    /// Takes the text written to file number `index`, without surrounding white space. The text is
+    /// wiped afterwards, so it may be a secret.
     fn store(&self, _index: usize, _text: &str) -> Result {
         Err(EPERM)
     }
@@ -227,20 +231,25 @@ impl Node {
 
     /// # Safety
     ///
-    /// `item` must be a live node's, and `page` must be `len` readable bytes.
+    /// `item` must be a live node's, and `page` must be `len` initialised bytes that nothing else
+    /// uses. configfs passes the open file's own buffer, under its mutex, and refills that for a read.
     unsafe extern "C" fn store<const ROW: usize, const COLUMN: usize>(
         item: *mut bindings::config_item,
         page: *const c_char,
         len: usize,
     ) -> isize {
+        let page = page.cast_mut();
         // SAFETY: Both are valid for this call, by the function's contract.
-        let (node, bytes) = unsafe { (&*item.cast::<Self>(), slice::from_raw_parts(page, len)) };
-        from_result(|| {
+        let (node, bytes) =
+            unsafe { (&*item.cast::<Self>(), slice::from_raw_parts_mut(page, len)) };
+        let result = from_result(|| {
             let text = core::str::from_utf8(bytes).map_err(|_| EINVAL)?;
             node.contents
                 .store(ROW * COLUMNS + COLUMN, text.trim_ascii())?;
             Ok(len as isize)
-        })
+        });
+        crypto::wipe(bytes);
+        result
     }
 }
 

@@ -21,5 +21,7 @@ pub const EADDRNOTAVAIL: Error = from_errno(bindings::EADDRNOTAVAIL);
 pub const ENAMETOOLONG: Error = from_errno(bindings::ENAMETOOLONG);
 /// Network is unreachable.
 pub const ENETUNREACH: Error = from_errno(bindings::ENETUNREACH);
+/// Required key not available.
+pub const ENOKEY: Error = from_errno(bindings::ENOKEY);
 /// Operation not supported.
 pub const EOPNOTSUPP: Error = from_errno(bindings::EOPNOTSUPP);

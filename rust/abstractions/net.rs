@@ -15,6 +15,7 @@ mod neighbour;
 mod notifier;
 mod outgoing;
 mod route;
+pub mod task;
 mod udp;
 
 pub use self::{
@@ -64,6 +65,12 @@ pub use self::{
 };
 
 use crate::bindings;
+
+/// Sleeps until every receiver and every sender that is now at work has finished.
+pub fn synchronize() {
+    // SAFETY: An FFI call with no requirements.
+    unsafe { bindings::synchronize_net() };
+}
 
 /// Continues the CRC-32 of Ethernet and zlib, which starts at zero, with the widest instructions
 /// that the CPU has.

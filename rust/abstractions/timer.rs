@@ -30,6 +30,13 @@ pub fn now() -> u64 {
     (unsafe { bindings::ktime_get() }) as u64
 }
 
+/// The same, but it goes on while the machine is suspended.
+#[inline]
+pub fn since_boot() -> u64 {
+    // SAFETY: An FFI call with no requirements.
+    (unsafe { bindings::ktime_get_with_offset(bindings::tk_offsets_TK_OFFS_BOOT) }) as u64
+}
+
 /// A one-shot timer that calls a handler with its owner.
 ///
 /// The timer holds a reference to its owner from [`Self::attach`] to [`Self::shutdown`]. An owner

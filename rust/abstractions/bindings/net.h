@@ -1,6 +1,8 @@
 /* SPDX-License-Identifier: GPL-2.0 */
-/* The headers behind the network, locking, timer and allocation abstractions. */
+/* The headers behind the network, cipher, locking, timer and allocation abstractions. */
 
+#include <crypto/aead.h>
+#include <crypto/aes-cbc-macs.h>
 #include <linux/crc32.h>
 #include <linux/ethtool.h>
 #include <linux/filter.h>
@@ -11,6 +13,7 @@
 #include <linux/percpu.h>
 #include <linux/rtnetlink.h>
 #include <linux/skbuff.h>
+#include <linux/suspend.h>
 #include <linux/workqueue.h>
 #include <linux/xarray.h>
 #include <net/addrconf.h>

@@ -158,7 +158,8 @@ impl Drop for Incoming {
 /// # Invariants
 ///
 /// `state` is a sequential read of the buffer. It last gave the `len` bytes at `block`, which are
-/// at `start` in the buffer and stay mapped until it is used again.
+/// at `start` in the buffer and stay mapped until it is used again. Or else it is zeroed, so that it
+/// ends at once and has nothing mapped, and those bytes are borrowed for `'a`.
 pub struct Reader<'a> {
     state: bindings::skb_seq_state,
     start: usize,
@@ -167,7 +168,19 @@ pub struct Reader<'a> {
     _buffer: PhantomData<&'a Incoming>,
 }
 
-impl Reader<'_> {
+impl<'a> Reader<'a> {
+    /// Reads `bytes` as one block.
+    #[inline]
+    pub fn of_bytes(bytes: &'a [u8]) -> Self {
+        Self {
+            state: bindings::skb_seq_state::default(),
+            start: 0,
+            block: bytes.as_ptr(),
+            len: bytes.len(),
+            _buffer: PhantomData,
+        }
+    }
+
     /// Moves forward to the block that has the byte at `offset`.
     #[inline]
     pub fn seek(&mut self, offset: usize) {

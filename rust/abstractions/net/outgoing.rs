@@ -293,7 +293,16 @@ impl<'a> Iterator for Segments<'a> {
         self.rest = rest;
         Some(segment)
     }
+
+    fn size_hint(&self) -> (usize, Option<usize>) {
+        let segments = |len: usize| len.div_ceil(self.size);
+        let later = self.fragments.clone().map(|it| segments(it.len as usize));
+        let count = segments(self.rest.len()) + later.sum::<usize>();
+        (count, Some(count))
+    }
 }
+
+impl ExactSizeIterator for Segments<'_> {}
 
 /// A first-in, first-out list of [`Annotated`] buffers, which needs no memory of its own.
 ///
