@@ -17,6 +17,7 @@ from lib.process import run, wait_for
 PAGE = TREE / "Documentation/settings.rst"
 ENTRY = re.compile(r"^``(\w+)`` = (\S+) \((.*?)(; device only)?\)$", re.MULTILINE)
 NOT_SETTINGS = {"planes", "drain", "undrain", "remove_plane", "profiles"}
+NOT_SETTINGS |= {"key", "keys", "mismatches", "echo"}
 TRACING = Path("/sys/kernel/tracing")
 WRITES = "ib_write_bw -d {dev} -x {gid} -s 65536 --run_infinitely"
 

@@ -10,6 +10,7 @@ mod cc;
 mod config;
 mod doctor;
 mod drain;
+mod key;
 mod manual;
 mod ping;
 mod status;
@@ -53,6 +54,7 @@ enum Command {
     Set(config::Set),
     Apply(config::Apply),
     Cc(cc::Cc),
+    Key(key::Key),
     Drain(drain::Drain),
     Undrain(drain::Undrain),
     #[command(hide = true)]
@@ -109,6 +111,7 @@ fn main() -> ExitCode {
         Command::Set(command) => command.run(json),
         Command::Apply(command) => command.run(json),
         Command::Cc(command) => command.run(json),
+        Command::Key(command) => command.run(json),
         Command::Drain(command) => command.run(json),
         Command::Undrain(command) => command.run(json),
         Command::Manual(command) => command.run(),

@@ -5,7 +5,8 @@
 //! ```text
 //! metaroce/DEVICE/SETTING
 //! metaroce/DEVICE/{planes,drain,undrain,remove_plane}
-//! metaroce/DEVICE/profiles/PROFILE/{SETTING,prefixes}
+//! metaroce/DEVICE/{key,keys,mismatches,echo}
+//! metaroce/DEVICE/profiles/PROFILE/{SETTING,prefixes,key,keys}
 //! ```
 
 use super::{DeviceSettings, ProfileName};
@@ -85,12 +86,25 @@ enum DeviceFile {
     Drain,
     Undrain,
     RemovePlane,
+    Key,
+    Keys,
+    Mismatches,
+    Echo,
     Setting(Key),
 }
 
 impl DeviceFile {
     fn at(index: usize) -> Option<Self> {
-        let others = [Self::Planes, Self::Drain, Self::Undrain, Self::RemovePlane];
+        let others = [
+            Self::Planes,
+            Self::Drain,
+            Self::Undrain,
+            Self::RemovePlane,
+            Self::Key,
+            Self::Keys,
+            Self::Mismatches,
+            Self::Echo,
+        ];
         match index.checked_sub(others.len()) {
             Some(index) => Key::ALL.get(index).copied().map(Self::Setting),
             None => others.get(index).copied(),
@@ -100,7 +114,7 @@ impl DeviceFile {
 
 struct DeviceFiles(Arc<DeviceSettings>);
 
-fn text_of(name: &[u8]) -> &str {
+pub(super) fn text_of(name: &[u8]) -> &str {
     let name = name.split(|&byte| byte == 0).next().unwrap_or_default();
     core::str::from_utf8(name).unwrap_or("?")
 }
@@ -142,6 +156,10 @@ impl Contents for DeviceFiles {
             DeviceFile::Drain => ("drain", Mode::WriteOnly),
             DeviceFile::Undrain => ("undrain", Mode::WriteOnly),
             DeviceFile::RemovePlane => ("remove_plane", Mode::WriteOnly),
+            DeviceFile::Key => ("key", Mode::WriteOnly),
+            DeviceFile::Keys => ("keys", Mode::ReadOnly),
+            DeviceFile::Mismatches => ("mismatches", Mode::ReadOnly),
+            DeviceFile::Echo => ("echo", Mode::ReadWrite),
             DeviceFile::Setting(key) => (key.name(), Mode::ReadWrite),
         })
     }
@@ -149,6 +167,9 @@ impl Contents for DeviceFiles {
     fn show(&self, index: usize, out: &mut dyn Write) -> Result {
         match DeviceFile::at(index) {
             Some(DeviceFile::Planes) => self.show_planes(out),
+            Some(DeviceFile::Keys) => self.0.show_keys(None, out),
+            Some(DeviceFile::Mismatches) => self.0.ports.psp.reports.show_mismatches(out),
+            Some(DeviceFile::Echo) => self.0.ports.psp.reports.show_replies(out),
             Some(DeviceFile::Setting(key)) => show_value(key, self.0.current().value(key), out),
             _ => Err(EPERM),
         }
@@ -160,6 +181,8 @@ impl Contents for DeviceFiles {
             Some(DeviceFile::Drain) => ports.set_drained(self.plane(text)?, true),
             Some(DeviceFile::Undrain) => ports.set_drained(self.plane(text)?, false),
             Some(DeviceFile::RemovePlane) => ports.remove_plane(self.plane(text)?),
+            Some(DeviceFile::Key) => self.0.set_keys(None, text),
+            Some(DeviceFile::Echo) => ports.ping(&text.parse()?, self.0.data_dscp()),
             Some(DeviceFile::Setting(key)) => self.0.set(key, text),
             _ => Err(EPERM),
         }
@@ -182,27 +205,37 @@ impl Contents for Profiles {
     }
 }
 
-/// Owns a profile. Its first file lists the prefixes, and the others are settings.
+/// The files of a profile that come before its settings.
+const PREFIXES: usize = 0;
+const KEY: usize = 1;
+const KEYS: usize = 2;
+
+/// Owns a profile.
 struct ProfileFiles {
     device: Arc<DeviceSettings>,
     name: ProfileName,
 }
 
 fn profile_key(file: usize) -> Option<Key> {
-    Key::of_profiles().nth(file.checked_sub(1)?)
+    Key::of_profiles().nth(file.checked_sub(KEYS + 1)?)
 }
 
 impl Contents for ProfileFiles {
     fn file(&self, index: usize) -> Option<(&str, Mode)> {
-        let name = if index == 0 {
-            "prefixes"
-        } else {
-            profile_key(index)?.name()
-        };
-        Some((name, Mode::ReadWrite))
+        Some(match index {
+            PREFIXES => ("prefixes", Mode::ReadWrite),
+            KEY => ("key", Mode::WriteOnly),
+            KEYS => ("keys", Mode::ReadOnly),
+            _ => (profile_key(index)?.name(), Mode::ReadWrite),
+        })
     }
 
     fn show(&self, index: usize, out: &mut dyn Write) -> Result {
+        match index {
+            KEY => return Err(EPERM),
+            KEYS => return self.device.show_keys(Some(self.name), out),
+            _ => {}
+        }
         let mut table = self.device.table.lock();
         let profile = table.profile(self.name)?;
         let Some(key) = profile_key(index) else {
@@ -221,7 +254,9 @@ impl Contents for ProfileFiles {
         let settings = &self.device;
         match profile_key(index) {
             Some(key) => settings.set_override(self.name, key, (text != INHERIT).then_some(text)),
-            None => settings.set_prefixes(self.name, text),
+            None if index == PREFIXES => settings.set_prefixes(self.name, text),
+            None if index == KEY => settings.set_keys(Some(self.name), text),
+            None => Err(EPERM),
         }
     }
 }

@@ -5,14 +5,21 @@
 //! A queue pair takes a copy when it becomes ready to receive, so connections read none of this.
 
 mod files;
-mod prefix;
+mod keys;
 
 pub(crate) use files::{
     DeviceDirectory,
     Root, //
 };
 
-use crate::{cc, net::Ports};
+use crate::{
+    cc,
+    net::{
+        Ports,
+        Prefix,
+        TenantId, //
+    }, //
+};
 use core::net::Ipv6Addr;
 use kernel::{
     new_mutex,
@@ -29,10 +36,9 @@ use metaroce_abstractions::{
     uapi, //
 };
 use metaroce_transport::{
-    settings::{Invalid, Key, Overrides, Protocols},
+    settings::{Cipher, Invalid, Key, Overrides, Protocols},
     Settings,
 };
-use prefix::Prefix;
 
 /// Profiles of a device.
 const MAX_PROFILES: usize = 64;
@@ -68,6 +74,8 @@ impl ProfileName {
 
 struct Profile {
     name: ProfileName,
+    /// What its keys go by, if it gets any.
+    tenant: TenantId,
     overrides: Overrides,
     prefixes: KVec<Prefix>,
 }
@@ -89,6 +97,8 @@ struct Table {
     device: Settings,
     /// Has room for [`MAX_PROFILES`].
     profiles: KVec<KBox<Profile>>,
+    /// That of the profile that was made last.
+    last_tenant: TenantId,
 }
 
 impl Table {
@@ -159,6 +169,7 @@ impl DeviceSettings {
             table <- new_bh_lock!(Table {
                 device: Settings::DEFAULT,
                 profiles: KVec::with_capacity(MAX_PROFILES, GFP_KERNEL)?,
+                last_tenant: TenantId::DEVICE,
             }),
             ports,
             hold_mib: Atomic::new(Settings::DEFAULT.device_hold_mib),
@@ -181,10 +192,19 @@ impl DeviceSettings {
     /// The setting `protocol` of the profile with the longest prefix of `peer`, or else of the device.
     #[inline]
     pub(crate) fn protocols(&self, peer: Ipv6Addr) -> Protocols {
-        Protocols::from_value(match self.protocol.load(Relaxed) {
+        self.narrow(Protocols::from_value(match self.protocol.load(Relaxed) {
             BY_PEER => self.protocol_of(peer),
             value => value,
-        })
+        }))
+    }
+
+    /// Under encryption `auto` has only MetaRoCE to choose.
+    #[inline]
+    fn narrow(&self, protocols: Protocols) -> Protocols {
+        match protocols {
+            Protocols::Auto if self.ports.is_encrypted() => Protocols::MetaRoce,
+            protocols => protocols,
+        }
     }
 
     #[cold]
@@ -212,20 +232,24 @@ impl DeviceSettings {
     }
 
     /// The settings of the profile `wanted`, or else of the one with the longest prefix of `peer`,
-    /// or else of the device.
+    /// or else of the device. Fails with `EPERM` if `wanted` has keys, but not those of `tenant`.
     pub(crate) fn choose(
         &self,
         wanted: Option<ProfileName>,
-        peer: Ipv6Addr,
+        (peer, tenant): (Ipv6Addr, TenantId),
     ) -> Result<(Settings, Option<ProfileName>)> {
         let table = self.table.lock();
         let profile = match wanted {
             Some(name) => table.profiles.get(table.position(name)?),
             None => table.profile_of(peer),
         };
-        Ok(profile.map_or((table.device, None), |profile| {
-            (profile.over(table.device), Some(profile.name))
-        }))
+        let named = wanted.and(profile).map(|profile| profile.tenant);
+        if named.is_some_and(|named| named != tenant && self.ports.psp.is_tenant(named)) {
+            return Err(EPERM);
+        }
+        let mut settings = profile.map_or(table.device, |profile| profile.over(table.device));
+        settings.protocol = self.narrow(settings.protocols()) as u32;
+        Ok((settings, profile.map(|profile| profile.name)))
     }
 
     /// Changes one of the device's own settings.
@@ -241,6 +265,12 @@ impl DeviceSettings {
         self.ports.configure(&settings, roce)?;
         self.hold_mib.store(settings.device_hold_mib, Relaxed);
         self.data_dscp.store(settings.data_dscp, Relaxed);
+        if key == Key::Cipher {
+            (self.ports.psp).set_cipher(Cipher::from_value(settings.cipher));
+        }
+        if matches!(key, Key::Encryption | Key::Protocol | Key::Encapsulation) {
+            self.warn_if_silent(&settings);
+        }
         let mut table = self.table.lock();
         table.device = settings;
         self.publish_protocol(&table);
@@ -260,6 +290,10 @@ impl DeviceSettings {
             let roce = settings.protocols() != Protocols::MetaRoce
                 || needs_roce(device.protocol, self.table.lock().protocols(Some(name)));
             self.ports.configure(&device, roce)?;
+            if settings.is_encrypted() && settings.protocols() == Protocols::RoceV2 {
+                let name = name.as_str();
+                pr_warn!("profile {name} sends nothing: PSP cannot cover protocol=rocev2\n");
+            }
         }
         let mut table = self.table.lock();
         table.profile(name)?.overrides.set(key, value);
@@ -276,7 +310,9 @@ impl DeviceSettings {
             }
             prefixes.push(word.parse()?, GFP_KERNEL)?;
         }
+        let _changing = self.changing.lock();
         let mut table = self.table.lock();
+        let tenant = table.profile(name)?.tenant;
         let others = table.profiles.iter().filter(|profile| profile.name != name);
         if others
             .flat_map(|other| other.prefixes.iter())
@@ -284,17 +320,20 @@ impl DeviceSettings {
         {
             return Err(EEXIST);
         }
-        table.profile(name)?.prefixes = prefixes;
+        drop(table);
+        self.ports.psp.set_prefixes(tenant, &prefixes)?;
+        self.table.lock().profile(name)?.prefixes = prefixes;
         Ok(())
     }
 
     fn add_profile(&self, name: ProfileName) -> Result {
         let profile = Profile {
             name,
+            tenant: TenantId::NONE,
             overrides: Overrides::NONE,
             prefixes: KVec::new(),
         };
-        let profile = KBox::new(profile, GFP_KERNEL)?;
+        let mut profile = KBox::new(profile, GFP_KERNEL)?;
         let mut table = self.table.lock();
         if table.position(name).is_ok() {
             return Err(EEXIST);
@@ -302,12 +341,17 @@ impl DeviceSettings {
         if table.profiles.len() == MAX_PROFILES {
             return Err(ENOSPC);
         }
+        profile.tenant = table.last_tenant.next().ok_or(ENOSPC)?;
+        table.last_tenant = profile.tenant;
         Ok(table.profiles.push_within_capacity(profile)?)
     }
 
-    /// Removes a profile, and closes RoCEv2's port if only that needed it.
+    /// Removes a profile with its keys, and closes RoCEv2's port if only that needed it.
     fn remove_profile(&self, name: ProfileName) {
         let _changing = self.changing.lock();
+        if let Ok(tenant) = self.tenant(Some(name)) {
+            self.ports.psp.remove_tenant(tenant);
+        }
         let mut table = self.table.lock();
         let had_roce = needs_roce(table.device.protocol, table.protocols(None));
         table.profiles.retain(|profile| profile.name != name);

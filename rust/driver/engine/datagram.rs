@@ -3,10 +3,11 @@
 //! Datagrams, and the other packets that no connection takes, in the protocols that their peer may use.
 
 use super::{host::Host, paths, peers::choose_copies, transmit, Io, MetaRoce, Roce};
-use crate::net::Encapsulation;
+use crate::net::Clearance;
 use metaroce_abstractions::rdma::AhAttr;
 use metaroce_transport::{
     auto::{Copies, Protocol, COPY_PORT},
+    psp,
     settings::Protocols,
     Counter, Datagram, Engine as _, Fault,
 };
@@ -36,7 +37,8 @@ pub(crate) fn receive_unconnected(io: &mut Io<'_, '_>, failed: bool) -> Option<(
     Some(datagram)
 }
 
-/// Takes in the current packet if it answers a probe for datagrams, and tells whether it does.
+/// Takes in the current packet if it answers a probe for datagrams or an encrypted ping, and tells
+/// whether it does.
 pub(crate) fn receive_probe_answer(io: &mut Io<'_, '_>) -> bool {
     let Some(batch) = io
         .rx
@@ -45,6 +47,11 @@ pub(crate) fn receive_probe_answer(io: &mut Io<'_, '_>) -> bool {
     else {
         return false;
     };
+    let ping = batch.origin().tenant().and(batch.current());
+    if let Some((run, id)) = ping.and_then(psp::ping_reply) {
+        io.shared.ports.psp.reports.reply(run, id);
+        return true;
+    }
     let plane = batch.peek().and_then(MetaRoce::probed_plane);
     if plane.is_some() {
         let shared = io.shared;
@@ -57,7 +64,7 @@ pub(crate) fn receive_probe_answer(io: &mut Io<'_, '_>) -> bool {
 pub(crate) fn send_datagram(
     io: &mut Io<'_, '_>,
     (av, exit): (&AhAttr, u32),
-    datagram: &Datagram,
+    (datagram, clearance): (&Datagram, Clearance),
     fill: impl Fn(&mut [u8]) -> Result<(), Fault>,
 ) -> Result<(), Fault> {
     let mut flow = paths::flow_to(av, io.shared.settings.data_dscp());
@@ -70,7 +77,8 @@ pub(crate) fn send_datagram(
             Protocol::RoceV2 => Roce::encode_datagram(datagram),
         };
         flow.port = source_port.unwrap_or(port);
-        flow.encapsulation = Encapsulation::udp(protocol);
+        let ports = &io.shared.ports;
+        flow.encapsulation = ports.udp(protocol, || ports.tenant_of(&flow, clearance));
         transmit::append(
             &mut io.tx.writer(&flow),
             &header,

@@ -29,7 +29,12 @@ use self::{
     host::{Host, Kernel, Qp},
     paths::Paths,
 };
-use crate::{config::ProfileName, memory::Pd, net::Ports, queue::QueueSet};
+use crate::{
+    config::ProfileName,
+    memory::Pd,
+    net::{Clearance, Origin, Ports, TenantId},
+    queue::QueueSet,
+};
 use kernel::{prelude::*, sync::Arc};
 use metaroce_abstractions::{
     alloc::Account,
@@ -93,6 +98,7 @@ pub(crate) struct Endpoint {
     /// What the queue pair lets its peer do.
     pub(crate) rights: rdma::Access,
     pub(crate) addresses: Addresses,
+    pub(crate) clearance: Clearance,
     /// Present from RTR to RESET, unless the queue pair is for datagrams.
     paths: Option<KBox<Paths>>,
     /// The profile that its settings came from.
@@ -116,7 +122,7 @@ macro_rules! with_host {
 }
 
 impl Endpoint {
-    pub(crate) fn new(number: u32, pd: Arc<Pd>) -> Self {
+    pub(crate) fn new(number: u32, pd: Arc<Pd>, clearance: Clearance) -> Self {
         Self {
             engine: Engine::MetaRoce(MetaRoce::new(number)),
             protocol: None,
@@ -126,6 +132,7 @@ impl Endpoint {
             account: Account::current(),
             rights: rdma::Access::NONE,
             addresses: Addresses::default(),
+            clearance,
             paths: None,
             profile: None,
         }
@@ -141,8 +148,21 @@ impl Endpoint {
         (qp_type, attr): (QpType, &QpAttr),
         profile: Option<ProfileName>,
     ) -> Result {
-        let peer = self.addresses.pairs().first().ok_or(EINVAL)?.dgid;
-        let (settings, profile) = io.shared.settings.choose(profile, peer.0.into())?;
+        let (ports, first) = (
+            &io.shared.ports,
+            self.addresses.pairs().first().ok_or(EINVAL)?,
+        );
+        let (peer, tenant) = (
+            first.dgid,
+            ports.tenant_of(&paths::flow_to(first, 0), self.clearance),
+        );
+        if tenant == TenantId::NONE && ports.is_encrypted() {
+            return Err(EPERM);
+        }
+        let (settings, profile) = io
+            .shared
+            .settings
+            .choose(profile, (peer.0.into(), tenant))?;
         let config = Config {
             local_qp: self.number,
             remote_qp: attr.dest_qp_num,
@@ -164,7 +184,11 @@ impl Endpoint {
             None if needs_metaroce => Some(Protocol::MetaRoce),
             protocol => protocol,
         };
-        self.paths = Some(Paths::new(&self.addresses, &config, &self.account)?);
+        self.paths = Some(Paths::new(
+            (&self.addresses, tenant),
+            &config,
+            &self.account,
+        )?);
         match protocol {
             Some(protocol) => self.start_engine(io, queues, &config, protocol),
             None => self.start_negotiation(io, &config, peer.0, attr.rq_psn),
@@ -275,6 +299,15 @@ impl Endpoint {
     #[inline(never)]
     fn handle_seldom(&mut self, io: &mut Io<'_, '_>, queues: &mut QueueSet, input: Input<'_>) {
         self.handle(io, queues, input);
+    }
+
+    /// Whether the packets from `origin` are plaintext, or under a key that this may use.
+    #[inline]
+    pub(crate) fn admits_key(&self, origin: &Origin, ports: &Ports) -> bool {
+        origin.tenant().is_none_or(|tenant| match &self.paths {
+            Some(paths) => paths.tenant == tenant,
+            None => ports.admits(self.clearance, tenant, &origin.flow),
+        })
     }
 
     /// Takes the current packet, which is in `protocol`, and perhaps those that follow for it.

@@ -3,10 +3,7 @@
 //! A queue pair that has no engine connected, or whose [`Negotiation`] may yet change that.
 
 use super::{transmit, Endpoint, Io};
-use crate::{
-    net::{Encapsulation, Flow},
-    queue::QueueSet,
-};
+use crate::{net::Flow, queue::QueueSet};
 use metaroce_transport::{
     auto::{Negotiation, Probes, Protocol, Verdict},
     framing::FIRST_SOURCE_PORT,
@@ -111,7 +108,7 @@ impl Endpoint {
                     continue;
                 };
                 let flow = Flow {
-                    encapsulation: Encapsulation::udp(protocol),
+                    encapsulation: io.shared.ports.udp(protocol, || paths.tenant),
                     ..flow
                 };
                 transmit::send_header(io, &flow, header);

@@ -6,7 +6,7 @@
 //! has a route to the peer. With source routes, each of those counts once for each route.
 
 use super::{address::Addresses, transmit};
-use crate::net::{mac_address, Encapsulation, Flow, Ports, MAX_PLANES};
+use crate::net::{mac_address, Encapsulation, Flow, Ports, TenantId, MAX_PLANES};
 use core::net::Ipv6Addr;
 use kernel::prelude::*;
 use metaroce_abstractions::{alloc::Account, error::ENETUNREACH, net::Mac, rdma::AhAttr};
@@ -48,6 +48,8 @@ pub(super) struct Paths {
     count: usize,
     framing: Framing,
     protocol: Protocol,
+    /// That of its first addresses when it was made. It uses no other's keys.
+    pub(super) tenant: TenantId,
     /// The payload of a full packet.
     payload: u32,
     data_dscp: u32,
@@ -110,7 +112,7 @@ impl Paths {
     // Its frame is large, and must be gone before a route is looked up.
     #[inline(never)]
     pub(super) fn new(
-        addresses: &Addresses,
+        (addresses, tenant): (&Addresses, TenantId),
         config: &Config,
         account: &Account,
     ) -> Result<KBox<Self>> {
@@ -124,6 +126,7 @@ impl Paths {
             count: 0,
             framing,
             protocol: Protocol::MetaRoce,
+            tenant,
             payload: config.mtu,
             data_dscp: config.settings.data_dscp,
             ack_class: transmit::traffic_class(config.settings.ack_dscp),
@@ -197,7 +200,7 @@ impl Paths {
     fn add_planes(&mut self, av: &AhAttr, ports: &Ports) {
         let flow = Flow {
             port: ports.pin(u16::MAX, 0),
-            encapsulation: Encapsulation::udp(self.protocol),
+            encapsulation: ports.udp(self.protocol, || self.tenant),
             ..flow_to(av, self.data_dscp)
         };
         for plane in 0..(u16::BITS - ports.present().leading_zeros()) as u8 {
@@ -214,7 +217,7 @@ impl Paths {
         flow.traffic_class |= ECT_0;
         flow.hop_limit = flow.hop_limit.min(MAX_HOP_LIMIT);
         flow.encapsulation = match self.framing {
-            Framing::Udp => Encapsulation::udp(self.protocol),
+            Framing::Udp => ports.udp(self.protocol, || self.tenant),
             framing => Encapsulation::new(framing, peer_mac(av).unwrap_or_default()),
         };
         let ready = plane.is_some_and(|plane| ports.ready() & (1 << plane) != 0);

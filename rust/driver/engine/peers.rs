@@ -3,7 +3,7 @@
 //! The protocol of each peer's datagrams, and the plane by which they leave.
 
 use super::{device::Io, paths, transmit, MetaRoce};
-use crate::net::{Flow, Origin, Ports, MAX_PLANES};
+use crate::net::{Clearance, Flow, Origin, Ports, MAX_PLANES};
 use core::net::Ipv6Addr;
 use kernel::{prelude::*, rbtree::RBTree};
 use metaroce_abstractions::{new_bh_lock, rdma::AhAttr, sync::BhLock};
@@ -135,8 +135,12 @@ impl Peers {
 }
 
 fn send_probe(io: &mut Io<'_, '_>, flow: &Flow, plane: u8) {
+    let ports = &io.shared.ports;
     let flow = Flow {
         port: FIRST_SOURCE_PORT,
+        encapsulation: ports.udp(Protocol::MetaRoce, || {
+            ports.tenant_of(flow, Clearance::KERNEL)
+        }),
         ..*flow
     };
     transmit::send_header(io, &flow, &MetaRoce::encode_probe(plane));

@@ -55,7 +55,7 @@ impl Burst {
     ) -> Result<Self, Counter> {
         let mut most = 1;
         let buffer = match flow.encapsulation {
-            Encapsulation::Udp | Encapsulation::Roce => {
+            Encapsulation::Udp | Encapsulation::Roce | Encapsulation::Psp(_) => {
                 let route = routes.get(&network.namespace, flow, steering, rcu);
                 let route = route.ok_or(Counter::TxNoRoute)?;
                 let mut datagram = Datagram::new(route, steering.mark, softirqs)
@@ -63,7 +63,7 @@ impl Burst {
                 if u32::from(segment) <= route.payload_limit(rcu) {
                     most = Datagram::MAX_SEGMENTS;
                 } else if u32::from(segment) <= route.device(rcu).mtu()
-                    && flow.encapsulation == Encapsulation::Udp
+                    && flow.encapsulation != Encapsulation::Roce
                 {
                     // The path's MTU has shrunk, and a connection cannot change its own. RoCEv2
                     // forbids fragments.

@@ -32,7 +32,7 @@ use metaroce_abstractions::{
     percpu::PerCpu,
     sync::RcuTable, //
 };
-use metaroce_transport::settings::Framing;
+use metaroce_transport::settings::{Framing, PSP_PORT};
 
 /// Takes everything that the listeners of a namespace receive.
 #[pin_data]
@@ -126,6 +126,18 @@ impl Receiver for Demux {
         (flow.ifindex, flow.netns) = (interface.ifindex, self.netns);
         let plane = &interface.plane;
         let ports = &plane.ports;
+        if ports.is_encrypted() {
+            let origin = Origin {
+                flow,
+                vlan: interface.vlan,
+            };
+            return match envelope {
+                Envelope::Udp(headers, delivery) if headers.destination_port == PSP_PORT => {
+                    ports.receive_encrypted((origin, &interface), delivery.broadcast, buffer, rcu)
+                }
+                _ => ports.refuse_plaintext(&origin, buffer),
+            };
+        }
         let (wanted, ipv4) = match envelope {
             Envelope::Udp(headers, _) => (
                 ports.receives_on(headers.destination_port),

@@ -18,14 +18,14 @@ use kernel::sync::{
     rcu, //
 };
 use metaroce_abstractions::net::Mac;
-use metaroce_transport::settings::Framing;
+use metaroce_transport::{psp, settings::Framing};
 
 /// The most netdevs above one plane that are asked for a route. A trunk may have thousands.
 const MAX_CANDIDATES: usize = 8;
 
 /// These work in any context with interrupts on.
 impl Ports {
-    fn owns(&self, interface: &Interface) -> bool {
+    pub(super) fn owns(&self, interface: &Interface) -> bool {
         ptr::eq(&*interface.plane.ports, self)
     }
 
@@ -76,8 +76,8 @@ impl Ports {
         Some(network.namespace.device(flow.ifindex, &rcu)?.mac())
     }
 
-    /// The most bytes that a packet on `flow` may have, with its CRC, if the destination is on
-    /// this host or can be reached through the flow's netdev.
+    /// The most bytes that a packet on `flow` may have, if the destination is on this host or
+    /// can be reached through the flow's netdev. That includes a CRC, even where PSP replaces it.
     pub(crate) fn route_mtu(&self, flow: &Flow) -> Option<u32> {
         let rcu = rcu::read_lock();
         let network = self.network(flow.netns, &rcu)?;
@@ -87,7 +87,13 @@ impl Ports {
             return mtu.checked_sub(flow.encapsulation.header_len() as u32);
         }
         let choice = routes::choose(namespace, flow, self.steering(flow), &rcu).ok()?;
-        choice.as_asked.then(|| choice.route.payload_limit(&rcu))
+        let expansion = if self.is_encrypted() {
+            psp::EXPANSION
+        } else {
+            0
+        };
+        let limit = choice.route.payload_limit(&rcu).saturating_sub(expansion);
+        choice.as_asked.then_some(limit)
     }
 
     /// The netdev by which `flow` can cross `plane`: its own if that is on the plane, or else one

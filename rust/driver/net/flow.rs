@@ -2,6 +2,7 @@
 
 //! Where a packet goes or came from, in any encapsulation.
 
+use super::TenantId;
 use core::net::Ipv6Addr;
 use metaroce_abstractions::net::{
     crc32,
@@ -12,6 +13,7 @@ use metaroce_transport::{
     auto::Protocol,
     framing::{Esun, CRC_LEN},
     icrc::Invariant,
+    psp,
     settings::{Framing, ROCE_PORT},
     Address, Outer,
 };
@@ -34,6 +36,8 @@ pub(crate) enum Encapsulation {
     Udp,
     /// The same with RoCEv2's port and CRC.
     Roce,
+    /// The same with PSP's port, and a key of this tenant in place of a CRC.
+    Psp(TenantId),
     /// Ethernet itself.
     Ethernet(Mac),
     /// Ethernet and an ESUN header.
@@ -50,21 +54,12 @@ impl Encapsulation {
         }
     }
 
-    /// The encapsulation of `protocol` over UDP.
-    #[inline]
-    pub(crate) fn udp(protocol: Protocol) -> Self {
-        match protocol {
-            Protocol::MetaRoce => Self::Udp,
-            Protocol::RoceV2 => Self::Roce,
-        }
-    }
-
     /// The protocol that it carries.
     #[inline]
     pub(crate) fn protocol(self) -> Protocol {
         match self {
             Self::Roce => Protocol::RoceV2,
-            Self::Udp | Self::Ethernet(_) | Self::Esun(_) => Protocol::MetaRoce,
+            Self::Udp | Self::Psp(_) | Self::Ethernet(_) | Self::Esun(_) => Protocol::MetaRoce,
         }
     }
 
@@ -73,6 +68,7 @@ impl Encapsulation {
     pub(super) fn header_len(self) -> usize {
         match self {
             Self::Udp | Self::Roce | Self::Ethernet(_) => 0,
+            Self::Psp(_) => psp::HEADER_LEN,
             Self::Esun(_) => ESUN_LEN,
         }
     }
@@ -82,6 +78,7 @@ impl Encapsulation {
     pub(super) fn trailer_len(self) -> usize {
         match self {
             Self::Udp | Self::Roce | Self::Esun(_) => CRC_LEN,
+            Self::Psp(_) => psp::ICV_LEN,
             Self::Ethernet(_) => 0,
         }
     }
@@ -90,7 +87,7 @@ impl Encapsulation {
     #[inline]
     pub(crate) fn framing(self) -> Framing {
         match self {
-            Self::Udp | Self::Roce => Framing::Udp,
+            Self::Udp | Self::Roce | Self::Psp(_) => Framing::Udp,
             Self::Ethernet(_) => Framing::Ethernet,
             Self::Esun(_) => Framing::Esun,
         }
@@ -235,13 +232,22 @@ impl Origin {
         self.flow.encapsulation.protocol()
     }
 
+    /// Whose key the packets were under, if they were encrypted.
+    #[inline]
+    pub(crate) fn tenant(&self) -> Option<TenantId> {
+        match self.flow.encapsulation {
+            Encapsulation::Psp(tenant) => Some(tenant),
+            _ => None,
+        }
+    }
+
     /// What an engine needs of the headers.
     #[inline]
     pub(crate) fn outer(&self) -> Outer {
         Outer {
             source: match self.flow.encapsulation {
-                Encapsulation::Udp | Encapsulation::Roce => self.flow.source.octets(),
                 Encapsulation::Ethernet(mac) | Encapsulation::Esun(mac) => mac_address(mac),
+                _ => self.flow.source.octets(),
             },
             framing: self.flow.encapsulation.framing(),
             congested: self.flow.traffic_class & ECN_MASK == ECN_CE,

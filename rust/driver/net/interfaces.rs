@@ -35,7 +35,7 @@ use metaroce_abstractions::{
         UdpListener, //
     }, //
 };
-use metaroce_transport::settings::ROCE_PORT;
+use metaroce_transport::settings::{PSP_PORT, ROCE_PORT};
 
 /// The most namespaces with an interface. A container can make more of both.
 const MAX_NETWORKS: usize = 1024;
@@ -79,6 +79,8 @@ pub(super) struct Services {
     /// MetaRoCE's. Datagram queue pairs use UDP whatever the encapsulation.
     pub(super) udp_port: u16,
     pub(super) roce: bool,
+    /// The others stay open beside it, so that plaintext is counted.
+    pub(super) psp: bool,
     pub(super) ether_type: Option<u16>,
 }
 
@@ -165,8 +167,13 @@ impl Interfaces {
         let namespace = netdev.namespace(&rcu::read_lock()).ok_or(ENODEV)?;
         let network = self.network(namespace)?;
         let (port, vrf) = (services.udp_port, netdev.vrf(&rcu::read_lock()));
-        self.open(&network, Service::Udp { port, vrf })
-            .inspect_err(|error| pr_warn!("cannot open UDP port {port}: {error:?}\n"))?;
+        for port in [Some(port), services.psp.then_some(PSP_PORT)]
+            .into_iter()
+            .flatten()
+        {
+            self.open(&network, Service::Udp { port, vrf })
+                .inspect_err(|error| pr_warn!("cannot open UDP port {port}: {error:?}\n"))?;
+        }
         if let Some(ether_type) = services.ether_type {
             self.open(&network, Service::EtherType(ether_type))?;
         }

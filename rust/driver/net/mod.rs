@@ -22,6 +22,8 @@ mod neighbours;
 mod network;
 mod pages;
 mod ports;
+mod prefix;
+mod psp;
 mod registry;
 mod routes;
 mod rx;
@@ -40,6 +42,11 @@ pub(crate) use self::{
         Client,
         Ports,
         MAX_PLANES, //
+    },
+    prefix::Prefix,
+    psp::{
+        Clearance,
+        TenantId, //
     },
     registry::Stack, //
     rx::Batch,

@@ -10,6 +10,10 @@ use super::{
         Network,
         Networks, //
     },
+    psp::{
+        Psp,
+        TenantId, //
+    },
     registry,
     routes::Steering,
     source_routes::SourceRoutes,
@@ -41,7 +45,12 @@ use metaroce_abstractions::{
     net::NetDevice,
     sync::RcuCell, //
 };
-use metaroce_transport::{settings::ROCE_PORT, Settings};
+use metaroce_transport::{
+    auto::Protocol,
+    framing,
+    settings::{PSP_PORT, ROCE_PORT},
+    Settings,
+};
 
 /// The most planes of a device: one for each bit of an ack's active port set.
 pub(crate) const MAX_PLANES: usize = 16;
@@ -99,39 +108,48 @@ pub(crate) struct Ports {
     /// Zero if switches do not trim.
     trim_dscp: Atomic<u32>,
     source_routes: SourceRoutes,
+    encrypted: Atomic<bool>,
+    /// Whether the protocol or the encapsulation is one that PSP cannot carry.
+    pub(super) defies_psp: Atomic<bool>,
+    #[pin]
+    pub(crate) psp: Psp,
 }
 
 impl Ports {
     /// Creates ports with no plane, and the default settings.
     pub(crate) fn new(counters: Arc<Counters>) -> Result<Arc<Self>> {
         let networks = registry::networks()?;
-        let ports = pin_init!(Self {
-                   counters,
-                   home: RcuCell::new(),
-                   networks,
-                   planes: [const { RcuCell::new() }; MAX_PLANES],
-                   client <- new_mutex!(None, "Ports::client"),
-                   present: Atomic::new(0),
-                   ready: Atomic::new(0),
-                   drained: Atomic::new(0),
-                   withdrawn: [const { Atomic::new(false) }; MAX_PLANES],
-                   had_tenant: Atomic::new(false),
+        let ports = try_pin_init!(Self {
+            counters,
+            home: RcuCell::new(),
+            networks,
+            planes: [const { RcuCell::new() }; MAX_PLANES],
+            client <- new_mutex!(None, "Ports::client"),
+            present: Atomic::new(0),
+            ready: Atomic::new(0),
+            drained: Atomic::new(0),
+            withdrawn: [const { Atomic::new(false) }; MAX_PLANES],
+            had_tenant: Atomic::new(false),
             gbps: Atomic::new(0),
-                   generation: Atomic::new(0),
-                   udp_port: Atomic::new(0),
-        roce: Atomic::new(false),
-                   ether_type: Atomic::new(0),
-                   trim_dscp: Atomic::new(0),
-                   source_routes: SourceRoutes::new(),
-               });
+            generation: Atomic::new(0),
+            udp_port: Atomic::new(0),
+            roce: Atomic::new(false),
+            ether_type: Atomic::new(0),
+            trim_dscp: Atomic::new(0),
+            source_routes: SourceRoutes::new(),
+            encrypted: Atomic::new(false),
+            defies_psp: Atomic::new(false),
+            psp <- Psp::new(),
+        });
         let ports: Arc<Self> = Arc::pin_init(ports, GFP_KERNEL)?;
         ports.apply(&Settings::DEFAULT, false);
         Ok(ports)
     }
 
     /// Names the device, which must come before its first plane. May sleep.
-    pub(crate) fn attach(&self, client: Arc<dyn Client>) {
+    pub(crate) fn attach(self: &Arc<Self>, client: Arc<dyn Client>) -> Result {
         *self.client.lock() = Some(client);
+        self.psp.start(self)
     }
 
     pub(super) fn apply(&self, settings: &Settings, roce: bool) {
@@ -141,6 +159,9 @@ impl Ports {
         self.ether_type.store(ether_type.into(), Relaxed);
         self.trim_dscp.store(settings.trim_dscp, Relaxed);
         self.source_routes.apply(settings);
+        let obstacle = settings.obstacle_to_psp();
+        self.defies_psp.store(obstacle.is_some(), Relaxed);
+        self.encrypted.store(settings.is_encrypted(), Relaxed);
     }
 
     /// Whether a plane that is up has a routable address that `netdev` has too.
@@ -199,7 +220,10 @@ impl Ports {
         home.or_else(|| self.networks.get(netns, rcu))
     }
 
-    fn planes<'a>(&'a self, rcu: &'a rcu::Guard) -> impl Iterator<Item = ArcBorrow<'a, Plane>> {
+    pub(super) fn planes<'a>(
+        &'a self,
+        rcu: &'a rcu::Guard,
+    ) -> impl Iterator<Item = ArcBorrow<'a, Plane>> {
         self.planes.iter().filter_map(|plane| plane.get(rcu))
     }
 
@@ -208,7 +232,32 @@ impl Ports {
         self.udp_port.load(Relaxed) as u16
     }
 
-    /// Whether the device takes what is sent to that UDP port.
+    /// Whether the device sends and takes nothing but PSP.
+    #[inline]
+    pub(crate) fn is_encrypted(&self) -> bool {
+        self.encrypted.load(Relaxed)
+    }
+
+    /// What carries `protocol` over UDP. It asks for the `tenant` only if that is PSP.
+    #[inline]
+    pub(crate) fn udp(
+        &self,
+        protocol: Protocol,
+        tenant: impl FnOnce() -> TenantId,
+    ) -> Encapsulation {
+        match protocol {
+            Protocol::MetaRoce if self.is_encrypted() => Encapsulation::Psp(tenant()),
+            Protocol::MetaRoce => Encapsulation::Udp,
+            Protocol::RoceV2 => Encapsulation::Roce,
+        }
+    }
+
+    /// The most that a plane must carry beside a payload.
+    pub(crate) fn overhead(&self) -> u32 {
+        framing::overhead(self.source_routes() != 0, self.is_encrypted())
+    }
+
+    /// Whether the device takes plaintext that is sent to that UDP port, if it takes any.
     #[inline]
     pub(super) fn receives_on(&self, port: u16) -> bool {
         port == self.udp_port() || (port == ROCE_PORT && self.roce.load(Relaxed))
@@ -218,6 +267,7 @@ impl Ports {
         Services {
             udp_port: self.udp_port(),
             roce: self.roce.load(Relaxed),
+            psp: self.is_encrypted(),
             ether_type: Some(self.ether_type.load(Relaxed) as u16).filter(|&it| it != 0),
         }
     }
@@ -232,6 +282,7 @@ impl Ports {
         Steering {
             udp_port: match flow.encapsulation {
                 Encapsulation::Roce => ROCE_PORT,
+                Encapsulation::Psp(_) => PSP_PORT,
                 _ => self.udp_port(),
             },
             mark: self.source_routes.mark(flow.port),

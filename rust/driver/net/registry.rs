@@ -335,20 +335,27 @@ impl Ports {
             let services = Services {
                 udp_port: settings.udp_port as u16,
                 roce,
+                psp: settings.is_encrypted(),
                 ether_type: settings.framing().ether_type(),
             };
             let result = (0..MAX_PLANES as u8)
                 .filter_map(|plane| self.netdev(plane))
                 .try_for_each(|it| registry.interfaces.listen(&it, services).map(drop));
+            let was_encrypted = self.is_encrypted();
             if result.is_ok() {
                 self.apply(settings, roce);
+            }
+            if self.is_encrypted() != was_encrypted {
+                // Connections take up the new encapsulation, and nothing goes on in the old.
+                self.refresh();
+                metaroce_abstractions::net::synchronize();
             }
             registry.update_interfaces();
             result
         })
     }
 
-    /// Removes every plane and lets go of the client, which is not called again.
+    /// Removes every plane and every key, and lets go of the client, which is not called again.
     pub(crate) fn close(&self) {
         let mut client = None;
         // Without a registry there is no plane either.
@@ -360,6 +367,7 @@ impl Ports {
             self.refresh();
             Ok(())
         });
+        self.psp.stop();
         drop(client);
     }
 }

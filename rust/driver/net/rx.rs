@@ -25,7 +25,7 @@ use metaroce_abstractions::{
 use metaroce_transport::{
     self as transport,
     framing::{CRC_LEN, MAX_HEADER},
-    Frame,
+    psp, Frame,
 };
 
 /// The longest packet: that of the largest path MTU.
@@ -49,8 +49,8 @@ struct Checked {
 pub(crate) struct Batch<'a> {
     origin: Origin,
     ports: &'a Ports,
-    buffer: &'a Incoming,
-    scratch: &'a PerCpu<Scratch>,
+    /// The buffer, and where to gather its packets. Decrypted ones are in none.
+    source: Option<(&'a Incoming, &'a PerCpu<Scratch>)>,
     gathered: Option<BhGuard<'a, KVVec<u8>>>,
     reader: Reader<'a>,
     size: usize,
@@ -63,6 +63,18 @@ pub(crate) struct Batch<'a> {
     /// The packets before this offset have the right mCRC.
     verified: usize,
     current: Option<Checked>,
+}
+
+impl Ports {
+    /// Counts the packets of `buffer` as received, and returns their number.
+    #[inline]
+    pub(super) fn count_received(&self, origin: &Origin, buffer: &Incoming) -> u64 {
+        let packets = buffer.size().div_ceil(buffer.segment_size().max(1)).max(1) as u64;
+        self.counters.inc(Counter::RxBatches);
+        self.counters.received(packets, origin.outer().multicast);
+        self.counters.add(Counter::RxBytes, buffer.size() as u64);
+        packets
+    }
 }
 
 impl<'a> Batch<'a> {
@@ -81,19 +93,14 @@ impl<'a> Batch<'a> {
         scratch: &'a PerCpu<Scratch>,
     ) -> Self {
         let (size, segment) = (buffer.size(), buffer.segment_size().max(1));
-        let counters = &ports.counters;
-        counters.inc(Counter::RxBatches);
-        let packets = size.div_ceil(segment).max(1) as u64;
-        counters.received(packets, origin.outer().multicast);
-        counters.add(Counter::RxBytes, size as u64);
+        ports.count_received(&origin, buffer);
         if size <= start {
-            counters.inc(transport::Counter::DropShort);
+            ports.counters.inc(transport::Counter::DropShort);
         }
         let mut batch = Self {
             origin,
             ports,
-            buffer,
-            scratch,
+            source: Some((buffer, scratch)),
             gathered: None,
             reader: buffer.reader(),
             size,
@@ -105,16 +112,41 @@ impl<'a> Batch<'a> {
             current: None,
         };
         if size > segment && origin.flow.encapsulation == Encapsulation::Udp {
-            batch.verify();
+            batch.verify(buffer);
         }
         batch
+    }
+
+    /// Authentic `packets` of `segment` bytes, each still between its PSP header and its ICV.
+    #[inline]
+    pub(super) fn decrypted(
+        ports: &'a Ports,
+        origin: Origin,
+        packets: &'a [u8],
+        segment: usize,
+    ) -> Self {
+        let packets = packets.get(psp::HEADER_LEN..).unwrap_or_default();
+        Self {
+            origin,
+            ports,
+            source: None,
+            gathered: None,
+            reader: Reader::of_bytes(packets),
+            size: packets.len(),
+            segment,
+            ipv4: Default::default(),
+            has_fixed_id: false,
+            offset: 0,
+            verified: 0,
+            current: None,
+        }
     }
 
     /// Checks the mCRCs before any queue pair is locked, so that its flows can use several CPUs. It
     /// stops at a packet that is damaged or cannot be read in place, and leaves the rest to `check`.
     #[inline(never)]
-    fn verify(&mut self) {
-        let (mut reader, mut offset) = (self.buffer.reader(), 0);
+    fn verify(&mut self, buffer: &Incoming) {
+        let (mut reader, mut offset) = (buffer.reader(), 0);
         let (mut crc, mut left) = (0, self.segment);
         while let Some(mut block) = reader.block_from(offset) {
             while let Some((bytes, rest)) = block.split_at_checked(left) {
@@ -212,6 +244,11 @@ impl<'a> Batch<'a> {
         match self.origin.flow.encapsulation {
             Encapsulation::Udp | Encapsulation::Esun(_) => {}
             Encapsulation::Roce => return Some(checked(self.check_icrc(gathered, len)?, false)),
+            Encapsulation::Psp(_) => {
+                // All but the last are followed by the next one's header.
+                let len = len.min(self.segment.saturating_sub(psp::HEADER_LEN));
+                return Some(checked(len.saturating_sub(psp::ICV_LEN), false));
+            }
             Encapsulation::Ethernet(_) => return Some(checked(len, false)),
         }
         let reason = match self.bytes(gathered, len)?.split_last_chunk() {
@@ -262,12 +299,13 @@ impl<'a> Batch<'a> {
 
     /// Copies the `len` bytes at the offset to this CPU's scratch space.
     fn gather(&mut self, len: usize) -> Option<()> {
+        let (buffer, scratch) = self.source?;
         if self.gathered.is_none() {
             // It is taken only if a reply to another batch came straight back, through a bridge.
-            self.gathered = self.scratch.local().try_lock();
+            self.gathered = scratch.local().try_lock();
         }
         let target = self.gathered.as_mut()?.get_mut(..len)?;
-        self.buffer.copy_to(self.offset, target).ok()?;
+        buffer.copy_to(self.offset, target).ok()?;
         self.counters().inc(Counter::RxGathered);
         Some(())
     }

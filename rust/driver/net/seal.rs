@@ -18,10 +18,10 @@ use metaroce_abstractions::net::{
 /// failure.
 #[inline]
 pub(super) fn seal(
-    _ports: &Ports,
+    ports: &Ports,
     flow: &Flow,
     packets: Segments<'_>,
-    _rcu: &rcu::Guard,
+    rcu: &rcu::Guard,
 ) -> Result<(), Counter> {
     match flow.encapsulation {
         Encapsulation::Udp => packets.for_each(add_crc),
@@ -31,6 +31,7 @@ pub(super) fn seal(
                 *icrc = flow.icrc((id, true), bytes).unwrap_or_default();
             }
         }),
+        Encapsulation::Psp(_) => ports.encrypt(flow, packets, rcu)?,
         Encapsulation::Ethernet(_) => {}
         Encapsulation::Esun(_) => {
             for (header, packet) in packets.filter_map(<[u8]>::split_first_chunk_mut) {

@@ -397,6 +397,9 @@ impl PacketWriter<'_> {
         let joins = pending.open.as_ref().is_some_and(|burst| burst.takes(size));
         let fits = (pending.chunk.as_ref()).is_some_and(|chunk| chunk.spare() >= size);
         if !(joins && fits) {
+            if self.ports.is_encrypted() && !self.ports.can_encrypt(self.flow, &pending.rcu) {
+                return Ok(());
+            }
             if let Err(reason) = pending.prepare(self.ports, self.flow, size, joins) {
                 self.ports.counters.inc(reason);
                 return Ok(());

@@ -7,7 +7,7 @@ use crate::{
     config::ProfileName,
     engine::{Endpoint, Io},
     memory::Pd,
-    net::{Batch, TxBatch, TxQueue},
+    net::{Batch, Clearance, TxBatch, TxQueue},
     queue::{QueueSet, Room, TagQueues},
 };
 use kernel::{
@@ -82,10 +82,14 @@ impl QpContext {
     ) -> Result<Arc<Self>> {
         let destinations = Destinations::new(qp_type, &queues.send)?;
         let tx_queue = TxQueue::new()?;
+        let clearance = match queues.send.producer() {
+            Some(_) => Clearance::KERNEL,
+            None => Clearance::of_caller(),
+        };
         let state = State {
             attr: QpAttr::default(),
             queues: QueueSet::new(queues)?,
-            endpoint: Endpoint::new(number, pd.clone()),
+            endpoint: Endpoint::new(number, pd.clone(), clearance),
             retry: NEVER,
             probe_wait: ProbeWait::default(),
             armed: NEVER,

@@ -186,7 +186,7 @@ impl State {
             }
             Ok(())
         };
-        match engine::send_datagram(io, (&av, exit), &datagram, fill) {
+        match engine::send_datagram(io, (&av, exit), (&datagram, self.endpoint.clearance), fill) {
             Ok(()) => counters.inc(Counter::DatagramsSent),
             Err(Fault::NotPresent) => return Ok(Poll::Pending),
             Err(Fault::Denied) => return Err(Status::LocalProtection),
@@ -202,6 +202,9 @@ impl State {
         (datagram, offset): &(Datagram, u32),
     ) {
         let (counters, qkey, origin) = (&qp.qps.shared.counters, self.qkey(qp), batch.origin());
+        if !self.endpoint.admits_key(origin, &qp.qps.shared.ports) {
+            return counters.inc(transport::Counter::DropTenant);
+        }
         let ready = !matches!(
             self.attr.state,
             QpState::Reset | QpState::Init | QpState::Error

@@ -54,6 +54,14 @@ impl QueuePairs {
                         self.shared.counters.inc(Counter::DropSourceAddress);
                         batch.advance();
                     }
+                    Some(batch)
+                        if !state
+                            .endpoint
+                            .admits_key(batch.origin(), &self.shared.ports) =>
+                    {
+                        self.shared.counters.inc(Counter::DropTenant);
+                        batch.advance();
+                    }
                     _ => state.endpoint.receive(io, &mut state.queues, protocol),
                 }),
             }

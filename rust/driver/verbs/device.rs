@@ -102,7 +102,7 @@ impl Device {
 
     fn connect(this: &Arc<Self>, netdev: &NetDevice) -> Result {
         this.report.attach(this.clone(), Self::report)?;
-        this.ports.attach(this.clone());
+        this.ports.attach(this.clone())?;
         this.ports.add_plane(netdev)
     }
 
@@ -231,8 +231,7 @@ impl rdma::Operations for Device {
     };
 
     fn query_port(&self) -> PortAttr {
-        let overhead = metaroce_transport::framing::overhead(self.ports.source_routes() != 0);
-        let room = self.ports.mtu().saturating_sub(overhead);
+        let room = self.ports.mtu().saturating_sub(self.ports.overhead());
         let mut sizes = [
             Mtu::Bytes4096,
             Mtu::Bytes2048,

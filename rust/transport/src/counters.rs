@@ -158,6 +158,20 @@ counters! {
 
     PageFaults "page_faults" "Fetches of on-demand pages that an access found missing.";
     PageFaultErrors "page_fault_errors" "Those that failed, so that the access was refused.";
+
+    DropPlaintext "drop_plaintext" "Packets that came without PSP while encryption was on.";
+    DropPspHeader "drop_psp_header" "Packets for PSP's port with a header or a length that is not valid.";
+    DropNoKey "drop_no_key" "PSP packets between addresses for which no key is loaded.";
+    DropWrongKey "drop_wrong_key" "PSP packets with an unknown SPI that no key authenticates.";
+    DropAuth "drop_auth" "PSP packets with a known SPI that were changed or trimmed on the way.";
+    DropReplay "drop_replay" "Authentic packets that were seen before, or are too old to tell.";
+    DropUnconfirmed "drop_unconfirmed" "Authentic packets whose sender did not confirm them for their addresses.";
+    DropPspLimit "drop_psp_limit" "PSP packets that found no memory, or no room to wait.";
+    DropTenant "drop_tenant" "PSP packets from another tenant than their address's or their queue pair's.";
+    TxNoKey "tx_no_key" "Packets not sent because encryption is on and their key is not loaded.";
+    TxNotCovered "tx_not_covered" "Packets not sent because PSP cannot carry their protocol or encapsulation.";
+    TxTenant "tx_tenant" "Packets not sent because they would leave their tenant.";
+    PspChallenges "psp_challenges" "Challenges sent to the senders of unknown streams.";
 }
 
 impl Counter {

@@ -18,14 +18,11 @@ pub const FIRST_SOURCE_PORT: u16 = 0xc000;
 
 /// The most that a link must carry beside a payload: IPv6, UDP, the headers and the mCRC. A source
 /// route adds another IPv6 header and up to eight segments.
-pub const fn overhead(source_routed: bool) -> u32 {
+pub const fn overhead(source_routed: bool, encrypted: bool) -> u32 {
     const PLAIN: u32 = 40 + 8 + (MAX_PAYLOAD_HEADER + CRC_LEN) as u32;
     const ROUTED: u32 = PLAIN + 40 + 8 + 8 * 16;
-    if source_routed {
-        ROUTED
-    } else {
-        PLAIN
-    }
+    let clear = if source_routed { ROUTED } else { PLAIN };
+    clear.saturating_add(if encrypted { crate::psp::EXPANSION } else { 0 })
 }
 
 impl Framing {

@@ -5,11 +5,13 @@
 use super::{
     commit::{commit, show},
     file::{self, Devices},
+    keys,
     layout::Layout,
     plan::{plan, Change, Step},
 };
 use crate::{
     cc,
+    key::Encryption,
     system::{configfs::Configfs, network::Interface, rdma::Link},
 };
 use anyhow::{anyhow, ensure, Context, Result};
@@ -45,7 +47,7 @@ metaroce.service applies /etc/metaroce.toml at boot."#;
 /// all the changes are made, or none, and applying a file again changes nothing.
 ///
 /// The congestion control algorithms in `cc_objects` are loaded first, unless one of the same name
-/// is loaded already.
+/// is loaded already. Each `key_file` is loaded last; without one, the keys that are loaded stay.
 #[derive(clap::Args)]
 #[command(after_long_help = EXAMPLE)]
 pub struct Apply {
@@ -142,7 +144,7 @@ impl Apply {
             let loaded = cc::names::loaded()?;
             objects.retain(|name, _| loaded.iter().all(|(other, _)| other != name));
         }
-        let mut changes = if self.check {
+        let mut changes: Vec<_> = if self.check {
             let from_nothing = wanted
                 .iter()
                 .map(|(name, device)| plan(name, Layout::default(), &device.layout));
@@ -155,8 +157,13 @@ impl Apply {
             self.changes(&wanted)?
         };
         changes.splice(..0, objects.iter().map(Change::load));
+        let loads = keys::plan(&wanted, &self.file, !self.check);
+        changes.extend(loads.map_err(|errors| self.refusal(&errors))?);
         if !self.check && !self.dry_run {
             commit(&changes)?;
+            for device in wanted.keys() {
+                Encryption::read(&Configfs::open()?, device)?.warn();
+            }
         }
         show(&changes, json)?;
         Ok(true)

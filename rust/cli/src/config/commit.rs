@@ -7,10 +7,12 @@ use super::{
     plan::{show_override, Change, Step},
 };
 use crate::{
-    cc, report,
+    cc,
+    key::{self, KeyText},
+    report,
     system::{configfs::Configfs, rdma::Link},
 };
-use anyhow::{Context, Result};
+use anyhow::{bail, Context, Result};
 use serde_json::json;
 use std::io::{self, Write};
 
@@ -19,9 +21,10 @@ fn perform(device: &str, step: &Step) -> Result<()> {
     let write = |file: &str, text: &str| -> Result<()> {
         match Configfs::open()?.write(&format!("{device}/{file}"), text) {
             Err(error) if error.kind() == io::ErrorKind::AddrInUse => {
-                Err(error).context(match file.ends_with("protocol") {
-                    true => "rxe or another program has RoCEv2's UDP port 4791",
-                    false => "another program has the UDP port",
+                Err(error).context(match file.rsplit('/').next() {
+                    Some("protocol") => "rxe or another program has RoCEv2's UDP port 4791",
+                    Some("encryption") => "another program has PSP's UDP port 1000",
+                    _ => "another program has the UDP port",
                 })
             }
             result => Ok(result?),
@@ -41,6 +44,11 @@ fn perform(device: &str, step: &Step) -> Result<()> {
             &format!("profiles/{name}/{}", key.name()),
             &show_override(*key, *value),
         ),
+        Step::LoadKeys(profile, path) => {
+            let directory = key::directory(device, profile.as_deref());
+            KeyText::read(path)?.load(&Configfs::open()?, &directory)
+        }
+        Step::RestoreKeys => bail!("the module has wiped them"),
         Step::Prefixes(name, prefixes) => write(
             &format!("profiles/{name}/prefixes"),
             &show_prefixes(prefixes, " "),

@@ -2,7 +2,10 @@
 
 //! The configuration file.
 
-use super::layout::{self, Layout, Prefixes, Profile};
+use super::{
+    keys::KeySource,
+    layout::{self, Layout, Prefixes, Profile},
+};
 use crate::{cc, uapi::PROFILE_NAME_SIZE};
 use anyhow::{bail, ensure, Context};
 use metaroce_transport::{
@@ -41,6 +44,7 @@ pub struct Configuration {
 pub struct Device {
     pub layout: Layout,
     pub planes_line: usize,
+    pub key_files: Vec<KeySource>,
 }
 
 #[derive(Debug)]
@@ -89,6 +93,8 @@ struct Reader<'a> {
     line_ends: Vec<usize>,
     /// The netdevs that have been given to a device.
     taken: BTreeSet<&'a str>,
+    /// Those of the device that is being read.
+    key_files: Vec<KeySource>,
     errors: Vec<Error>,
 }
 
@@ -217,6 +223,12 @@ impl<'a> Reader<'a> {
         }
     }
 
+    fn key_file(&mut self, entry: Entry<'a>, profile: Option<&str>) {
+        let source = KeySource::new(profile, entry.value.get_ref().as_str(), entry.line);
+        let source = self.accept(entry, source);
+        self.key_files.extend(source);
+    }
+
     fn profile(&mut self, entry: Entry<'a>, layout: &Layout) -> Option<Profile> {
         self.accept(
             entry,
@@ -236,7 +248,14 @@ impl<'a> Reader<'a> {
                 profile.prefixes = self.prefixes(field, entry.name, layout);
                 continue;
             }
-            match self.accept(field, field.setting(&["prefixes"], layout::parse_override)) {
+            if field.name == "key_file" {
+                self.key_file(field, Some(entry.name));
+                continue;
+            }
+            match self.accept(
+                field,
+                field.setting(&["prefixes", "key_file"], layout::parse_override),
+            ) {
                 Some((key, value)) => profile.set(key, value),
                 None => refused.push(field.name),
             }
@@ -256,9 +275,11 @@ impl<'a> Reader<'a> {
         for &field in &fields {
             match field.name {
                 "planes" => (layout.planes, planes_line) = (self.planes(field), Some(field.line)),
+                "key_file" => self.key_file(field, None),
                 "profiles" => profiles = self.table(field, "devices.DEVICE.profiles.PROFILE"),
                 _ => {
-                    let setting = field.setting(&["planes", "profiles"], layout::parse_value);
+                    let setting =
+                        field.setting(&["planes", "profiles", "key_file"], layout::parse_value);
                     match self.accept(field, setting) {
                         Some((key, value)) => *layout.settings.value_mut(key) = value,
                         None => refused.push(field.name),
@@ -279,6 +300,7 @@ impl<'a> Reader<'a> {
         }
         Some(Device {
             layout,
+            key_files: std::mem::take(&mut self.key_files),
             planes_line: planes_line?,
         })
     }
@@ -366,6 +388,7 @@ pub fn parse(bytes: &[u8]) -> Result<Configuration, Vec<Error>> {
     let mut reader = Reader {
         line_ends: text.match_indices('\n').map(|(offset, _)| offset).collect(),
         taken: BTreeSet::new(),
+        key_files: Vec::new(),
         errors: Vec::new(),
     };
     let configuration = reader.root(root.get_ref());
@@ -464,6 +487,8 @@ mod tests {
                 5,
                 "must not exceed",
             ),
+            ("key_file = 1", 4, "takes a path"),
+            ("keyfile = 'a'", 4, "did you mean key_file"),
             ("[devices.mr1]", 4, "mr1 has no planes"),
             ("[devices.mr1]\nplanes = 'eth1'", 5, "a list of strings"),
             ("[devices.mr1]\nplanes = []", 5, "1 to 16 planes"),

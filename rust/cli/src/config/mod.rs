@@ -9,6 +9,7 @@ mod apply;
 mod commit;
 mod file;
 mod get;
+mod keys;
 mod layout;
 mod plan;
 mod set;

@@ -23,6 +23,10 @@ pub enum Step {
     /// A congestion control algorithm, and its object. These two are the host's, and no device's.
     Load(String, PathBuf),
     Unload(String, PathBuf),
+    /// For a profile, or else the device.
+    LoadKeys(Option<String>, PathBuf),
+    /// It undoes that in name only, since the module gives no key back.
+    RestoreKeys,
 }
 
 /// A step, and the one that undoes it.
@@ -71,6 +75,11 @@ impl fmt::Display for Step {
                     show_override(*key, *value)
                 )
             }
+            Self::LoadKeys(None, path) => write!(out, "load {}", path.display()),
+            Self::LoadKeys(Some(name), path) => {
+                write!(out, "load {} in profile {name}", path.display())
+            }
+            Self::RestoreKeys => write!(out, "load the earlier keys"),
             Self::Prefixes(name, prefixes) => {
                 write!(
                     out,
@@ -132,6 +141,7 @@ impl Step {
             }
             Self::Load(name, path) => Self::Unload(name, path),
             Self::Unload(name, path) => Self::Load(name, path),
+            Self::LoadKeys(..) | Self::RestoreKeys => Self::RestoreKeys,
         }
     }
 }
@@ -172,6 +182,8 @@ impl Planner<'_> {
         for (index, netdev) in &wanted.planes {
             if self.layout.planes.is_empty() {
                 self.take(Step::AddDevice(netdev.clone()));
+                // Until then it speaks plaintext.
+                self.take(Step::Setting(Key::Encryption, wanted.settings.encryption));
             } else if !self.layout.planes.contains_key(index) {
                 self.take(Step::AddPlane(netdev.clone()));
             }

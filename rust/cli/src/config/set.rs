@@ -8,6 +8,7 @@ use super::{
     plan::plan,
 };
 use crate::{
+    key::Encryption,
     system::{configfs::Configfs, rdma::Link},
     uapi::PROFILE_NAME_SIZE,
     Usage,
@@ -78,6 +79,7 @@ impl Set {
         let changes = plan(&self.device, current, &wanted)?;
         commit(&changes)?;
         show(&changes, json)?;
+        Encryption::read(&Configfs::open()?, &self.device)?.warn();
         Ok(true)
     }
 }

@@ -2,9 +2,10 @@
 
 //! The checks of a device and of its planes.
 
-use super::{error, ok, peer, warning, Findings, Outcome};
+use super::{encryption, error, ok, peer, warning, Findings, Outcome};
 use crate::{
     config::Layout,
+    key::Encryption,
     system::{
         configfs::{Configfs, Plane},
         network::{self, Interface},
@@ -16,7 +17,7 @@ use crate::{
 use anyhow::Result;
 use metaroce_transport::{
     framing::overhead,
-    settings::{Framing, Protocols},
+    settings::{Framing, Protocols, PSP_PORT},
     Settings,
 };
 use std::{fs, io, net::IpAddr};
@@ -76,6 +77,9 @@ fn gids(link: &Link, netdev: &str, framing: Framing) -> Result<Outcome> {
 }
 
 fn port(settings: &Settings) -> Outcome {
+    if settings.is_encrypted() {
+        return ok(format!("UDP port {PSP_PORT}, which firewalls must let in"));
+    }
     let port = settings.udp_port;
     let ports = match settings.protocols() {
         Protocols::MetaRoce => format!("port {port}"),
@@ -109,14 +113,15 @@ fn state(device: &str, plane: &Plane, interface: &Interface) -> Outcome {
 
 /// The largest path MTU whose packets fit `interface`.
 fn path_mtu(interface: &Interface, settings: &Settings) -> Option<u16> {
-    let room = interface
-        .mtu
-        .saturating_sub(overhead(settings.source_routes != 0));
+    let room = interface.mtu.saturating_sub(overhead(
+        settings.source_routes != 0,
+        settings.is_encrypted(),
+    ));
     (room >= 256).then(|| 1 << room.min(4096).ilog2())
 }
 
 fn mtu(interface: &Interface, settings: &Settings) -> Outcome {
-    let best = 4096 + overhead(settings.source_routes != 0);
+    let best = 4096 + overhead(settings.source_routes != 0, settings.is_encrypted());
     let Interface { name, mtu, .. } = interface;
     let cure = format!("sudo ip link set {name} mtu {best}, as on every switch and peer");
     match path_mtu(interface, settings) {
@@ -235,6 +240,16 @@ pub fn examine(findings: &mut Findings, link: &Link, peers: &[IpAddr]) -> Result
         );
     }
     findings.add(device, "port", Ok(port(&settings)));
+    let mut can_send = true;
+    match Encryption::read(&configfs, device) {
+        Ok(state) => {
+            can_send = state.fault.is_none();
+            for outcome in encryption::examine(device, &state) {
+                findings.add(device, "keys", Ok(outcome));
+            }
+        }
+        Err(cause) => findings.add(device, "keys", Err(cause)),
+    }
 
     let interfaces = Interface::all()?;
     let is_plane = |it: &&Interface| planes.iter().any(|plane| plane.netdev == it.name);
@@ -243,7 +258,7 @@ pub fn examine(findings: &mut Findings, link: &Link, peers: &[IpAddr]) -> Result
         .filter(is_plane)
         .map(|it| path_mtu(it, &settings));
     let mut answers = match mtus.min().flatten() {
-        Some(mtu) if settings.framing() == Framing::Udp => {
+        Some(mtu) if can_send && settings.framing() == Framing::Udp => {
             peer::examine(link, &planes, &settings, mtu, peers)?
         }
         _ => Default::default(),

@@ -3,6 +3,7 @@
 //! `doctor`.
 
 mod device;
+mod encryption;
 mod host;
 mod peer;
 
@@ -19,7 +20,7 @@ use std::net::IpAddr;
 /// Check this host and its devices, and name a cure for each problem
 ///
 /// The checks cover the module, the provider and its ABI, the limit on locked memory, the UDP port,
-/// each device's GIDs, links, MTUs, offloads and routes, and other RDMA devices on its links. An
+/// each device's GIDs, keys, links, MTUs, offloads and routes, and other RDMA devices on its links. An
 /// error means that programs will fail, and makes the command fail. A warning means that they may
 /// be slow or limited.
 #[derive(clap::Args)]

@@ -2,9 +2,9 @@
 
 //! The check of the way to a peer, by echo requests.
 
-use super::{error, ok, warning, Outcome};
+use super::{encryption::COMPARE, error, ok, warning, Outcome};
 use crate::{
-    ping::{payload_for_mtu, Path, Prober, Route, Schedule},
+    ping::{payload_for_mtu, udp_port, Path, Prober, Route, Schedule},
     system::{configfs::Plane, rdma::Link},
 };
 use anyhow::Result;
@@ -31,6 +31,12 @@ enum Reach {
     /// The host says that nothing has the port.
     Refused,
     Silent,
+    /// The peer has another key.
+    Mismatch,
+    /// This host has no key for it.
+    NoKey,
+    /// Encrypted probes cannot be sent without privilege.
+    Unsent,
     /// No error came, and replies cannot be seen without privilege.
     Unseen,
     /// Probes do not take source routes.
@@ -42,16 +48,19 @@ enum Reach {
 impl Reach {
     /// What the errors on some paths show, or else `otherwise`.
     fn from_errors(paths: &[Path], otherwise: Self) -> Self {
-        let reach = |path: &Path| match path.errno? {
-            libc::ECONNREFUSED => Some(Self::Refused),
-            libc::EMSGSIZE => Some(Self::Small(None)),
+        let reach = |path: &Path| match path.errno {
+            _ if path.has_mismatch => Some(Self::Mismatch),
+            Some(libc::ECONNREFUSED) => Some(Self::Refused),
+            Some(libc::EMSGSIZE) => Some(Self::Small(None)),
+            Some(libc::ENOKEY | libc::EXDEV) => Some(Self::NoKey),
             _ => None,
         };
         paths.iter().find_map(reach).unwrap_or(otherwise)
     }
 
-    fn outcome(self, peer: IpAddr, port: u32, mtu: u16) -> Outcome {
-        let link_mtu = u32::from(mtu) + overhead(false);
+    fn outcome(self, peer: IpAddr, settings: &Settings, mtu: u16) -> Outcome {
+        let (port, is_encrypted) = (udp_port(settings), settings.is_encrypted());
+        let link_mtu = u32::from(mtu) + overhead(false, is_encrypted);
         match self {
             Self::Full => ok(format!("{peer} answers packets of {mtu} bytes")),
             Self::Small(fits) => error(
@@ -61,13 +70,26 @@ impl Reach {
                 },
                 format!("give the peer and every switch an MTU of {link_mtu}, or lower this host's to theirs"),
             ),
+            Self::Mismatch => error(format!("key mismatch: {peer} answers under another key"), COMPARE),
+            Self::NoKey => error(
+                format!("there is no key for {peer}, or it is another tenant's"),
+                "load one with `metaroce key load`, and check the prefixes of the profiles that have keys",
+            ),
+            Self::Unsent => warning(
+                format!("{peer} was not probed, because only root can send encrypted probes"),
+                "run this with sudo",
+            ),
+            Self::Refused if is_encrypted => error(
+                format!("{peer} has no device with encryption on: UDP port {port} is closed"),
+                "on the peer, load the key and then: sudo metaroce set mr0 encryption=psp",
+            ),
             Self::Refused => error(
                 format!("{peer} has no MetaRoCE device on UDP port {port}; RoCEv2, such as rxe, needs protocol=auto"),
                 "set that here, or on the peer: sudo rdma link add mr0 type metaroce netdev INTERFACE",
             ),
             Self::Silent => error(
                 format!("{peer} does not answer on UDP port {port}"),
-                "run `metaroce doctor --peer` there too, and let the port through both firewalls",
+                "run `metaroce doctor --peer` there too, let the port through both firewalls, and encrypt at both ends or at neither",
             ),
             Self::Unseen => warning(
                 format!("no error came from {peer}, but only root can see whether it answers"),
@@ -88,6 +110,9 @@ impl Reach {
 /// How far each of `routes` reaches. They all lead to `peer`.
 fn probe(mut prober: Prober, routes: &mut [Route], peer: IpAddr, mtu: u16) -> Result<Vec<Reach>> {
     if prober.listen(peer.is_ipv4()).is_err() {
+        if prober.is_encrypted() {
+            return Ok(vec![Reach::Unsent; routes.len()]);
+        }
         let results = prober.probe(routes, payload_for_mtu(mtu))?;
         let reach = |paths: &Vec<Path>| Reach::from_errors(paths, Reach::Unseen);
         return Ok(results.iter().map(reach).collect());
@@ -133,14 +158,17 @@ pub fn examine(
         let mut reaches = match settings.source_routes {
             _ if protocols == Protocols::RoceV2 => vec![Reach::RoceV2; routes.len()],
             0 => probe(
-                Prober::new(settings, planes, SCHEDULE),
+                Prober::new((&link.name, settings), planes, SCHEDULE),
                 &mut routes,
                 peer,
                 mtu,
             )?,
             _ => vec![Reach::SourceRouted; routes.len()],
         };
-        if protocols == Protocols::Auto && reaches.contains(&Reach::Refused) {
+        if protocols == Protocols::Auto
+            && !settings.is_encrypted()
+            && reaches.contains(&Reach::Refused)
+        {
             reaches.fill(Reach::RoceV2);
         }
         results.extend(routes.into_iter().zip(reaches));
@@ -159,7 +187,7 @@ pub fn examine(
     let mut outcomes = BTreeMap::<_, Vec<_>>::new();
     for (route, reach) in &results {
         if *reach != Reach::Silent || !is_expected(route) {
-            let outcome = reach.outcome(route.address, settings.udp_port, mtu);
+            let outcome = reach.outcome(route.address, settings, mtu);
             outcomes.entry(route.plane).or_default().push(outcome);
         }
     }

@@ -8,11 +8,13 @@ use super::route::Source;
 use libc::{BPF_B, BPF_IND, BPF_JEQ, BPF_JMP, BPF_K, BPF_LD, BPF_LDX, BPF_MSH, BPF_RET};
 use metaroce_transport::{
     framing::{CRC_LEN, MAX_PAYLOAD_HEADER},
-    metaroce::wire::{BaseHeader, Body, Control, ControlKind, Echo, Packet},
-    settings::Framing,
+    psp::{encode_ping, ping_reply},
 };
-use rustix::net::sockopt::{
-    set_ip_mtu_discover, set_ipv6_mtu_discover, Ipv4PathMtuDiscovery, Ipv6PathMtuDiscovery,
+use rustix::net::{
+    netdevice::name_to_index,
+    sockopt::{
+        set_ip_mtu_discover, set_ipv6_mtu_discover, Ipv4PathMtuDiscovery, Ipv6PathMtuDiscovery,
+    },
 };
 use socket2::{Domain, Protocol, SockFilter, Socket, Type};
 use std::{
@@ -23,27 +25,10 @@ use std::{
 
 const UDP_HEADER: usize = 8;
 const CONTROL_OPCODE: u32 = 0xdf;
-/// The request concerns no queue pair, so it names numbers that none has.
-const BASE: BaseHeader = BaseHeader {
-    flow: 0,
-    connection_id: 0,
-    destination: 0,
-    source: u32::MAX,
-};
 
 /// `run` tells this process's requests from those of any other, and `id` one from another.
 pub fn request(run: u32, id: u16, ports: u16, payload: u16) -> Vec<u8> {
-    let kind = ControlKind::EchoRequest(Echo {
-        flows: 1,
-        ports,
-        ..Echo::default()
-    });
-    let header = Control {
-        kind,
-        id,
-        timestamp: run,
-    }
-    .encode(&BASE, payload.into(), Framing::Udp);
+    let header = encode_ping(run, id, ports, payload);
     let mut packet = header.bytes().to_vec();
     packet.resize((packet.len() + usize::from(payload)).next_multiple_of(4), 0);
     packet.extend(crc32fast::hash(&packet).to_le_bytes());
@@ -58,16 +43,14 @@ pub fn payload_for_mtu(mtu: u16) -> u16 {
 /// The id in `packet`, if it is an intact reply to a request of this `run`.
 pub fn reply_id(run: u32, packet: &[u8]) -> Option<u16> {
     let (packet, crc) = packet.split_last_chunk::<CRC_LEN>()?;
-    let Body::Control(control) = Packet::parse(packet, packet.len()).ok()?.body else {
-        return None;
-    };
-    let ours = matches!(control.kind, ControlKind::EchoReply(_)) && control.timestamp == run;
-    (ours && crc32fast::hash(packet).to_le_bytes() == *crc).then_some(control.id)
+    let (its_run, id) = ping_reply(packet)?;
+    (its_run == run && crc32fast::hash(packet).to_le_bytes() == *crc).then_some(id)
 }
 
 /// Sends from one source port, by one netdev. Like a device, it never makes fragments.
 pub struct Sender {
     socket: Socket,
+    ifindex: u32,
     destination: SocketAddr,
     pub port: u16,
 }
@@ -97,15 +80,27 @@ impl Sender {
                 .is_ok()
         });
         Ok(Self {
+            ifindex: name_to_index(&socket, &source.netdev)?,
             socket,
             destination,
             port: port.ok_or(io::ErrorKind::AddrInUse)?,
         })
     }
 
-    pub fn send(&self, packet: &[u8]) -> io::Result<()> {
-        // Only a connected socket hears of ICMP errors. Connecting fails while there is no route.
+    /// Returns its netdev and its two ends. It then hears of the ICMP errors for any packet between
+    /// those, whoever has sent it. This fails while there is no route.
+    pub fn connect(&self) -> io::Result<(u32, SocketAddr, SocketAddr)> {
         self.socket.connect(&self.destination.into())?;
+        let source = self.socket.local_addr()?.as_socket();
+        Ok((
+            self.ifindex,
+            source.ok_or(io::ErrorKind::InvalidData)?,
+            self.destination,
+        ))
+    }
+
+    pub fn send(&self, packet: &[u8]) -> io::Result<()> {
+        self.connect()?;
         self.socket.send(packet).map(drop)
     }
 
@@ -174,6 +169,7 @@ impl Listener {
 mod tests {
     use super::*;
 
+    const QP_NUMBERS: std::ops::Range<usize> = 4..12;
     const TYPE_LOW_BYTE: usize = 13;
 
     #[test]
@@ -183,6 +179,7 @@ mod tests {
 
         let mut reply = request[..36].to_vec();
         reply[TYPE_LOW_BYTE] = 1;
+        reply[QP_NUMBERS].rotate_left(4);
         reply.extend(crc32fast::hash(&reply).to_le_bytes());
         assert_eq!(
             (reply_id(7, &reply), reply_id(8, &reply)),

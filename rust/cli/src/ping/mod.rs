@@ -2,6 +2,7 @@
 
 //! `ping`.
 
+mod device;
 mod echo;
 mod path;
 mod probe;
@@ -9,11 +10,12 @@ mod route;
 
 pub use echo::payload_for_mtu;
 pub use path::Path;
-pub use probe::{Prober, Schedule};
+pub use probe::{udp_port, Prober, Schedule};
 pub use route::Route;
 
 use crate::{
     config::Layout,
+    key::Encryption,
     report,
     system::{
         configfs::{Configfs, Plane},
@@ -37,7 +39,8 @@ use std::{
 /// Sends MetaRoCE echo requests by each plane that has a route to an ADDRESS, from several source
 /// ports, which a multipath network spreads over its routes. The peer's device answers them. If a
 /// plane gets no answer, the device's other addresses are tried as the source. It fails if a path
-/// never answers, or if a plane has no route. It needs CAP_NET_RAW.
+/// never answers, or if a plane has no route. It needs CAP_NET_RAW. With encryption it needs root,
+/// and tells a peer that has another key from a dead path.
 #[derive(clap::Args)]
 pub struct Ping {
     /// The peer: a name or an address, or one address for each plane
@@ -141,6 +144,9 @@ impl Ping {
         let configfs = Configfs::open()?;
         let (device, planes, mut routes) = self.choose(&configfs, &addresses)?;
         let settings = Layout::read(&configfs, &device)?.settings;
+        if let Some(complaint) = Encryption::read(&configfs, &device)?.complaint() {
+            bail!(complaint);
+        }
         ensure!(
             settings.protocols() != Protocols::RoceV2,
             "{device} has protocol=rocev2, and RoCEv2 has no echo"
@@ -152,9 +158,9 @@ impl Ping {
             interval: self.interval,
             timeout: self.timeout,
         };
-        let mut prober = Prober::new(&settings, &planes, schedule);
+        let mut prober = Prober::new((&device, &settings), &planes, schedule);
         let ipv4 = addresses.iter().all(IpAddr::is_ipv4);
-        prober.listen(ipv4).context("cannot open a raw socket")?;
+        prober.listen(ipv4)?;
 
         let mut paths =
             Vec::from_iter(prober.survey(&mut routes, self.size)?.into_iter().flatten());

@@ -12,6 +12,8 @@ pub enum Verdict {
     Ok,
     Lossy,
     Dead,
+    /// The peer is there, and has another key.
+    KeyMismatch,
     /// The plane has a route to none of the addresses, so it was not probed.
     NoRoute,
 }
@@ -30,6 +32,8 @@ pub struct Path {
     error: Option<String>,
     #[serde(skip)]
     pub errno: Option<i32>,
+    #[serde(skip)]
+    pub has_mismatch: bool,
     rtt_min_us: Option<u64>,
     rtt_mean_us: Option<u64>,
     rtt_max_us: Option<u64>,
@@ -66,6 +70,7 @@ impl Path {
     pub fn verdict(&self) -> Verdict {
         match self.received {
             _ if self.address.is_none() => Verdict::NoRoute,
+            0 if self.has_mismatch => Verdict::KeyMismatch,
             0 => Verdict::Dead,
             received if received < self.sent => Verdict::Lossy,
             _ => Verdict::Ok,
@@ -77,6 +82,7 @@ impl Path {
             Verdict::Ok => (Tone::Plain, "ok"),
             Verdict::Lossy => (Tone::Warning, "LOSSY"),
             Verdict::Dead => (Tone::Alarm, "DEAD"),
+            Verdict::KeyMismatch => (Tone::Alarm, "KEY MISMATCH"),
             Verdict::NoRoute => (Tone::Alarm, "NO ROUTE"),
         };
         let rtt = |rtt: Option<u64>| rtt.map_or("-".into(), |rtt| duration(rtt as f64));

@@ -3,16 +3,16 @@
 //! Sends echo requests along routes, and matches the replies to them.
 
 use super::{
+    device::{DeviceEcho, POLL},
     echo::{self, Listener, Sender},
     path::Path,
     route::Route,
 };
 use crate::system::configfs::Plane;
 use anyhow::{Context, Result};
-use metaroce_transport::{framing::FIRST_SOURCE_PORT, Settings};
+use metaroce_transport::{framing::FIRST_SOURCE_PORT, settings::PSP_PORT, Settings};
 use std::{
-    collections::HashMap,
-    io,
+    collections::{HashMap, HashSet},
     net::SocketAddr,
     thread::sleep,
     time::{Duration, Instant},
@@ -45,7 +45,25 @@ pub struct Prober {
     traffic_class: u32,
     /// One bit for each plane that may carry data.
     ready: u16,
-    listener: Option<Listener>,
+    /// The device, if it encrypts.
+    encrypting: Option<String>,
+    replies: Replies,
+}
+
+/// Where the replies are seen.
+enum Replies {
+    Nowhere,
+    Socket(Listener),
+    /// It sends the requests too.
+    Device(DeviceEcho),
+}
+
+/// The UDP port that a device with these `settings` sends to.
+pub fn udp_port(settings: &Settings) -> u16 {
+    match settings.is_encrypted() {
+        true => PSP_PORT,
+        false => settings.udp_port as u16,
+    }
 }
 
 /// The probes of some paths, all of one size.
@@ -56,6 +74,19 @@ struct Run {
     paths: Vec<(Sender, Path)>,
     /// The path and the time of each probe that has not been answered, by id.
     outstanding: HashMap<u16, (usize, Instant)>,
+    start: Instant,
+    /// The addresses and ports of the paths on which the peer has used another key.
+    mismatches: HashSet<SocketAddr>,
+}
+
+impl Run {
+    fn answered(&mut self, id: u16, time: Instant) {
+        if let Some((index, sent)) = self.outstanding.remove(&id) {
+            self.paths[index]
+                .1
+                .answered(time.saturating_duration_since(sent));
+        }
+    }
 }
 
 fn any_answers(paths: &[Path]) -> bool {
@@ -64,20 +95,33 @@ fn any_answers(paths: &[Path]) -> bool {
 
 impl Prober {
     /// Until it [listens](Self::listen), it learns only of errors.
-    pub fn new(settings: &Settings, planes: &[Plane], schedule: Schedule) -> Self {
+    pub fn new(
+        (device, settings): (&str, &Settings),
+        planes: &[Plane],
+        schedule: Schedule,
+    ) -> Self {
         let ready = planes.iter().filter(|plane| plane.is_ready());
         Self {
             schedule,
-            udp_port: settings.udp_port as u16,
+            udp_port: udp_port(settings),
             traffic_class: settings.data_dscp << 2,
             ready: ready.map(|plane| 1 << plane.index).sum(),
-            listener: None,
+            encrypting: settings.is_encrypted().then(|| device.into()),
+            replies: Replies::Nowhere,
         }
     }
 
-    /// Takes the replies that come over one version of IP. It needs `CAP_NET_RAW`.
-    pub fn listen(&mut self, ipv4: bool) -> io::Result<()> {
-        self.listener = Some(Listener::open(ipv4)?);
+    pub fn is_encrypted(&self) -> bool {
+        self.encrypting.is_some()
+    }
+
+    /// Takes the replies that come over one version of IP. It needs `CAP_NET_RAW`, or with
+    /// encryption root.
+    pub fn listen(&mut self, ipv4: bool) -> Result<()> {
+        self.replies = match &self.encrypting {
+            Some(device) => Replies::Device(DeviceEcho::open(device)?),
+            None => Replies::Socket(Listener::open(ipv4).context("cannot open a raw socket")?),
+        };
         Ok(())
     }
 
@@ -146,6 +190,8 @@ impl Prober {
             packet_size: echo::request(0, 0, self.ready, size).len(),
             paths: self.open(routes, schedule)?,
             outstanding: HashMap::new(),
+            start: Instant::now(),
+            mismatches: HashSet::new(),
         };
         let count = run.paths.len();
         let gap = (schedule.interval / count.max(1) as u32).max(LEAST_GAP);
@@ -163,7 +209,13 @@ impl Prober {
                 .for_each(|it| path.failed(it));
             let now = Instant::now();
             path.sent += 1;
-            match sender.send(&request) {
+            let sent = match &self.replies {
+                Replies::Device(echo) => {
+                    (sender.connect()).and_then(|ends| echo.send(ends, (run.number, id), size))
+                }
+                _ => sender.send(&request),
+            };
+            match sent {
                 Ok(()) => drop(run.outstanding.insert(id, (index, now))),
                 Err(error) => path.failed(error),
             }
@@ -177,27 +229,35 @@ impl Prober {
                 .take_error()
                 .into_iter()
                 .for_each(|it| path.failed(it));
+            let end = path.address.map(|it| SocketAddr::new(it, sender.port));
+            path.has_mismatch = end.is_some_and(|end| run.mismatches.contains(&end));
             path
         });
         let of_route = |_| paths.by_ref().take(schedule.ports.into()).collect();
         Ok(routes.iter().map(of_route).collect())
     }
 
-    /// Takes one datagram, if it comes before `deadline`. Returns whether there is time left.
+    /// Takes some replies, if they come before `deadline`. Returns whether there is time left.
     fn receive(&mut self, run: &mut Run, deadline: Instant) -> Result<bool> {
         let timeout = deadline.saturating_duration_since(Instant::now());
-        let Some(listener) = &mut self.listener else {
-            sleep(timeout);
-            return Ok(false);
-        };
-        let datagram = listener.receive(timeout)?;
-        let now = Instant::now();
-        let ids = datagram
-            .chunks(run.packet_size)
-            .filter_map(|it| echo::reply_id(run.number, it));
-        for (index, sent) in ids.filter_map(|id| run.outstanding.remove(&id)) {
-            run.paths[index].1.answered(now - sent);
+        match &mut self.replies {
+            Replies::Nowhere => sleep(timeout),
+            Replies::Socket(listener) => {
+                let datagram = listener.receive(timeout)?;
+                let (now, number) = (Instant::now(), run.number);
+                let packets = datagram.chunks(run.packet_size);
+                for id in packets.filter_map(|it| echo::reply_id(number, it)) {
+                    run.answered(id, now);
+                }
+            }
+            Replies::Device(echo) => {
+                sleep(timeout.min(POLL));
+                for (id, time) in echo.replies(run.number)? {
+                    run.answered(id, time);
+                }
+                run.mismatches.extend(echo.mismatches(run.start)?);
+            }
         }
-        Ok(now < deadline)
+        Ok(Instant::now() < deadline)
     }
 }

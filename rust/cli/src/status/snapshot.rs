@@ -3,9 +3,12 @@
 //! The state of the devices at one moment. It is also the form of the JSON output.
 
 use super::health::{Activity, Health, Totals};
-use crate::system::{
-    configfs::{self, Configfs},
-    rdma::{self, Details, Link},
+use crate::{
+    key::Encryption,
+    system::{
+        configfs::{self, Configfs},
+        rdma::{self, Details, Link},
+    },
 };
 use anyhow::Result;
 use serde::Serialize;
@@ -28,6 +31,7 @@ pub struct Device {
     pub qp_count: usize,
     #[serde(flatten)]
     pub activity: Activity,
+    pub encryption: Encryption,
     pub planes: Vec<Plane>,
     pub counters: BTreeMap<String, u64>,
     pub qps: Vec<Qp>,
@@ -249,12 +253,14 @@ impl Device {
         };
         let mut qps: Vec<_> = link.queue_pairs()?.into_iter().map(Qp::new).collect();
         qps.sort_by_key(|qp| qp.number);
+        let configfs = Configfs::open()?;
         let mut device = Self {
             name: link.name.clone(),
             active: link.active,
             qp_count: qps.len(),
             activity: Activity::default(),
-            planes: Configfs::open()?
+            encryption: Encryption::read(&configfs, &link.name)?,
+            planes: configfs
                 .planes(&link.name)?
                 .into_iter()
                 .map(plane)

@@ -6,7 +6,10 @@ use super::{
     health::{Activity, Health},
     snapshot::{Device, Flow, Plane, Qp, Snapshot, Window},
 };
-use crate::table::{duration, percent, rate, table, Line, Tone};
+use crate::{
+    key::{Encryption, KeyId},
+    table::{duration, percent, rate, table, Line, Tone},
+};
 
 const HEADINGS: [&str; 8] = [
     "", ">RATE", ">WINDOW", ">RTT", ">ECN", ">RESENT", ">TOTAL", "HEALTH",
@@ -132,6 +135,33 @@ fn qp_lines(device: &Device, all_flows: bool) -> Vec<Line> {
     lines
 }
 
+fn encryption_lines(encryption: &Encryption) -> Vec<Line> {
+    if !encryption.on {
+        return Vec::new();
+    }
+    let mut lines = vec![Line::new(Tone::Plain, encryption.summary())];
+    lines.extend(encryption.tenants.iter().map(|(name, keys)| {
+        let tone = if keys.is_empty() {
+            Tone::Alarm
+        } else {
+            Tone::Plain
+        };
+        Line::new(tone, format!("profile {name}: {}", KeyId::list(keys)))
+    }));
+    let fault = (encryption.fault.iter()).map(|it| format!("SENDS NOTHING: {}", it.cause));
+    let mismatches = (encryption.mismatches.iter())
+        .map(|(peer, age)| format!("KEY MISMATCH with {peer}, {age} s ago"));
+    let uncovered = (encryption.uncovered.iter())
+        .map(|name| format!("profile {name} SENDS NOTHING: PSP cannot cover protocol=rocev2"));
+    lines.extend(
+        fault
+            .chain(uncovered)
+            .chain(mismatches)
+            .map(|it| Line::new(Tone::Alarm, it)),
+    );
+    lines
+}
+
 fn device_lines(device: &Device, all_flows: bool) -> Vec<Line> {
     let (tone, state) = if device.active {
         (Tone::Title, "active")
@@ -148,6 +178,7 @@ fn device_lines(device: &Device, all_flows: bool) -> Vec<Line> {
     ];
 
     let mut lines = vec![Line::new(tone, title)];
+    lines.extend(encryption_lines(&device.encryption));
     lines.extend(table(headings, device.planes.iter().map(plane_row)));
     if !device.qps.is_empty() {
         lines.push(Line::default());

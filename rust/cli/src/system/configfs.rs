@@ -8,8 +8,10 @@ use serde::Serialize;
 use std::{
     fs,
     io::{self, Write},
+    net::SocketAddr,
     os::fd::{AsRawFd, OwnedFd},
     path::{Path, PathBuf},
+    time::Duration,
 };
 
 const USUAL_PLACE: &str = "/sys/kernel/config/metaroce";
@@ -92,9 +94,16 @@ impl Configfs {
             .into())
     }
 
+    pub fn open_to_write(&self, path: &str) -> io::Result<fs::File> {
+        fs::File::options().write(true).open(self.root.join(path))
+    }
+
+    pub fn write_bytes(&self, path: &str, bytes: &[u8]) -> io::Result<()> {
+        self.open_to_write(path)?.write_all(bytes)
+    }
+
     pub fn write(&self, path: &str, text: &str) -> io::Result<()> {
-        let mut file = fs::File::options().write(true).open(self.root.join(path))?;
-        file.write_all(format!("{text}\n").as_bytes())
+        self.write_bytes(path, format!("{text}\n").as_bytes())
     }
 
     pub fn make_directory(&self, path: &str) -> io::Result<()> {
@@ -109,6 +118,18 @@ impl Configfs {
         let text = self.read(&format!("{device}/planes"))?;
         let plane = |line| Plane::parse(line).with_context(|| format!("{line:?} is no plane"));
         text.lines().map(plane).collect()
+    }
+
+    /// The latest senders of packets under another key, each with the time since.
+    pub fn mismatches(&self, device: &str) -> Result<Vec<(SocketAddr, Duration)>> {
+        let entry = |line: &str| {
+            let mut words = line.split(' ');
+            let peer = SocketAddr::new(words.next()?.parse().ok()?, words.next()?.parse().ok()?);
+            Some((peer, Duration::from_micros(words.next()?.parse().ok()?)))
+        };
+        let text = self.read(&format!("{device}/mismatches"))?;
+        let entry = |line| entry(line).with_context(|| format!("{line:?} is no mismatch"));
+        text.lines().map(entry).collect()
     }
 
     pub fn profiles(&self, device: &str) -> Result<Vec<String>> {

@@ -52,6 +52,28 @@ choice! {
 }
 
 choice! {
+    /// What protects packets.
+    Encryption {
+        /// Nothing.
+        #[default]
+        Off = "off",
+        /// PSP.
+        Psp = "psp",
+    }
+}
+
+choice! {
+    /// The cipher of a version of PSP.
+    Cipher {
+        /// That of version 0.
+        #[default]
+        AesGcm128 = "aes-gcm-128",
+        /// That of version 1.
+        AesGcm256 = "aes-gcm-256",
+    }
+}
+
+choice! {
     /// When a gap in a selective ack causes a retransmission (4.6.1).
     SackMode {
         /// At once, and again when an ack's timestamp shows that the retransmission was lost.

@@ -8,7 +8,7 @@ mod kind;
 use core::fmt;
 use Kind::{Choice, Decimal, Integer, Switch};
 
-pub use choice::{CcAlgorithm, Framing, Protocols, SackMode};
+pub use choice::{CcAlgorithm, Cipher, Encryption, Framing, Protocols, SackMode};
 pub use kind::{Kind, UNIT};
 
 macro_rules! settings {
@@ -87,6 +87,10 @@ settings! {
         "The UDP destination port of MetaRoCE.";
     Encapsulation encapsulation: Device, Choice(Framing::NAMES), Framing::Udp as u32,
         "What carries packets.";
+    Encryption encryption: Device, Choice(Encryption::NAMES), Encryption::Off as u32,
+        "With `psp`, the device encrypts every packet that it sends, and takes no others.";
+    Cipher cipher: Device, Choice(Cipher::NAMES), Cipher::AesGcm128 as u32,
+        "The cipher of the packets that it sends. It receives both.";
     DeviceHoldMib device_hold_mib: Device, Integer(0, 4096), 64,
         "The memory that all queue pairs together may fill with held packets.";
     TrimDscp trim_dscp: Device, Integer(0, 63), 0,
@@ -202,6 +206,9 @@ settings! {
 /// The UDP destination port of RoCEv2.
 pub const ROCE_PORT: u16 = 4791;
 
+/// The UDP destination port of PSP.
+pub const PSP_PORT: u16 = 1000;
+
 /// The text of a profile's setting while the device's value applies.
 pub const INHERIT: &str = "inherit";
 
@@ -302,6 +309,8 @@ impl Settings {
     pub fn check(&self) -> Result<(), Invalid> {
         let broken = if self.udp_port == ROCE_PORT.into() {
             "udp_port must not be RoCEv2's"
+        } else if self.udp_port == PSP_PORT.into() && self.is_encrypted() {
+            "udp_port must not be PSP's while encryption is on"
         } else if self.protocols() != Protocols::MetaRoce && self.framing() != Framing::Udp {
             "protocol must be metaroce unless encapsulation is udp"
         } else if self.rto_min_us > self.rto_max_ms.saturating_mul(1000) {
@@ -327,6 +336,19 @@ impl Settings {
     #[inline]
     pub fn framing(&self) -> Framing {
         Framing::from_value(self.encapsulation)
+    }
+
+    /// Whether the setting `encryption` is on.
+    pub fn is_encrypted(&self) -> bool {
+        Encryption::from_value(self.encryption) != Encryption::Off
+    }
+
+    /// The setting that keeps PSP from carrying anything, if there is one.
+    pub fn obstacle_to_psp(&self) -> Option<Key> {
+        if self.framing() != Framing::Udp {
+            return Some(Key::Encapsulation);
+        }
+        (self.protocols() == Protocols::RoceV2).then_some(Key::Protocol)
     }
 
     /// Whether an ack's timestamp can show that a retransmission was lost.

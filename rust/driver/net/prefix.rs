@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Address prefixes, by which a destination chooses its profile (spec 10.2).
+//! Address prefixes, by which an address chooses its profile (spec 10.2) and its tenant.
 
 use core::{
     fmt,
@@ -17,14 +17,14 @@ const IPV4_MAPPED_BITS: u32 = Ipv6Addr::BITS - core::net::Ipv4Addr::BITS;
 
 /// The first `length` bits of a GID. The other bits of `bits` are zero.
 #[derive(Clone, Copy, Eq, PartialEq)]
-pub(super) struct Prefix {
+pub(crate) struct Prefix {
     bits: u128,
     length: u32,
 }
 
 impl Prefix {
     /// Returns the prefix's length if it covers `address`. No IPv6 prefix covers an IPv4 address.
-    pub(super) fn matches(&self, address: Ipv6Addr) -> Option<u32> {
+    pub(crate) fn matches(&self, address: Ipv6Addr) -> Option<u32> {
         let same_family = self.network().is_ipv4() == address.to_canonical().is_ipv4();
         (same_family && address.to_bits() & self.mask() == self.bits).then_some(self.length)
     }
