@@ -48,6 +48,9 @@ local CONTROL_TYPES = {
 	[0x8000] = { "Datagram", "datagram" },
 	[0x8001] = { "Trim Notice" },
 	[UNRELIABLE] = { "UC", "unreliable", "reth" },
+	[0x8003] = { "PSP Challenge", "question", "lookback" },
+	[0x8004] = { "PSP Answer", "question", "floor" },
+	[0x8005] = { "PSP Wrong Key" },
 }
 
 -- The compare field of a reducing atomic chooses between its opcode's two operations.
@@ -154,6 +157,13 @@ field("greeting.peer_epoch", "uint32", "Peer's epoch")
 field("greeting.receive_psn", "uint32", "Receive PSN", base.HEX)
 field("greeting.send_psn", "uint32", "Send PSN", base.HEX)
 field("greeting.address", "ipv6", "Address")
+field("question.nonce", "bytes", "Nonce")
+field("question.spi", "uint32", "SPI", base.HEX)
+field("question.stream", "uint32", "Stream", base.HEX)
+field("question.source", "ipv6", "Source")
+field("question.destination", "ipv6", "Destination")
+field("lookback", "uint32", "Lookback (us)")
+field("floor", "uint32", "Lowest sequence number")
 field("payload", "bytes", "Payload")
 field("padding", "bytes", "Padding")
 field("mcrc", "uint32", "mCRC", base.HEX)
@@ -329,6 +339,14 @@ HEADERS.greeting = {
 	end,
 }
 
+HEADERS.question = {
+	title = "Question", size = 56,
+	{ "question.nonce", 0, 16 }, { "question.spi", 16, 4 }, { "question.stream", 20, 4 },
+	{ "question.source", 24, 16 }, { "question.destination", 40, 16 },
+}
+HEADERS.lookback = { size = 4, { "lookback", 0, 4 } }
+HEADERS.floor = { size = 4, { "floor", 0, 4 } }
+
 HEADERS.datagram = {
 	title = "Datagram header", size = 12,
 	{ "qkey", 0, 4 }, { "datagram.has_immediate", 4, 1 }, { "datagram.solicited", 4, 1 },
@@ -488,9 +506,9 @@ local function dissect(buffer, info, root, trailer)
 end
 
 function metaroce.dissector(buffer, info, root)
-	-- Without ports, it comes straight from Ethernet.
-	local direct = info.port_type == 0
-	return dissect(buffer, info, root, direct and 0 or MCRC_SIZE)
+	-- Without ports, it comes straight from Ethernet. metaroce_psp.lua says so itself.
+	local bare = info.port_type == 0 or info.private.metaroce_has_no_mcrc
+	return dissect(buffer, info, root, bare and 0 or MCRC_SIZE)
 end
 
 local ESUN_FIELDS = {}
