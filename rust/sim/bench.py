@@ -11,7 +11,7 @@ from pathlib import Path
 
 SCENARIO = Path(__file__).resolve().parents[2] / "examples/scenarios/scale.toml"
 # Hosts, and the MiB that each sends. The second row of each pair has four times the packets.
-PAIRS = (((256, 4), (1024, 4)), ((1024, 4), (1024, 16)))
+PAIRS = (((256, 4), (1024, 4)), ((1024, 1), (1024, 4)))
 # Larger tables miss the processor's caches more often.
 TOLERANCE = 1.5
 
@@ -46,8 +46,9 @@ def main() -> int:
         met = max(time, memory) <= TOLERANCE * packets
         missed |= not met
         print(
-            f"{small[0]} to {large[0]} hosts: {packets:.1f} times the packets, {time:.1f} times the"
-            f" time, {memory:.1f} times the memory: {'met' if met else 'MISSED'}"
+            f"{'More hosts' if large[0] > small[0] else 'A longer run'}: {packets:.1f} times the "
+            f"packets, {time:.1f} times the time, {memory:.1f} times the memory: "
+            + ("met" if met else "MISSED")
         )
     return int(missed)
 

@@ -7,7 +7,7 @@ use std::ops::RangeInclusive;
 
 use toml::de::{DeTable, DeValue};
 
-use crate::{Error, Result};
+use crate::{expand, Error, Result};
 
 /// It comes with text that is copied from a web page.
 const NO_BREAK_SPACE: char = '\u{a0}';
@@ -52,7 +52,8 @@ pub(crate) fn suggest<'a>(typed: &str, names: impl Iterator<Item = &'a str> + Cl
         Some((distance, name)) if distance <= 1 + typed.len() / 5 => {
             format!("did you mean {name}?")
         }
-        _ => {
+        None => "there are none".into(),
+        Some(_) => {
             let more = names.clone().nth(LISTED).map(|_| "...");
             let listed = Vec::from_iter(names.take(LISTED).chain(more));
             format!("there are: {}", listed.join(", "))
@@ -154,15 +155,15 @@ impl Entry {
     /// Checks that it is a table with no other keys than these.
     pub(crate) fn allow(&self, keys: &[&str]) -> Result<()> {
         let mut fields = self.fields()?.iter();
-        match fields.find(|field| !keys.contains(&&*field.key)) {
-            Some(field) => Err(field.error(format!(
-                "{:?} is no key of {}; {}",
-                field.key,
-                self.key,
-                suggest(&field.key, keys.iter().copied())
-            ))),
-            None => Ok(()),
-        }
+        let Some(field) = fields.find(|field| !keys.contains(&&*field.key)) else {
+            return Ok(());
+        };
+        let hint = if expand::KEYS.contains(&&*field.key) && field.fields().is_err() {
+            "move it above the first table".into()
+        } else {
+            suggest(&field.key, keys.iter().copied())
+        };
+        Err(field.error(format!("{:?} is no key of {}; {hint}", field.key, self.key)))
     }
 
     pub(crate) fn get(&self, key: &str) -> Option<&Self> {

@@ -237,7 +237,7 @@ fn check_traffic(root: &Entry, variant: &Variant, budget: &mut Budget) -> Result
         let workload = &variant.workloads[own[0].workload];
         let (mut messages, mut bytes) = (0.0, 0.0);
         for it in own {
-            let size = it.sizes.iter().copied().map(f64::from).sum::<f64>() / it.sizes.len() as f64;
+            let size = it.mean_size();
             let pace = f64::max(it.rtt_ns as f64 / it.depth as f64, it.period_ns as f64);
             let count = match it.count {
                 _ if workload.transport.is_tcp() => time * it.mbps / 8000.0 / size,

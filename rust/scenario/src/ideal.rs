@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 
 use crate::links::Fabric;
-use crate::plan::{Connection, Nanos, Workload};
+use crate::plan::{Connection, Kind, Nanos, Workload};
 use crate::routes::Routes;
 
 /// The rate and the least delay of all shortest paths between two nodes.
@@ -27,6 +27,24 @@ pub(crate) struct Bounds<'a> {
 /// The nanoseconds that `bytes` take.
 fn time(bytes: f64, mbps: f64) -> f64 {
     bytes * 8000.0 / mbps
+}
+
+/// The connections that can fill a link, which of a request and its response is the longer. With them
+/// comes the most that the others add, as a share.
+fn bulk<'a>(all: &'a [Connection], workloads: &[Workload]) -> (Vec<&'a Connection>, f64) {
+    let (mut bulk, mut extra) = (Vec::new(), 0.0);
+    for own in all.chunk_by(|a, b| a.workload == b.workload) {
+        if workloads[own[0].workload].kind != Kind::RequestResponse {
+            bulk.extend(own);
+            continue;
+        }
+        for pair in own.chunks(2) {
+            let [request, response] = [&pair[0], &pair[1]].map(Connection::mean_size);
+            bulk.push(&pair[usize::from(response > request)]);
+            extra = f64::max(extra, request.min(response) / request.max(response));
+        }
+    }
+    (bulk, extra)
 }
 
 impl<'a> Bounds<'a> {
@@ -93,12 +111,13 @@ impl<'a> Bounds<'a> {
     pub(crate) fn connection(&mut self, connection: &mut Connection, workload: &Workload) {
         let there = self.between(connection.from, connection.to);
         connection.mbps = there.mbps as f64 * self.efficiency(workload);
+        connection.delay_ns = there.delay;
         connection.rtt_ns = there.delay + self.between(connection.to, connection.from).delay;
     }
 
     /// For each host that sends, or else for each that receives: the goodput that its links allow,
     /// and the bytes of its finite connections.
-    fn loads(&self, all: &[Connection], workloads: &[Workload], sends: bool) -> Vec<(f64, f64)> {
+    fn loads(&self, all: &[&Connection], workloads: &[Workload], sends: bool) -> Vec<(f64, f64)> {
         #[derive(Default)]
         struct Load {
             /// By the other host. Connections between the same hosts share their paths.
@@ -135,16 +154,25 @@ impl<'a> Bounds<'a> {
         all: &[Connection],
         workloads: &[Workload],
     ) -> (f64, Option<Nanos>) {
-        let sides = [true, false].map(|sends| self.loads(all, workloads, sends));
+        let (bulk, extra) = bulk(all, workloads);
+        let hop = all.iter().map(|it| it.delay_ns).min().unwrap_or(0);
+        let sides = [true, false].map(|sends| self.loads(&bulk, workloads, sends));
         let [sent, received] = [0, 1].map(|side| sides[side].iter().map(|it| it.0).sum::<f64>());
         let first = all.iter().map(|it| it.start_ns).min();
         let busiest = (sides.iter().flatten()).map(|&(mbps, bytes)| time(bytes, mbps) as Nanos);
         let by_hosts = first.map(|first| first.saturating_add(busiest.max().unwrap_or(0)));
         let end = all.iter().fold(by_hosts, |end, it| {
-            let paced = (it.count? - 1).saturating_mul(it.period_ns);
-            let alone = it.ideal_ns(it.bytes()?).max(paced);
+            let count = it.count?;
+            let paced = (count - 1).saturating_mul(it.period_ns);
+            let by_depth = count.div_ceil(it.depth).saturating_mul(it.rtt_ns);
+            let by_lead = count.checked_div(it.lead).unwrap_or(0).saturating_mul(hop);
+            let alone = it
+                .ideal_ns(it.bytes()?)
+                .max(paced)
+                .max(by_depth)
+                .max(by_lead);
             Some(end?.max(it.start_ns.saturating_add(alone)))
         });
-        (f64::min(sent, received), end)
+        (f64::min(sent, received) * (1.0 + extra), end)
     }
 }

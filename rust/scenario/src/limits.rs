@@ -7,6 +7,9 @@ use crate::{Error, Result};
 
 pub(crate) const FILE_BYTES: u64 = 1 << 20;
 pub(crate) const VARIANTS: usize = 256;
+/// The keys of one table, and the entries of all variants' copies of the file.
+pub(crate) const TABLE_KEYS: usize = 1024;
+pub(crate) const COPIED_ENTRIES: usize = 4_000_000;
 /// Bounds a count of switches or hosts, so that the products of such counts do not overflow.
 pub(crate) const COUNT: usize = 4096;
 

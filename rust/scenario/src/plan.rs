@@ -318,12 +318,18 @@ pub struct Connection {
     pub mbps: f64,
     /// The least delay there and back.
     pub rtt_ns: Nanos,
+    /// The part of that which is on the way there.
+    pub delay_ns: Nanos,
 }
 
 impl Connection {
     /// The length of a message.
     pub fn size(&self, message: u64) -> u32 {
         self.sizes[(message % self.sizes.len() as u64) as usize]
+    }
+
+    pub(crate) fn mean_size(&self) -> f64 {
+        self.sizes.iter().copied().map(f64::from).sum::<f64>() / self.sizes.len() as f64
     }
 
     /// The payload of all its messages, unless it is endless.

@@ -21,6 +21,8 @@ enum Kind {
     Links,
 }
 
+pub(crate) const COMMON: [&str; 4] = ["kind", "hosts", "planes", "balance"];
+
 /// Each kind, with the keys that only it has.
 const KINDS: [(&str, (Kind, &[&str])); 6] = [
     ("star", (Kind::Star, &[])),
@@ -267,8 +269,6 @@ impl Builder<'_> {
 
 impl Topology {
     pub(crate) fn read(table: &Entry, budget: &Budget) -> Result<Self> {
-        const COMMON: [&str; 4] = ["kind", "hosts", "planes", "balance"];
-
         if table.get("kind").is_none() {
             let any = KINDS.iter().flat_map(|(_, (_, keys))| keys.iter().copied());
             table.allow(&Vec::from_iter(COMMON.into_iter().chain(any)))?;

@@ -5,12 +5,14 @@
 use metaroce_transport::settings::Key;
 
 use crate::document::{suggest, Entry, Value};
-use crate::limits::VARIANTS;
+use crate::limits::{COPIED_ENTRIES, TABLE_KEYS, VARIANTS};
 use crate::quantity::magnitude;
-use crate::{Error, Options, Result, FILE_KEYS};
+use crate::{topology, Error, Options, Result, FILE_KEYS};
 
 /// No key lies deeper than this.
 const DEPTH: usize = 6;
+/// The keys that hold a list of tables, or one table for a list of one.
+const LISTS: [&str; 3] = ["link", "workload", "event"];
 
 /// One variant, with one value for each swept key.
 #[derive(Clone)]
@@ -102,11 +104,18 @@ fn collect_axes(table: &Entry, prefix: &str, axes: &mut Vec<Axis>) -> Result<()>
 /// Lays `change` over `base`. Tables are merged, and all else is replaced.
 ///
 /// A table over a list of rules, workloads or events changes each of them. Where one of its keys is
-/// the name of an item, that key changes this item alone.
+/// the name of an item, that key changes this item alone. Another kind of topology starts without the
+/// keys of the old kind.
 fn merge(base: &mut Entry, change: &Entry) {
-    let is_list = matches!(&*base.key, "link" | "workload" | "event");
+    let is_list = LISTS.contains(&&*base.key);
     if is_list && matches!(base.value, Value::Table(_)) {
         base.value = Value::List(vec![base.clone()]);
+    }
+    let kind = |it: &Entry| Some(it.get("kind")?.text().ok()?.to_string());
+    if base.key == "topology" && kind(base).zip(kind(change)).is_some_and(|(a, b)| a != b) {
+        if let Value::Table(fields) = &mut base.value {
+            fields.retain(|field| topology::COMMON.contains(&&*field.key));
+        }
     }
     match (&mut base.value, &change.value) {
         (Value::List(items), Value::Table(changes)) if is_list => {
@@ -124,7 +133,7 @@ fn merge(base: &mut Entry, change: &Entry) {
             }
         }
         // A distribution of sizes is one value.
-        (Value::Table(_), Value::Table(changes)) if change.key != "size" => {
+        (Value::Table(_), Value::Table(changes)) if !matches!(&*change.key, "size" | "request") => {
             changes.iter().for_each(|change| set(base, change));
         }
         _ => base.clone_from(change),
@@ -175,9 +184,51 @@ fn named(root: &Entry, wanted: &[String]) -> Result<Vec<(String, Entry)>> {
     Ok(all)
 }
 
+/// How many entries a tree has.
+fn size(entry: &Entry) -> Result<usize> {
+    match &entry.value {
+        Value::Text(text) => Ok(1 + text.len() / 64),
+        Value::Table(fields) if fields.len() > TABLE_KEYS => {
+            Err(entry.error(format!("a table has a limit of {TABLE_KEYS} keys")))
+        }
+        Value::List(all) | Value::Table(all) => all.iter().try_fold(1, |n, it| Ok(n + size(it)?)),
+    }
+}
+
+/// Refuses a file that would grow too large in `count` cases. A change may go into each item of a list.
+fn check_size(
+    base: &Entry,
+    changes: &[(String, Entry)],
+    axes: &[Axis],
+    count: usize,
+) -> Result<()> {
+    let items = |tree: &Entry| {
+        let lists = LISTS.iter().filter_map(|key| tree.get(key));
+        lists.map(|list| list.items().len()).max().unwrap_or(1)
+    };
+    let (mut largest, mut longest, mut swept) = (0, items(base), 0);
+    for (_, change) in changes {
+        largest = largest.max(size(change)? * items(base));
+        longest = longest.max(items(change));
+    }
+    for axis in axes {
+        let mut values = axis.values.iter();
+        swept += values.try_fold(0, |most, it| size(it).map(|size| size.max(most)))?;
+        longest = (axis.values.iter()).fold(longest, |most, it| it.items().len().max(most));
+    }
+    let entries = count * (size(base)? + largest + swept * longest);
+    if entries > COPIED_ENTRIES {
+        let message =
+            format!("its variants need {entries} keys, and the limit is {COPIED_ENTRIES}");
+        return Err(base.error(message));
+    }
+    Ok(())
+}
+
 /// The key for a report's axis, and every case. There is at least one.
 pub(crate) fn cases(root: &Entry, options: &Options) -> Result<(Option<String>, Vec<Case>)> {
     let mut axes = Vec::new();
+    root.read("sweep", size)?;
     root.read("sweep", |sweep| collect_axes(sweep, "", &mut axes))?;
     let mut fixed = Vec::new();
     for assignment in &options.set {
@@ -203,6 +254,7 @@ pub(crate) fn cases(root: &Entry, options: &Options) -> Result<(Option<String>, 
         labels: Vec::new(),
         sweep: None,
     };
+    check_size(&base.root, &variants, &axes, count)?;
     let mut cases = Vec::from_iter(variants.into_iter().map(|(name, change)| {
         let mut case = base.clone();
         merge(&mut case.root, &change);

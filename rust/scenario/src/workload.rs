@@ -211,6 +211,10 @@ impl Expander<'_> {
         let requests = Distribution::read(table.get("request"), 64)?;
         let count = self.common.count.map_or(usize::MAX, |count| count as usize);
         let draws = (DRAWS.1 / (pairs.len() * self.qps)).min(DRAWS.0).min(count);
+        let varying = [&sizes, &requests].into_iter().filter(|it| it.0.len() > 1);
+        // An entry takes the memory of some sixteen sizes.
+        let drawn = varying.count() * pairs.len() * self.qps * draws / 16;
+        self.budget.spend(table, Resource::Entries, drawn as u64)?;
         let stagger = table.read("stagger", Entry::time)?.unwrap_or(0);
         for (mut from, mut to) in (0..self.qps).flat_map(|_| pairs.iter().copied()) {
             let mut after = Vec::new();
@@ -221,8 +225,6 @@ impl Expander<'_> {
                 (from, to, after) = (to, from, vec![request]);
             }
             self.common.sizes = sizes.draw(draws, self.rng);
-            let drawn = self.common.sizes.len() as u64 / 16;
-            self.budget.spend(table, Resource::Entries, drawn)?;
             self.add(from, to, after, 0);
             self.common.start_ns += stagger;
         }

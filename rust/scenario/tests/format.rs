@@ -8,7 +8,7 @@ use std::path::Path;
 use metaroce_scenario::plan::{State, Transport, Variant};
 use metaroce_scenario::routes::Routes;
 use metaroce_scenario::{load, parse, Backend, Error, Options, Plan};
-use metaroce_transport::Settings;
+use metaroce_transport::{settings::CcAlgorithm, Settings};
 
 const FILE: &str = r#"version = 1
 duration = "1s"
@@ -141,12 +141,33 @@ fn variants_and_sweeps_multiply_and_the_command_line_wins() {
     );
     assert_eq!(last.workloads[0].transport, Transport::RoceV2);
 
-    let fixed = plan(more, &["cc=tolerant", "link.rate=1Gb/s"]);
+    let fixed = plan(more, &["cc=baseline", "link.rate=1Gb/s"]);
     assert_eq!(fixed.variants.len(), 4);
     for it in &fixed.variants {
-        assert_eq!(it.settings.over(Settings::DEFAULT), Settings::DEFAULT);
+        assert_eq!(
+            it.settings.over(Settings::DEFAULT).cc,
+            CcAlgorithm::Baseline as u32
+        );
         assert_eq!(it.links[0].properties.mbps, 1000);
     }
+}
+
+#[test]
+fn a_variant_may_change_the_kind_of_topology() {
+    let it = variant("[[variant]]\nname = 'one switch'\ntopology.kind = 'star'");
+    assert_eq!((it.hosts, it.nodes.len()), (8, 9));
+}
+
+#[test]
+fn the_ideal_counts_round_trips_and_the_servers_link() {
+    let requests =
+        "workload=[{ kind = 'request-response', from = 'host1-3', to = 'host0', count = 1000 }]";
+    let ideal = |size| {
+        let it = plan("", &[requests, size]).variants.remove(0);
+        (it.ideal_ns.unwrap(), it.ideal_bps.unwrap())
+    };
+    assert_eq!(ideal("workload.size=64").0, 1000 * 400_000);
+    assert!((97e6..98e6).contains(&ideal("workload.size=1MiB").1));
 }
 
 #[test]
@@ -197,6 +218,7 @@ fn a_mistake_names_its_line_and_what_is_right() {
             4,
             "cables",
         ),
+        ("leaves", "seed", 7, "above the first table"),
         ("spines", "spine", 8, "did you mean spines?"),
         ("\"100Mb/s\"", "100Mb/s", 11, "rate = \"100Mb/s\""),
         ("100Mb/s", "100MB/s", 11, "whole Mb/s"),

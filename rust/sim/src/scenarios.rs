@@ -132,7 +132,7 @@ impl Scenario {
         let (plan, directory) = self.load(Backend::Lab)?;
         let mut recording = record::begin(&plan, &directory, "lab")?;
         for index in 0..plan.variants.len() {
-            recording.add(&record::planned(&plan, index))?;
+            record::add_planned(&mut recording, &plan, index)?;
         }
         recording.finish()?;
         let path = directory.join("plan.json");

@@ -10,8 +10,9 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{anyhow, Result};
-use metaroce_scenario::Plan;
+use metaroce_scenario::plan::{Plan, Variant};
 
+use super::table::duration;
 use super::{run, Outcome};
 
 enum News {
@@ -52,6 +53,21 @@ impl Drop for Meter {
         if self.is_shown {
             eprint!("\r\x1b[K");
         }
+    }
+}
+
+/// A run ends with its finite work, whatever else the scenario had planned.
+fn warn_if_early(variant: &Variant, outcome: &Outcome) {
+    let events = variant.events.iter().map(|it| (it.at_ns, &*it.label));
+    let starts = variant.workloads.iter().map(|it| (it.start_ns, &*it.name));
+    let mut planned = (events.chain(starts)).chain([(variant.warm_up_ns, "warm_up")]);
+    if let Some((time, what)) = planned.find(|it| it.0 > outcome.duration) {
+        let (end, time) = (duration(outcome.duration), duration(time));
+        let name = format!("the run {}", variant.name);
+        eprintln!(
+            "warning: {} ended after {end}, before {what:?} at {time}",
+            name.trim_end()
+        );
     }
 }
 
@@ -96,6 +112,7 @@ pub fn run_all(
             };
             meter.show(&plan.name, shares.iter().sum::<f64>() / count as f64);
             while let Some(outcome) = ended.remove(&taken) {
+                warn_if_early(&plan.variants[taken], &outcome);
                 take(taken, outcome)?;
                 taken += 1;
             }

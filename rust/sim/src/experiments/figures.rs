@@ -225,10 +225,15 @@ fn completions(traffic: &Traffic<'_>, figures: &[Figures]) -> Vec<Completion> {
     };
     let (mut rows, mut totals) = (Vec::new(), vec![0; workloads.len()]);
     for it in &traffic.messages {
-        let (plan, bytes) = (&plans[it.connection as usize], u64::from(it.bytes));
+        let plan = &plans[it.connection as usize];
+        let bytes = u64::from(plan.size(it.number));
         totals[plan.workload] += bytes;
         if !workloads[plan.workload].kind.is_collective() {
-            let (time, ideal) = (it.end - it.start, plan.ideal_ns(bytes));
+            let request = plan.after.first().map_or(0, |&request| {
+                let request = &plans[request];
+                request.ideal_ns(request.size(it.number).into()) - request.rtt_ns
+            });
+            let (time, ideal) = (it.end - it.start, request + plan.ideal_ns(bytes));
             rows.push(row(plan.workload, bytes, it.start, time, Some(ideal)));
         }
     }

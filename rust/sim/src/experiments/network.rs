@@ -5,7 +5,7 @@
 use metaroce_scenario::plan::{self, Properties, State, Variant};
 
 use crate::fabric::{Faults, Link, LinkSpec, Network, Policer};
-use crate::time::SECOND;
+use crate::time::{Nanos, SECOND};
 use crate::world::{Nic, World};
 
 /// The module, which hands whole bursts to a netdev.
@@ -26,8 +26,8 @@ fn spec(it: &Properties) -> LinkSpec {
     }
 }
 
-fn configure(link: &mut Link, it: &Properties) {
-    link.spec = spec(it);
+fn configure(link: &mut Link, now: Nanos, it: &Properties) {
+    link.set_spec(now, spec(it));
     link.policer = (it.policer_mbps).map(|mbps| Policer::new(mbps, it.burst_bytes));
     link.faults = Faults {
         loss: if it.state == State::Up { it.loss } else { 1.0 },
@@ -42,7 +42,7 @@ fn configure(link: &mut Link, it: &Properties) {
 pub(super) fn world(variant: &Variant) -> World {
     let link = |planned: &plan::Link| {
         let mut link = Link::new(spec(&planned.properties));
-        configure(&mut link, &planned.properties);
+        configure(&mut link, 0, &planned.properties);
         link
     };
     let network = Network {
@@ -58,8 +58,13 @@ pub(super) fn world(variant: &Variant) -> World {
 }
 
 pub(super) fn apply(world: &mut World, event: &plan::Event) {
+    let now = world.now();
     for change in &event.links {
-        configure(&mut world.fabric.links[change.link], &change.properties);
+        configure(
+            &mut world.fabric.links[change.link],
+            now,
+            &change.properties,
+        );
         let graph = world.fabric.graph();
         let node = graph.source(change.link);
         if node < graph.hosts() {

@@ -10,7 +10,7 @@ use metaroce_report::{Recording, Text};
 use metaroce_scenario::plan::{Plan, Variant};
 
 use super::Outcome;
-use crate::time::seconds;
+use crate::time::{seconds, Nanos};
 
 fn text(text: &Option<String>) -> Text {
     text.as_deref().unwrap_or_default().into()
@@ -63,7 +63,12 @@ fn fabric(recording: &mut Recording, variant: &Variant, run: u32) -> Result<()> 
             delay_s: Some(seconds((there.delay_ns + back.delay_ns) / 2)),
         })?;
     }
-    for event in &variant.events {
+    Ok(())
+}
+
+/// Adds the events that happen before the time `end`.
+fn events(recording: &mut Recording, variant: &Variant, run: u32, end: Nanos) -> Result<()> {
+    for event in variant.events.iter().filter(|event| event.at_ns <= end) {
         recording.add(&Event {
             run,
             time_s: seconds(event.at_ns),
@@ -80,7 +85,7 @@ fn fabric(recording: &mut Recording, variant: &Variant, run: u32) -> Result<()> 
 }
 
 /// The row of a variant that lasts as long as it may.
-pub fn planned(plan: &Plan, index: usize) -> Run {
+fn planned(plan: &Plan, index: usize) -> Run {
     let variant = &plan.variants[index];
     Run {
         run: index as u32,
@@ -95,13 +100,22 @@ pub fn planned(plan: &Plan, index: usize) -> Run {
     }
 }
 
+/// Adds a variant that the lab is still to run.
+pub fn add_planned(recording: &mut Recording, plan: &Plan, index: usize) -> Result<()> {
+    events(recording, &plan.variants[index], index as u32, Nanos::MAX)?;
+    recording.add(&planned(plan, index))
+}
+
 /// Adds what a variant has achieved.
 pub fn add(recording: &mut Recording, plan: &Plan, index: usize, outcome: Outcome) -> Result<()> {
     let run = index as u32;
+    events(recording, &plan.variants[index], run, outcome.duration)?;
+    let (planned, duration_s) = (planned(plan, index), seconds(outcome.duration));
     recording.add(&Run {
-        duration_s: seconds(outcome.duration),
+        duration_s,
+        warm_up_s: planned.warm_up_s.filter(|it| *it < duration_s),
         error: text(&outcome.error),
-        ..planned(plan, index)
+        ..planned
     })?;
     let workloads = &plan.variants[index].workloads;
     // The report's own summary is of all workloads together.

@@ -13,7 +13,7 @@ use crate::fabric::LinkStats;
 use crate::time::{seconds, Nanos};
 
 /// Beyond this many connections, goodput is summed for each sender.
-const CONNECTIONS: usize = 512;
+const CONNECTIONS: usize = 4096;
 /// About this many paths have their flows watched.
 const WATCHED_PATHS: usize = 64;
 
@@ -115,7 +115,8 @@ impl Sampler {
     }
 
     fn flows(&mut self, traffic: &Traffic<'_>) {
-        let step = (self.connections.len() * traffic.variant.planes).div_ceil(WATCHED_PATHS);
+        // An even step would see only requests, and no responses.
+        let step = (self.connections.len() * traffic.variant.planes).div_ceil(WATCHED_PATHS) | 1;
         let watched = traffic.connections.iter().enumerate().step_by(step);
         for (index, it) in watched.filter(|(_, it)| it.was_busy) {
             let row = Flow {

@@ -7,7 +7,7 @@ use std::rc::Rc;
 
 use metaroce_bpf::Object;
 use metaroce_scenario::plan::{Connection, Kind, Variant, Workload};
-use metaroce_transport::{Operation, Rdma, Settings, Status};
+use metaroce_transport::{Counter, Operation, Rdma, Settings, Status};
 
 use super::Task;
 use crate::endpoint::{request, Event, Loaded, Local, Setup};
@@ -42,7 +42,8 @@ pub(super) struct Progress {
     /// The same for each request that has no response yet.
     unanswered: VecDeque<Nanos>,
     address: u64,
-    placed: u64,
+    /// The payload and the packets of the messages that have completed.
+    completed: (u64, u64),
     is_wake_due: bool,
     /// Whether it has failed, or waits for one that has.
     is_broken: bool,
@@ -61,7 +62,8 @@ impl Progress {
 /// A message that has completed, or a request that has its response.
 pub(super) struct Message {
     pub(super) connection: u32,
-    pub(super) bytes: u32,
+    /// Its position among that connection's messages.
+    pub(super) number: u64,
     pub(super) start: Nanos,
     pub(super) end: Nanos,
 }
@@ -157,21 +159,33 @@ impl<'a> Traffic<'a> {
     /// The share of the run that is over, by its time or by its finite work.
     pub(super) fn progress(&self) -> f64 {
         let (mut done, mut all) = (0.0, 0.0);
-        for (it, plan) in self.connections.iter().zip(&self.variant.connections) {
+        for (index, plan) in self.variant.connections.iter().enumerate() {
             if let Some(bytes) = plan.bytes() {
-                (done, all) = (done + it.placed as f64, all + bytes as f64);
+                (done, all) = (done + self.bytes(index) as f64, all + bytes as f64);
             }
         }
         let time = self.now() as f64 / self.variant.duration_ns as f64;
         time.max(done / f64::max(all, 1.0))
     }
 
-    /// The payload that has reached a connection's receiver.
+    /// The payload that has reached a connection's receiver, as if its packets had come in order.
+    ///
+    /// What is placed would not do: a packet is not placed over a later write to its address.
     pub(super) fn bytes(&self, index: usize) -> u64 {
-        match self.connections[index].socket {
-            Some(Socket::Tcp(tcp)) => self.world.tcp[tcp].delivered * u64::from(self.variant.mtu),
-            _ => self.connections[index].placed,
+        let (it, mtu) = (&self.connections[index], u64::from(self.variant.mtu));
+        let receiver = match it.socket {
+            Some(Socket::Rdma(end)) => self.world.endpoint(end ^ 1),
+            Some(Socket::Tcp(tcp)) => return self.world.tcp[tcp].delivered * mtu,
+            None => return 0,
+        };
+        let (mut bytes, counted) = it.completed;
+        let mut packets = receiver.counter(Counter::DataReceived) - counted;
+        for message in it.posted - it.outstanding.len() as u64..it.posted {
+            let size = u64::from(self.variant.connections[index].size(message));
+            bytes += size.min(packets * mtu);
+            packets = packets.saturating_sub(size.div_ceil(mtu));
         }
+        bytes
     }
 
     /// Starts a connection, or goes on with one that has waited for its period.
@@ -194,10 +208,6 @@ impl<'a> Traffic<'a> {
     pub(super) fn handle(&mut self, end: End, event: &Event, agenda: &mut EventQueue<Task>) {
         let index = self.owners[end / 2];
         let next = match *event {
-            Event::Placed(.., bytes) => {
-                self.connections[index].placed += u64::from(bytes.length);
-                return;
-            }
             Event::RequestDone(.., Status::Success) => self.completed(index),
             Event::RequestDone(.., status) => self.failed(index, status),
             Event::ReceiveDone(.., Ok(_)) => self.delivered(index),
@@ -213,7 +223,7 @@ impl<'a> Traffic<'a> {
     fn record(&mut self, index: usize, message: u64, start: Option<Nanos>) {
         self.messages.push(Message {
             connection: index as u32,
-            bytes: self.variant.connections[index].size(message),
+            number: message,
             start: start.expect("it was posted"),
             end: self.now(),
         });
@@ -226,6 +236,9 @@ impl<'a> Traffic<'a> {
         let it = &mut self.connections[index];
         let message = it.posted - it.outstanding.len() as u64;
         let start = it.outstanding.pop_front();
+        let size = plan.size(message);
+        it.completed.0 += u64::from(size);
+        it.completed.1 += u64::from(size.div_ceil(self.variant.mtu));
         if plan.count == Some(message + 1) {
             it.finish = Some(now);
             self.open = self.open.map(|open| open - 1);

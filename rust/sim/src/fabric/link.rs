@@ -120,6 +120,14 @@ impl Link {
         self.idle_at.saturating_sub(u128::from(now) * 1000) as u64 / 1000
     }
 
+    /// Changes its properties. Its queue keeps its bytes, though they keep their times of arrival.
+    pub fn set_spec(&mut self, now: Nanos, spec: LinkSpec) {
+        let now = u128::from(now) * 1000;
+        let left = self.idle_at.saturating_sub(now);
+        self.idle_at = now + left * u128::from(self.spec.mbps) / u128::from(spec.mbps);
+        self.spec = spec;
+    }
+
     /// The bytes in its queue.
     pub fn depth(&self, now: Nanos) -> u64 {
         self.wait(now).saturating_mul(self.spec.mbps) / 8000

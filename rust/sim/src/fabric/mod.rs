@@ -66,7 +66,7 @@ pub struct Frame<T> {
 /// A frame on a link.
 #[derive(Clone)]
 struct Moving<T> {
-    frame: Box<Frame<T>>,
+    frame: Frame<T>,
     link: usize,
     /// The switches that it has passed. Their hashes differ by this, or they would all choose alike.
     switches: u8,
@@ -153,7 +153,7 @@ impl<T: Clone> Fabric<T> {
     pub fn send(&mut self, now: Nanos, frame: Frame<T>) {
         let moving = Moving {
             link: self.graph().port(frame.from, frame.plane),
-            frame: Box::new(frame),
+            frame,
             switches: 0,
         };
         self.enter(now, moving);
@@ -169,7 +169,7 @@ impl<T: Clone> Fabric<T> {
         let (now, mut moving) = self.moving.pop()?;
         let (node, frame) = (self.graph().target(moving.link), &moving.frame);
         if node == frame.to {
-            return Some(*moving.frame);
+            return Some(moving.frame);
         }
         let hops = self.routes.next_hops(node, frame.plane, frame.to);
         let choice = match hops.len() as u32 {
@@ -181,8 +181,9 @@ impl<T: Clone> Fabric<T> {
             count if self.spray => self.rng.u32(..count),
             count => {
                 let tuple = ((frame.from as u64) << 40) | ((frame.to as u64) << 16);
-                let salt = self.salt ^ (u64::from(moving.switches) << 56);
-                Rng::with_seed(salt ^ tuple ^ u64::from(frame.entropy)).u32(..count)
+                let mut hash = Rng::with_seed(self.salt ^ tuple ^ u64::from(frame.entropy));
+                (0..moving.switches).for_each(|_| _ = hash.u64(..));
+                hash.u32(..count)
             }
         };
         moving.link = hops[choice as usize] as usize;

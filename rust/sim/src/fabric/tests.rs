@@ -99,3 +99,17 @@ fn faults_strike_at_their_rates() {
     assert!((13_200..13_800).contains(&arrived.len()));
     assert!(!arrived.is_sorted_by_key(|(_, frame)| frame.cargo));
 }
+
+#[test]
+fn a_queue_keeps_its_bytes_when_the_rate_changes() {
+    let mut fabric = fabric(LINK);
+    let frame = Frame {
+        to: 1,
+        bytes: 1000,
+        ..Frame::default()
+    };
+    (0..10).for_each(|_| fabric.send(0, frame.clone()));
+    let link = fabric.link_mut(0, Hop::FromHost(0));
+    link.set_spec(2 * US, LinkSpec { mbps: 80, ..LINK });
+    assert_eq!((link.depth(2 * US), link.wait(2 * US)), (8000, 800 * US));
+}
