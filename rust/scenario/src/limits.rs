@@ -57,7 +57,7 @@ impl Resource {
             Self::TcpConnections => ("TCP connections", 65_536, 1024),
             Self::BufferMib => ("MiB for a message on each connection", u64::MAX, 2048),
             Self::Samples => ("samples", 10_000, 2000),
-            Self::Commands => ("commands", 0, 1024),
+            Self::Commands => ("commands", 0, 512),
             Self::Seconds => ("seconds", 3600, 600),
             Self::Mbps => ("Mb/s of goodput", u64::MAX, 10_000),
             Self::Messages => ("messages", 10_000_000, 10_000_000),

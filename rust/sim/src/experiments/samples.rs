@@ -17,10 +17,11 @@ const CONNECTIONS: usize = 4096;
 /// About this many paths have their flows watched.
 const WATCHED_PATHS: usize = 64;
 
-const COUNTERS: [Counter; 5] = [
+const COUNTERS: [Counter; 6] = [
     Counter::Retransmits,
     Counter::Timeouts,
     Counter::CnpReceived,
+    Counter::RpCnpHandled,
     Counter::EntropyChanges,
     Counter::PathFailovers,
 ];
