@@ -230,7 +230,9 @@ fn topology(rng: &mut Rng, long_run: bool) -> Topology {
 fn settings(rng: &mut Rng, kind: Kind) -> Settings {
     let mut settings = Settings::DEFAULT;
     let share = pick(rng, &[0.0, 0.1, 0.4]);
-    for &key in Key::ALL {
+    // The simulator does not encrypt.
+    let is_simulated = |key: &&Key| !["encryption", "cipher"].contains(&key.name());
+    for &key in Key::ALL.iter().filter(is_simulated) {
         let values = match key.kind() {
             settings::Kind::Choice(words) => Some(words),
             settings::Kind::Switch => Some(&["off", "on"][..]),
