@@ -10,7 +10,7 @@ use metaroce_transport::{
         WriteEnd, MAX_PACKETS,
     },
     settings::Framing,
-    Class, Reth, Serial,
+    Class, Reth, Serial, Steering,
 };
 
 use crate::endpoint::{Event, Incoming, Outgoing, Setup};
@@ -45,6 +45,9 @@ struct Inbound {
     una: i64,
     /// The congestion marks not yet reported.
     marks: u32,
+    /// The timestamps of the first packets of messages since the last ack. Between ends with the
+    /// extensions, the ack of one may wait for the answer.
+    delayable: Vec<u32>,
 }
 
 /// Checks what one endpoint sends against what it has sent and received before.
@@ -59,6 +62,8 @@ pub struct WireChecker {
     inbound: BTreeMap<u16, Inbound>,
     /// The data packets of the current batch, with their flows.
     batch: Vec<(u16, Data)>,
+    /// When and how the last data packet left. A delayed ack may share its burst.
+    burst: Option<(Nanos, Steering)>,
     /// The last CDMSN of each tag.
     delivered: BTreeMap<u8, Serial>,
     /// The range of each write, by tag and MSN.
@@ -77,6 +82,7 @@ impl WireChecker {
             outbound: BTreeMap::new(),
             inbound: BTreeMap::new(),
             batch: Vec::new(),
+            burst: None,
             delivered: (setup.tags.iter())
                 .map(|tag| (tag.config.tag, before_first(tag.config.receive_psn)))
                 .collect(),
@@ -116,6 +122,8 @@ impl WireChecker {
                 flow.arrived.insert(unwrap(data.fsn, flow.next));
                 flow.una = flow.una.max(unwrap(data.una, flow.next));
                 flow.marks += u32::from(incoming.marked);
+                let may_wait = self.is_extended && data.posn == 0 && !data.retransmission;
+                flow.delayable.extend(may_wait.then_some(data.timestamp));
                 self.batch.push((number, data));
             }
             Body::Ack(ack) if ack.status == AckStatus::FlowUnsupported => {
@@ -190,9 +198,12 @@ impl WireChecker {
                 assert!(rate <= self.setup.link.gbps.max(1).into(), "greedy");
                 self.sequence(&packet, &data);
                 self.shape(&data, sent);
+                self.burst = Some((now, sent.steering));
             }
             Body::Ack(ack) => {
-                assert_eq!(sent.steering.class, Class::Ack, "an ack in the data class");
+                let is_in_burst = self.is_extended && self.burst == Some((now, sent.steering));
+                let is_right = sent.steering.class == Class::Ack || is_in_burst;
+                assert!(is_right, "an ack in the data class");
                 self.ack(flow, &ack);
             }
             Body::Cancel(cancel) => {
@@ -292,8 +303,10 @@ impl WireChecker {
             );
             return;
         }
+        let delayable = std::mem::take(&mut self.inbound.entry(number).or_default().delayable);
         assert!(
             batch.any(|(_, data)| data.timestamp == ack.timestamp)
+                || delayable.contains(&ack.timestamp)
                 || self.probes.contains(&ack.timestamp),
             "the timestamp is not a recent one: {ack:?}"
         );

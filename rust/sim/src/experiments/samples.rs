@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 
 use metaroce_report::rows::{Completion, Count, Flow, Goodput, Queue};
 use metaroce_report::Text;
+use metaroce_scenario::plan::{Connection, Kind};
 use metaroce_transport::Counter;
 
 use super::traffic::{Socket, Traffic};
@@ -42,6 +43,8 @@ pub(super) struct Sampler {
     time: Nanos,
     nodes: Vec<Text>,
     connections: Vec<Text>,
+    /// For each connection, those that its goodput is to be compared with.
+    groups: Vec<Text>,
     bytes: Vec<u64>,
     /// By connection and flow.
     flows: BTreeMap<(usize, u16), u64>,
@@ -53,11 +56,17 @@ impl Sampler {
     pub(super) fn new(traffic: &Traffic<'_>) -> Self {
         let (variant, world) = (traffic.variant, &traffic.world);
         let text = |name: &String| Text::from(name.as_str());
+        let group = |it: &Connection| match &variant.workloads[it.workload] {
+            workload if workload.kind != Kind::RequestResponse => Text::default(),
+            workload if it.lead > 0 => text(&workload.name),
+            workload => format!("{} responses", workload.name).into(),
+        };
         Self {
             rows: Rows::default(),
             time: 0,
             nodes: variant.nodes.iter().map(|it| text(&it.name)).collect(),
             connections: Vec::from_iter(variant.connections.iter().map(|it| text(&it.name))),
+            groups: variant.connections.iter().map(group).collect(),
             bytes: vec![0; variant.connections.len()],
             flows: BTreeMap::new(),
             links: world.fabric.links.iter().map(|link| link.stats).collect(),
@@ -99,19 +108,25 @@ impl Sampler {
                 *amounts.entry(key).or_default() += bytes;
             }
         }
-        let names = if is_summed {
-            &self.nodes
-        } else {
-            &self.connections
-        };
-        let row = |connection, bytes| Goodput {
+        let row = |connection, group, bytes| Goodput {
             time_s: seconds(self.time),
             connection,
+            group,
             bytes,
             ..Goodput::default()
         };
-        let idle = amounts.is_empty().then(|| row(Text::default(), 0));
-        let busy = (amounts.into_iter()).map(|(key, bytes)| row(names[key].clone(), bytes));
+        let idle = (amounts.is_empty()).then(|| row(Text::default(), Text::default(), 0));
+        let busy = amounts.into_iter().map(|(key, bytes)| {
+            if is_summed {
+                row(self.nodes[key].clone(), Text::default(), bytes)
+            } else {
+                row(
+                    self.connections[key].clone(),
+                    self.groups[key].clone(),
+                    bytes,
+                )
+            }
+        });
         self.rows.goodput.extend(busy.chain(idle));
     }
 
