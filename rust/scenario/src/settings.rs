@@ -34,7 +34,10 @@ fn assignment(field: &Entry, scope: Scope, algorithm: Option<&str>) -> Result<(K
         let hint = suggest(&field.key, Key::ALL.iter().map(|key| key.name()));
         field.error(format!("there is no setting {:?}; {hint}", field.key))
     })?;
-    if matches!(key, Key::Encapsulation | Key::SourceRoutes) {
+    if matches!(
+        key,
+        Key::Encapsulation | Key::Encryption | Key::SourceRoutes
+    ) {
         let why = "a scenario's switches route plain UDP";
         return Err(field.error(format!("{} cannot be set: {why}", key.name())));
     }
