@@ -33,8 +33,6 @@
 
 #define LOOPBACK_IFINDEX 1
 #define NS_PER_BYTE_AT_1_MBPS 8000
-/* What a full frame has beside its payload, and what is left of a trimmed one. */
-#define HEADER_BYTES 94
 #define TRIMMED_BYTES 142
 #define ECN_MASK 3
 #define FRAGMENT_MASK 0x3fff
@@ -62,6 +60,8 @@ struct link {
 	struct properties properties;
 	__u64 far_node;
 	__u64 is_from_host;
+	/* What a full frame has beside its payload. */
+	__u64 header_bytes;
 	__u64 random;
 	/* When the queue will be empty, and when the policer's bucket will be full. */
 	__u64 idle_at;
@@ -222,8 +222,8 @@ static __always_inline bool carry(struct __sk_buff *skb, struct headers *headers
 	arrival = (is_urgent ? now : start) + length + properties->delay_ns;
 	if (properties->jitter_ns && happens(link, properties->reorder))
 		arrival += random64(link) % (properties->jitter_ns + 1);
-	if (!is_urgent && skb->len > HEADER_BYTES)
-		__sync_fetch_and_add(&link->payload_bytes, skb->len - HEADER_BYTES);
+	if (!is_urgent && skb->len > link->header_bytes)
+		__sync_fetch_and_add(&link->payload_bytes, skb->len - link->header_bytes);
 	__sync_fetch_and_add(&link->transit_ns, arrival - now);
 	return !bpf_skb_set_tstamp(skb, arrival + ETF_DELTA_NS, BPF_SKB_CLOCK_TAI);
 

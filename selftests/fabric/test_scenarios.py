@@ -81,9 +81,9 @@ event = [{ at = "100ms", node = "switch0", action = "fail" }]
 """
 SPINES = """
 topology = { kind = "leaf-spine", hosts = 2, leaves = 2, spines = 2 }
-workload = { kind = "stream", from = "host0", to = "host1", transport = "rocev2" }
-event = [{ at = "100ms", node = "spine0", loss = "100%" }]
-sweep = { topology.balance = ["hash", "spray"], seed = [1, 2, 3] }
+workload = { kind = "stream", from = "host0", to = "host1", transport = "cubic", qps = 16 }
+event = [{ at = "0s", from = "leaf0", to = "spine0", loss = "100%" }]
+sweep = { topology.balance = ["hash", "spray"] }
 """
 COMMANDS = """
 version = 1
@@ -187,11 +187,10 @@ def test_a_queue_pair_that_gives_up_is_a_result():
 
 
 def test_switches_hash_or_spray():
-    """A hashed flow meets the lossy spine or does not. A sprayed one always does."""
-    hit = {"hash": set(), "spray": set()}
-    for name, one in typed("spines", HEAD + SPINES).items():
-        hit["spray" if "spray" in name else "hash"].add(any(one.column("queues", "drops")))
-    assert hit["spray"] == {True} and False in hit["hash"], hit
+    """Some hashed flows meet the dead link, and the rest fill the path. All sprayed ones do."""
+    runs = typed("spines", HEAD + SPINES)
+    assert sum(runs["hash"].column("queues", "drops", to="spine0"))
+    assert runs["hash"].mbps > FULL / 2 > 2 * runs["spray"].mbps
 
 
 def test_commands():

@@ -95,8 +95,8 @@ def parse_arguments() -> argparse.Namespace:
     return arguments
 
 
-def run(arguments: argparse.Namespace) -> int:
-    """Build, boot and return the command's exit status."""
+def run(arguments: argparse.Namespace, booting: ExitStack) -> int:
+    """Build, boot and return the command's exit status. Closes `booting` once the guests have."""
     kernel = Kernel(arguments.kernel_series, arguments.kernel)
     build = Build(kernel)
     packages = debs.download(arguments.packages)
@@ -104,6 +104,7 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.clean:
         kernel.make()
     else:
+        booting.enter_context(build.held())
         stages = build.refresh()
     if arguments.build_only:
         return 0
@@ -126,7 +127,7 @@ def run(arguments: argparse.Namespace) -> int:
         machines = [
             stack.enter_context(Machine(settings, node, end)) for node, end in enumerate(ends)
         ]
-        return supervise(machines, arguments.timeout)
+        return supervise(machines, arguments.timeout, booting.close)
 
 
 def main() -> int:
@@ -134,7 +135,8 @@ def main() -> int:
     for number in (signal.SIGHUP, signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda received, _: sys.exit(128 + received))
     try:
-        return run(parse_arguments())
+        with ExitStack() as booting:
+            return run(parse_arguments(), booting)
     except LabError as error:
         say(f"error: {error}")
         return LAB_FAILED

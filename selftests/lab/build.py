@@ -129,6 +129,10 @@ class Build:
         self.for_kernel = self.directory / f"{kernel.series}-{kernel.flavour}"
         self.for_kernel.mkdir(parents=True, exist_ok=True)
 
+    def held(self) -> AbstractContextManager[None]:
+        """Keep other runs from replacing the products. Containers may have other sources here."""
+        return _holding(self.directory / "run.lock")
+
     def refresh(self) -> list[Path]:
         """Build what is stale, and return the trees to copy over the guest's root."""
         programs = list(self._programs())
@@ -143,10 +147,6 @@ class Build:
 
     def modules(self) -> Path:
         """A /lib/modules that has the kernel's modules and metaroce."""
-        with locked(self.for_kernel):
-            return self._install_module()
-
-    def _install_module(self) -> Path:
         built = next(self._module().stage.rglob("metaroce.ko"), None)
         if built is None:
             say("metaroce.ko has never been built; booting without it")

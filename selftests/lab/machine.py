@@ -309,7 +309,7 @@ def relay(selector: selectors.BaseSelector, seconds: float) -> bool:
     return bool(events)
 
 
-def supervise(machines: list[Machine], timeout: int | None) -> int:
+def supervise(machines: list[Machine], timeout: int | None, on_ready: Callable[[], None]) -> int:
     """Run the command on every machine, and return the first failing status."""
     selector = selectors.DefaultSelector()
     for machine in machines:
@@ -340,6 +340,7 @@ def supervise(machines: list[Machine], timeout: int | None) -> int:
         return next((machine.status for machine in machines if machine.status), 0)
 
     wait_until(lambda: all(machine.ready for machine in machines))
+    on_ready()
     for machine in machines:
         machine.go()
     wait_until(lambda: bool(failed()) or all(machine.status == 0 for machine in machines))

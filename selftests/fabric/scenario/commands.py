@@ -13,8 +13,9 @@ from pathlib import Path
 from .network import Network, address, driver
 from .recording import Outcome
 
-ON_HOST = Path(__file__).with_name("on-host")
 VARIABLES = Path("/run/scenario")
+# A copy, because the counted clock skips ahead while the guest reads the source tree.
+ON_HOST = VARIABLES / "on-host"
 HOSTS = Path("/etc/hosts")
 
 # Open MPI then needs no options, and uses neither shared memory nor TCP between hosts.
@@ -112,6 +113,7 @@ def prepared(net: Network, directory: str) -> Iterator[Commands]:
     known = HOSTS.read_text()
     VARIABLES.mkdir()
     try:
+        shutil.copy(Path(__file__).with_name(ON_HOST.name), ON_HOST)
         for number in range(len(net.hosts)):
             lines = (f"{k}={shlex.quote(str(v))}\n" for k, v in _variables(net, number).items())
             (VARIABLES / f"host{number}").write_text("".join(lines))

@@ -25,6 +25,8 @@ NS = 1_000_000_000
 # For the greetings of new queue pairs.
 SETTLE_SECONDS = 0.05
 PROGRESS_STEPS = 8
+# The part of an interval by which a sample may be late, and still have its planned time.
+PUNCTUAL = 0.1
 
 Step = tuple[int, Callable[[], None]]
 
@@ -82,7 +84,7 @@ class Run:
             self._traffic.order()
             for due, step in steps:
                 if not self._wait_until(due):
-                    self._sample(max(self._now(), recording.samples[-1].time_ns + 1), True)
+                    self._sample(self._now(), True)
                     break
                 step()
             recording.traffic = self._traffic.finish()
@@ -125,7 +127,13 @@ class Run:
             if not self._unfinished:
                 return False
 
-    def _sample(self, time_ns: int, is_boundary: bool) -> None:
+    def _sample(self, due: int, is_boundary: bool) -> None:
+        """A sample that is late has its true time, and stands for those that it has overtaken."""
+        now, last = self._now(), self._recording.samples[-1].time_ns
+        if due <= last and not is_boundary:
+            return
+        is_punctual = last < due and now - due < self._net.variant.interval_ns * PUNCTUAL
+        time_ns = due if is_punctual else now
         self._traffic.order()
         self._recording.samples.append(self._sampler.take(time_ns, is_boundary))
 

@@ -1,6 +1,10 @@
 # SPDX-License-Identifier: GPL-2.0
-"""Asks the kernel about queue pairs, counters and qdiscs, and reads its replies later."""
+"""Requests about queue pairs, counters and qdiscs, whose replies can be read later.
 
+Starting `rdma` or `tc` would take milliseconds from a running fabric.
+"""
+
+import os
 import socket
 import struct
 from collections.abc import Iterator
@@ -11,7 +15,7 @@ HEADER = struct.Struct("IHHII")
 ATTRIBUTE = struct.Struct("HH")
 ATTRIBUTE_TYPE_MASK = 0x3FFF
 LARGEST_REPLY = 32768
-NLM_F_REQUEST, NLM_F_DUMP = 1, 0x300
+NLM_F_REQUEST, NLM_F_ACK, NLM_F_DUMP, NLM_F_CREATE = 1, 4, 0x300, 0x400
 NLMSG_ERROR, NLMSG_DONE = 2, 3
 
 # From rdma/rdma_netlink.h.
@@ -22,19 +26,30 @@ DRIVER, DRIVER_STRING, DRIVER_U32, DRIVER_U64 = 52, 54, 57, 59
 HWCOUNTERS, HWCOUNTER_NAME, HWCOUNTER_VALUE = 80, 82, 83
 
 # From linux/rtnetlink.h and linux/pkt_sched.h.
-RTM_GETQDISC = 38
-TCA_STATS = 3
+RTM_NEWQDISC, RTM_GETQDISC = 36, 38
+TCA_KIND, TCA_OPTIONS, TCA_STATS = 1, 2, 3
+TCA_TBF_PARMS, TCA_TBF_RATE64, TCA_TBF_BURST = 1, 4, 6
+TC_LINKLAYER_ETHERNET = 1
+TBF_HANDLE = 1 << 16
+U32_MAX = 0xFFFFFFFF
 TC_H_ROOT = 0xFFFFFFFF
 TCMSG = struct.Struct("4xiIII")
 TC_STATS = struct.Struct("Q7I")
+# Of struct tc_tbf_qopt, the rate's link layer, the rate and the limit.
+TBF_PARMS = struct.Struct("xB6xI12xI8x")
 
 
 def _request(kind: int, body: bytes, flags: int = 0) -> bytes:
     return HEADER.pack(HEADER.size + len(body), kind, NLM_F_REQUEST | flags, 0, 0) + body
 
 
+def _attribute(kind: int, data: bytes) -> bytes:
+    """The length of `data` must be a multiple of four."""
+    return ATTRIBUTE.pack(ATTRIBUTE.size + len(data), kind) + data
+
+
 def _u32(kind: int, value: int) -> bytes:
-    return struct.pack("HHI", 8, kind, value)
+    return _attribute(kind, struct.pack("I", value))
 
 
 def _aligned(length: int) -> int:
@@ -152,6 +167,20 @@ def queue_pairs(reply: bytes) -> Iterator[QueuePair]:
             yield _queue_pair(attributes)
         for _, entry in _attributes(attributes.get(RES_QP, b"")):
             yield _queue_pair(dict(_attributes(entry)))
+
+
+def set_tbf(ifindex: int, bytes_per_second: int, burst: int, limit: int) -> None:
+    """Make or change a netdev's root qdisc, in the caller's namespace."""
+    parameters = TBF_PARMS.pack(TC_LINKLAYER_ETHERNET, min(bytes_per_second, U32_MAX), limit)
+    options = _attribute(TCA_TBF_PARMS, parameters) + _u32(TCA_TBF_BURST, burst)
+    options += _attribute(TCA_TBF_RATE64, struct.pack("Q", bytes_per_second))
+    body = TCMSG.pack(ifindex, TBF_HANDLE, TC_H_ROOT, 0)
+    body += _attribute(TCA_KIND, b"tbf\0") + _attribute(TCA_OPTIONS, options)
+    with connect(socket.NETLINK_ROUTE) as kernel:
+        reply = ask(kernel, _request(RTM_NEWQDISC, body, NLM_F_ACK | NLM_F_CREATE))
+    (error,) = struct.unpack_from("i", reply, HEADER.size)
+    if error:
+        raise OSError(-error, f"cannot set a tbf qdisc: {os.strerror(-error)}")
 
 
 QDISCS_REQUEST = _request(RTM_GETQDISC, bytes(TCMSG.size), NLM_F_DUMP)

@@ -16,6 +16,7 @@ from lib import fabric
 from lib.host import Host, Namespace, Port, configure
 from lib.process import wait_for
 
+from . import netlink
 from .plan import TCP, Properties, Settings, Variant
 from .switches import ETF_DELTA_NS, FIRST_IFINDEX, PROGRAM, Switches
 
@@ -132,8 +133,8 @@ class Network:
         if properties == old:
             return
         self._program(number, properties)
-        if number in self._with_qdisc and self._tbf(number, old) != self._tbf(number, properties):
-            self.spaces[link.source].batch("tc", self._tbf(number, properties))
+        if (properties.mbps, properties.queue_bytes) != (old.mbps, old.queue_bytes):
+            self._set_qdisc(number)
         # Only a host cares for a carrier, and loses it when the switch's port goes down.
         is_up = properties.state != "down"
         if link.target < self.variant.hosts and is_up != (old.state != "down"):
@@ -159,13 +160,14 @@ class Network:
             words += f" address {_mac(link.source, link.plane)} gso_max_segs 1"
         return f"{words} netns {self.spaces[link.source].netns}"
 
-    def _tbf(self, number: int, properties: Properties) -> str:
+    def _set_qdisc(self, number: int) -> None:
+        if number not in self._with_qdisc:
+            return
+        properties = self._present[number]
         burst = 2 * (self._mtu + ETHERNET_HEADER) + properties.mbps * TBF_SLACK_US // 8
         limit = min(properties.queue_bytes or TBF_UNLIMITED, TBF_UNLIMITED)
-        return (
-            f"qdisc replace dev {self._netdev(number)} root handle 1: "
-            f"tbf rate {properties.mbps}mbit burst {burst} limit {limit}"
-        )
+        with self.spaces[self.variant.links[number].source].entered():
+            netlink.set_tbf(FIRST_IFINDEX + number, properties.mbps * 125_000, burst, limit)
 
     def _build_switch(self, space: Namespace, links: list[int]) -> None:
         netdevs = ["lo", *map(self._netdev, links)]
@@ -188,8 +190,8 @@ class Network:
                 for other in range(self.variant.hosts)
                 if other != node
             )
-        if qdiscs := [self._tbf(n, self._present[n]) for n in links if n in self._with_qdisc]:
-            host.batch("tc", *qdiscs)
+        for link in links:
+            self._set_qdisc(link)
         host.batch("ip", *lines)
 
     def _configure(self, node: int) -> None:

@@ -20,6 +20,7 @@ MAX_CHOICES = 1 << 18
 FIRST_IFINDEX = 100
 ETF_DELTA_NS = 1_000_000_000
 
+HEADER_BYTES = {"metaroce": 94, "rocev2": 58, "rxe": 58, "cubic": 66, "bbr": 66}
 CERTAIN = 1 << 32
 UNLIMITED = 1 << 62
 OBJECT = "/usr/local/bin/switch.bpf.o"
@@ -43,7 +44,7 @@ class LinkState(Structure):
 
     _fields_ = [
         ("properties", _Properties),
-        *_words("far_node is_from_host random idle_at full_at"),
+        *_words("far_node is_from_host header_bytes random idle_at full_at"),
         *_words("offered refused lost marked trimmed payload_bytes transit_ns late_ns"),
     ]
 
@@ -86,6 +87,7 @@ class Switches:
             self._fabric.links[number] = LinkState(
                 far_node=link.target,
                 is_from_host=link.source < variant.hosts,
+                header_bytes=HEADER_BYTES[variant.workloads[0].transport],
                 random=seeds.getrandbits(64),
             )
 

@@ -1,7 +1,10 @@
 # SPDX-License-Identifier: GPL-2.0
 """Drives fabric_traffic, which has all the connections of a variant, and reads its log."""
 
+import os
+import select
 import subprocess
+import sys
 import tempfile
 from collections import defaultdict
 from collections.abc import Iterator
@@ -20,6 +23,8 @@ ENDLESS = (1 << 63) - 1
 MOST_SERIES = 512
 # Above the guest's own, so that taking a sample delays no message.
 PRIORITY = 2
+# For making or destroying all connections.
+PATIENCE_SECONDS = 600
 
 
 class Series(NamedTuple):
@@ -99,11 +104,21 @@ class Traffic:
     def finish(self) -> str:
         """End the run, and return the log."""
         self._orders.close()
+        self._await(descriptor := os.pidfd_open(self._program.pid))
+        os.close(descriptor)
         if self._program.wait():
             raise self._failure()
         return self._log.read_text()
 
+    def _await(self, descriptor: int) -> None:
+        """A program that is stuck in the kernel cannot be killed, so that ends the experiment."""
+        if not select.select([descriptor], [], [], PATIENCE_SECONDS)[0]:
+            stack = Path(f"/proc/{self._program.pid}/stack").read_text()
+            print(f"\nfabric_traffic hangs:\n{stack}", file=sys.stderr, flush=True)
+            os._exit(1)
+
     def _report(self) -> bytes:
+        self._await(self.fileno())
         if line := self._reports.readline():
             return line
         raise self._failure()
