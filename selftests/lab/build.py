@@ -198,8 +198,8 @@ class Build:
         yield part("provider", provider, "install-provider")
         cli = tree("rust/cli/Makefile", "rust/cli", "rust/report", "rust/Cargo.lock")
         # All that it uses of the transport.
-        used = ("settings", "metaroce/wire", "counters.rs", "framing.rs", "header.rs", "config.rs")
-        used += ("cc/interface.rs", "cc/names.rs", "psp")
+        used = ["settings", "metaroce/wire", "counters.rs", "framing.rs", "header.rs", "config.rs"]
+        used += ["cc/interface.rs", "cc/names.rs", "psp"]
         cli += tree(*(f"rust/transport/src/{name}" for name in used))
         yield part("cli", cli, "install-cli")
         yield part("dissector", tree("wireshark"), "install-dissector")
