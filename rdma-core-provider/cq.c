@@ -8,6 +8,8 @@
 
 #include "metaroce.h"
 
+#define SPINNING_POLLS 16
+
 static enum ibv_wc_opcode wc_opcode(const struct metaroce_cqe *cqe)
 {
 	static const enum ibv_wc_opcode opcodes[] = {
@@ -44,21 +46,37 @@ static bool is_finished(const struct metaroce_ring *ring)
 }
 
 /*
- * A program that finds an armed queue empty is about to sleep, so the kernel need not wait for more
- * of its sends. A doorbell says so. It fails harmlessly if the queue pair is gone.
+ * A program that finds an armed queue empty is about to sleep, and one that keeps finding a queue empty
+ * is spinning. Either way the kernel need not wait for more of its sends, and a doorbell says so.
  */
 static void finish_polling(struct metaroce_cq *cq)
 {
-	struct metaroce_wq sq = { .context = cq->vcq.cq.context,
-				  .command = IB_USER_VERBS_CMD_POST_SEND };
+	struct metaroce_wq sq;
 
-	if (!atomic_load_explicit(&cq->armed, memory_order_relaxed) ||
-	    !atomic_load_explicit(&cq->held, memory_order_relaxed))
+	if (!atomic_load_explicit(&cq->held, memory_order_relaxed))
+		return;
+	if (!atomic_load_explicit(&cq->armed, memory_order_relaxed) &&
+	    atomic_fetch_add_explicit(&cq->empty_polls, 1, memory_order_relaxed) < SPINNING_POLLS)
 		return;
 
+	sq = (struct metaroce_wq){ .context = cq->vcq.cq.context,
+				   .command = IB_USER_VERBS_CMD_POST_SEND };
+	if (pthread_mutex_trylock(&cq->held_lock))
+		return;
 	sq.handle = atomic_exchange_explicit(&cq->held, 0, memory_order_relaxed);
 	if (sq.handle--)
 		metaroce_wq_doorbell(&sq);
+	pthread_mutex_unlock(&cq->held_lock);
+}
+
+/* Keeps polls from ringing the doorbell of a queue pair that is about to be destroyed. */
+void metaroce_cq_drop_held(struct ibv_cq *ibcq)
+{
+	struct metaroce_cq *cq = to_mcq(ibcq);
+
+	pthread_mutex_lock(&cq->held_lock);
+	atomic_store_explicit(&cq->held, 0, memory_order_relaxed);
+	pthread_mutex_unlock(&cq->held_lock);
 }
 
 static int metaroce_poll_cq(struct ibv_cq *ibcq, int max, struct ibv_wc *wc)
@@ -263,6 +281,7 @@ static struct ibv_cq *metaroce_create_cq(struct ibv_context *context, int cqe,
 
 	pthread_spin_init(&cq->lock, PTHREAD_PROCESS_PRIVATE);
 	pthread_spin_init(&cq->arm_lock, PTHREAD_PROCESS_PRIVATE);
+	pthread_mutex_init(&cq->held_lock, NULL);
 	return &cq->vcq.cq;
 
 err_destroy:
@@ -317,6 +336,7 @@ static int metaroce_destroy_cq(struct ibv_cq *ibcq)
 		return err;
 
 	metaroce_ring_unmap(&cq->ring);
+	pthread_mutex_destroy(&cq->held_lock);
 	pthread_spin_destroy(&cq->arm_lock);
 	pthread_spin_destroy(&cq->lock);
 	free(cq);

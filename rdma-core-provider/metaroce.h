@@ -34,6 +34,10 @@ struct metaroce_cq {
 	atomic_bool armed;
 	/* One more than the handle of a queue pair whose sends the kernel may be holding back, or 0. */
 	_Atomic(uint32_t) held;
+	/* Held while a poll rings that doorbell, which would keep the queue pair from being destroyed. */
+	pthread_mutex_t held_lock;
+	/* The polls that have found nothing since that was set. */
+	atomic_uint empty_polls;
 };
 
 struct metaroce_srq {
@@ -96,6 +100,7 @@ extern const struct verbs_context_ops metaroce_qp_ops;
 extern const struct verbs_context_ops metaroce_recv_ops;
 extern const struct verbs_context_ops metaroce_send_ops;
 
+void metaroce_cq_drop_held(struct ibv_cq *ibcq);
 void metaroce_cq_forget(struct ibv_cq *ibcq, uint32_t qp_num);
 uint32_t metaroce_opcodes(enum ibv_qp_type type);
 bool metaroce_supports_send_ops(enum ibv_qp_type type, uint64_t send_ops_flags);

@@ -277,8 +277,10 @@ static int metaroce_query_qp(struct ibv_qp *ibqp, struct ibv_qp_attr *attr, int 
 static int metaroce_destroy_qp(struct ibv_qp *ibqp)
 {
 	struct metaroce_qp *qp = to_mqp(ibqp);
-	int err = ibv_cmd_destroy_qp(ibqp);
+	int err;
 
+	metaroce_cq_drop_held(ibqp->send_cq);
+	err = ibv_cmd_destroy_qp(ibqp);
 	if (err)
 		return err;
 

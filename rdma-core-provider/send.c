@@ -89,8 +89,10 @@ static int submit(struct metaroce_qp *qp)
 	struct metaroce_cq *cq = to_mcq(qp->vqp.qp.send_cq);
 	int err = metaroce_wq_submit(&qp->sq);
 
-	if (cq->vcq.cq.channel && !ring_has_flag(&qp->sq.ring, METAROCE_RING_DOORBELL))
+	if (!ring_has_flag(&qp->sq.ring, METAROCE_RING_DOORBELL)) {
 		atomic_store_explicit(&cq->held, qp->sq.handle + 1, memory_order_relaxed);
+		atomic_store_explicit(&cq->empty_polls, 0, memory_order_relaxed);
+	}
 	return err;
 }
 

@@ -16,6 +16,8 @@ pub use self::{
         Retired, //
     },
     readers::{
+        BatchGuard,
+        Counted,
         CountedGuard,
         ReadGuard, //
     },

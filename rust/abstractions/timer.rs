@@ -88,6 +88,12 @@ impl<T: Send + Sync + 'static> Timer<T> {
         });
     }
 
+    /// Withdraws the request, unless the handler has begun. Works in any context.
+    pub fn cancel(&self) {
+        // SAFETY: By the invariant the timer is set up.
+        unsafe { bindings::hrtimer_try_to_cancel(self.timer.get()) };
+    }
+
     /// # Safety
     ///
     /// Only the hrtimer core calls this, with the `timer` field of a live `Self`.

@@ -107,9 +107,12 @@ impl UdpHeaders {
     /// The source and the destination, if both are IPv4.
     #[inline]
     pub fn ipv4(&self) -> Option<(Ipv4Addr, Ipv4Addr)> {
-        self.source
-            .to_ipv4_mapped()
-            .zip(self.destination.to_ipv4_mapped())
+        // As whole words: `to_ipv4_mapped` compares byte by byte.
+        let mapped = |address: Ipv6Addr| {
+            let bits = address.to_bits();
+            (bits >> u32::BITS == 0xffff).then_some(Ipv4Addr::from_bits(bits as u32))
+        };
+        mapped(self.source).zip(mapped(self.destination))
     }
 
     /// The traffic class and the flow label, as in the first word of an IPv6 header.

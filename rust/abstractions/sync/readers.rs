@@ -60,7 +60,7 @@ struct Count(Atomic<u32>);
 
 const COUNTS: usize = 256;
 
-static READERS: [Count; COUNTS] = [const { Count(Atomic::new(0)) }; COUNTS];
+static READERS: [[Count; COUNTS]; 2] = [const { [const { Count(Atomic::new(0)) }; COUNTS] }; 2];
 
 /// How often a writer looks at a count before it leaves the wait to RCU: some microseconds.
 const SPINS: u32 = 256;
@@ -71,20 +71,26 @@ const SPINS: u32 = 256;
 /// # Invariants
 ///
 /// It has added one to `count`, within the RCU section.
-pub struct CountedGuard {
+pub struct Counted<const SET: usize> {
     count: &'static Atomic<u32>,
     _rcu: rcu::Guard,
 }
 
+/// For sections that last a copy or less.
+pub type CountedGuard = Counted<0>;
+
+/// For those that last a batch of packets. Writers that wait for the others do not wait for these.
+pub type BatchGuard = Counted<1>;
+
 // SAFETY: A reader counts itself and then loads, and a writer stores and then loads the counts, each
 // with a full barrier in between. So a section that has missed the store keeps its count above zero
 // until its end, which the writer's acquiring load then follows. Otherwise RCU's guarantee applies.
-unsafe impl ReadGuard for CountedGuard {
+unsafe impl<const SET: usize> ReadGuard for Counted<SET> {
     #[inline]
     fn lock() -> Self {
         let _rcu = rcu::read_lock();
         // The task may move to another CPU, which costs only time.
-        let count = &READERS[CpuId::current().as_u32() as usize % COUNTS].0;
+        let count = &READERS[SET][CpuId::current().as_u32() as usize % COUNTS].0;
         count.fetch_add(1, Full);
         Self { count, _rcu }
     }
@@ -96,13 +102,13 @@ unsafe impl ReadGuard for CountedGuard {
             let is_empty = || count.0.load(Acquire) == 0;
             is_empty() || (0..SPINS).map(|_| hint::spin_loop()).any(|()| is_empty())
         };
-        if !READERS.iter().take(nr_cpu_ids() as usize).all(empties) {
+        if !READERS[SET].iter().take(nr_cpu_ids() as usize).all(empties) {
             rcu::Guard::synchronize();
         }
     }
 }
 
-impl Drop for CountedGuard {
+impl<const SET: usize> Drop for Counted<SET> {
     #[inline]
     fn drop(&mut self) {
         self.count.fetch_sub(1, Release);

@@ -176,7 +176,7 @@ impl<Q> Reception for Host<'_, '_, '_, Q> {
         self.io
             .rx
             .as_ref()
-            .map_or_else(Outer::default, |batch| batch.origin().outer())
+            .map_or_else(Outer::default, |batch| batch.outer())
     }
 
     fn reply(&mut self, dscp: u32, header: &Header, echoed: Range<u32>) {

@@ -95,18 +95,25 @@ impl Allocator<Kernel> for Host<'_, '_, '_, Qp<'_>> {
 }
 
 impl WorkQueues<Kernel> for Host<'_, '_, '_, Qp<'_>> {
-    #[inline(always)]
+    #[inline]
     fn next_request(&mut self, tag: u8) -> Option<(Request, Work)> {
-        let (mut request, work, _) = self.qp.queues.next_request(tag)?;
+        let mut slot = None;
+        self.fetch_request(tag, &mut slot);
+        slot
+    }
+
+    #[inline(never)]
+    fn fetch_request(&mut self, tag: u8, slot: &mut Option<(Request, Work)>) {
+        self.qp.queues.fetch_request(tag, slot);
+        let Some((request, work)) = slot else { return };
         // The peer must not act on a request whose result has nowhere to go.
         if let (Operation::Read(_) | Operation::Atomic(_), Some(data)) =
-            (request.operation, work.data())
+            (&request.operation, work.data())
         {
             if self.qp.keys.check_list(data.sges(), true).is_err() {
                 request.operation = Operation::Invalid(Status::LocalProtection);
             }
         }
-        Some((request, work))
     }
 
     fn has_requests(&mut self, tag: u8) -> bool {

@@ -150,7 +150,7 @@ impl Burst {
         };
         if outgoing.is_ok() {
             counters.inc(Counter::TxBatches);
-            counters.sent(packets, self.flow.destination.to_canonical().is_multicast());
+            counters.sent(packets, self.flow.is_multicast());
             counters.add(Counter::TxBytes, self.bytes as u64);
         } else {
             counters.add(Counter::TxTooBig, packets);

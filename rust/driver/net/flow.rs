@@ -3,7 +3,7 @@
 //! Where a packet goes or came from, in any encapsulation.
 
 use super::TenantId;
-use core::net::Ipv6Addr;
+use core::net::{Ipv4Addr, Ipv6Addr};
 use metaroce_abstractions::net::{
     crc32,
     Mac,
@@ -209,6 +209,16 @@ impl Flow {
         header.encode()
     }
 
+    /// Whether it is for a group. `to_canonical` would tell too, but compares byte by byte.
+    #[inline]
+    pub(super) fn is_multicast(&self) -> bool {
+        let bits = self.destination.to_bits();
+        match bits >> u32::BITS {
+            0xffff => Ipv4Addr::from_bits(bits as u32).is_multicast(),
+            _ => self.destination.is_multicast(),
+        }
+    }
+
     /// The DSCP.
     #[inline]
     pub(super) fn dscp(&self) -> u8 {
@@ -251,7 +261,7 @@ impl Origin {
             },
             framing: self.flow.encapsulation.framing(),
             congested: self.flow.traffic_class & ECN_MASK == ECN_CE,
-            multicast: self.flow.destination.to_canonical().is_multicast(),
+            multicast: self.flow.is_multicast(),
         }
     }
 

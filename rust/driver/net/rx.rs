@@ -25,11 +25,14 @@ use metaroce_abstractions::{
 use metaroce_transport::{
     self as transport,
     framing::{CRC_LEN, MAX_HEADER},
-    psp, Frame,
+    psp, Frame, Outer,
 };
 
 /// The longest packet: that of the largest path MTU.
 const MAX_PACKET: usize = MAX_HEADER + 8192 + CRC_LEN;
+
+/// The CRCs of this many bytes hold a lock too briefly to be worth a pass of their own.
+const BRIEF: usize = 512;
 
 /// The CRC of any bytes that end with their own.
 const CRC_RESIDUE: u32 = 0x2144_df1c;
@@ -48,6 +51,7 @@ struct Checked {
 /// Packets that arrived together, with the same outer headers. They may be for different QPs.
 pub(crate) struct Batch<'a> {
     origin: Origin,
+    outer: Outer,
     ports: &'a Ports,
     /// The buffer, and where to gather its packets. Decrypted ones are in none.
     source: Option<(&'a Incoming, &'a PerCpu<Scratch>)>,
@@ -71,7 +75,7 @@ impl Ports {
     pub(super) fn count_received(&self, origin: &Origin, buffer: &Incoming) -> u64 {
         let packets = buffer.size().div_ceil(buffer.segment_size().max(1)).max(1) as u64;
         self.counters.inc(Counter::RxBatches);
-        self.counters.received(packets, origin.outer().multicast);
+        self.counters.received(packets, origin.flow.is_multicast());
         self.counters.add(Counter::RxBytes, buffer.size() as u64);
         packets
     }
@@ -99,6 +103,7 @@ impl<'a> Batch<'a> {
         }
         let mut batch = Self {
             origin,
+            outer: origin.outer(),
             ports,
             source: Some((buffer, scratch)),
             gathered: None,
@@ -111,7 +116,7 @@ impl<'a> Batch<'a> {
             verified: 0,
             current: None,
         };
-        if size > segment && origin.flow.encapsulation == Encapsulation::Udp {
+        if size > segment.max(BRIEF) && origin.flow.encapsulation == Encapsulation::Udp {
             batch.verify(buffer);
         }
         batch
@@ -128,6 +133,7 @@ impl<'a> Batch<'a> {
         let packets = packets.get(psp::HEADER_LEN..).unwrap_or_default();
         Self {
             origin,
+            outer: origin.outer(),
             ports,
             source: None,
             gathered: None,
@@ -171,6 +177,12 @@ impl<'a> Batch<'a> {
     #[inline]
     pub(crate) fn origin(&self) -> &Origin {
         &self.origin
+    }
+
+    /// What an engine needs of that.
+    #[inline]
+    pub(crate) fn outer(&self) -> Outer {
+        self.outer
     }
 
     /// Whether no packet remains.

@@ -47,6 +47,8 @@ type Bursts = OutgoingQueue<Flow>;
 struct Turn {
     /// The bursts that other batches have left for it.
     waiting: Bursts,
+    /// The times that it has come back for such bursts.
+    rounds: u32,
     /// The next queue in which it has the turn.
     next: Option<Arc<TxQueue>>,
 }
@@ -164,9 +166,10 @@ impl Pending {
 
     /// Takes the turn in `queue`, whose locked state is `turn`.
     #[inline]
-    fn take_turn(&mut self, queue: &Arc<TxQueue>, turn: &mut Option<Turn>) {
+    fn take_turn(&mut self, queue: &Arc<TxQueue>, turn: &mut Option<Turn>, rounds: u32) {
         *turn = Some(Turn {
             waiting: Bursts::default(),
+            rounds,
             next: self.turns.replace(queue.clone()),
         });
     }
@@ -178,7 +181,7 @@ impl Pending {
         if let Some((chunk, network)) = self.chunk.take().zip(ports.home(&self.rcu)) {
             network.caches.local().pages.put(chunk);
         }
-        let (mut bursts, mut rounds) = (mem::take(&mut self.closed), 0);
+        let mut bursts = mem::take(&mut self.closed);
         loop {
             while let Some(mut burst) = bursts.pop() {
                 let (flow, packets) = burst.parts();
@@ -197,9 +200,8 @@ impl Pending {
             };
             bursts.append(&mut turn.waiting);
             self.turns = turn.next.take();
-            if !bursts.is_empty() && rounds < MAX_ROUNDS {
-                rounds += 1;
-                self.take_turn(&queue, &mut state);
+            if !bursts.is_empty() && turn.rounds < MAX_ROUNDS {
+                self.take_turn(&queue, &mut state, turn.rounds + 1);
             }
         }
     }
@@ -333,7 +335,7 @@ impl TxPart<'_> {
     fn claim(&mut self) {
         let mut turn = self.queue.turn.lock();
         if turn.is_none() {
-            self.pending.take_turn(self.queue, &mut turn);
+            self.pending.take_turn(self.queue, &mut turn, 0);
             self.place = Place::Own;
         } else {
             drop(turn);
@@ -352,7 +354,7 @@ impl TxPart<'_> {
         match &mut *self.queue.turn.lock() {
             Some(turn) => turn.waiting.append(&mut own),
             idle => {
-                self.pending.take_turn(self.queue, idle);
+                self.pending.take_turn(self.queue, idle, 0);
                 self.pending.closed.append(&mut own);
             }
         }

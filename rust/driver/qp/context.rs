@@ -64,7 +64,7 @@ pub(super) struct State {
     /// When to read the rings again.
     pub(super) retry: Nanos,
     pub(super) probe_wait: ProbeWait,
-    /// When the timer expires. Until it does, this only moves earlier.
+    /// When the timer expires, which may be before it is needed.
     armed: Nanos,
 }
 
@@ -321,8 +321,10 @@ impl State {
     #[inline]
     fn set_timer(&mut self, qp: &QpContext, now: Nanos) {
         let deadline = self.endpoint.deadline().unwrap_or(NEVER).min(self.retry);
+        // To move the timer costs less than a needless expiry, but more than to leave it for now.
+        let is_needless = deadline.saturating_sub(now) / 3 > self.armed.saturating_sub(now);
         let deadline = deadline.max(now.saturating_add(SHORTEST_TIMER));
-        if deadline < self.armed {
+        if deadline < self.armed || (is_needless && deadline != NEVER) {
             self.armed = deadline;
             qp.timer.arm(deadline);
         }

@@ -14,11 +14,11 @@ use crate::{
     queue::{Data, DatagramInfo, Destination, Producer, SendQueue, Work},
 };
 use core::task::Poll;
-use kernel::{prelude::*, sync::rcu};
+use kernel::prelude::*;
 use metaroce_abstractions::{
     new_irq_lock,
     rdma::{AhAttr, Mtu, QpCap, QpState, QpType, SendWr},
-    sync::IrqLock,
+    sync::{BatchGuard, IrqLock, ReadGuard},
 };
 use metaroce_transport::{
     self as transport, Arrival, ArrivalKind, Datagram, Fault, Nanos, Operation, Request, Status,
@@ -114,7 +114,7 @@ impl State {
         )
         .ok()?;
         let request = cm::Request::parse(&head)?;
-        let (rcu, shared) = (rcu::read_lock(), &qp.qps.shared);
+        let (rcu, shared) = (BatchGuard::lock(), &qp.qps.shared);
         let room = || engine::largest_payload(av, shared.settings.data_dscp(), &shared.ports);
         let connecting = qp.qps.table.get(request.qp, &rcu)?;
         Some(connecting.proposal.make(&request, room))

@@ -9,12 +9,12 @@ use crate::{
 };
 use kernel::{
     prelude::*,
-    sync::{rcu, Arc, ArcBorrow},
+    sync::{Arc, ArcBorrow},
 };
 use metaroce_abstractions::{
     new_bh_lock,
     percpu::PerCpu,
-    sync::{BhGuard, BhLock},
+    sync::{BatchGuard, BhGuard, BhLock, ReadGuard},
     timer::{self, Timer},
 };
 use metaroce_transport::device::DoorbellCoalescer;
@@ -25,12 +25,39 @@ const MAX_QUEUES: usize = 64;
 /// The queues that remain when a batch has this many bytes are left to their deferred work.
 const MAX_BYTES: usize = 512 << 10;
 
+/// Send queues, by the numbers of their queue pairs with their tags.
+#[derive(Clone, Copy)]
+struct Queues {
+    numbers: [u32; MAX_QUEUES],
+    count: usize,
+}
+
+impl Queues {
+    const NONE: Self = Self {
+        numbers: [0; MAX_QUEUES],
+        count: 0,
+    };
+
+    fn iter(&self) -> impl Iterator<Item = u32> + '_ {
+        self.numbers.iter().take(self.count).copied()
+    }
+
+    /// Adds a queue, for which there must be room.
+    fn push(&mut self, number: u32) {
+        if let Some(slot) = self.numbers.get_mut(self.count) {
+            *slot = number;
+            self.count += 1;
+        }
+    }
+}
+
 struct State {
     coalescer: DoorbellCoalescer,
-    /// The first `count` are the numbers, with their tags, of the queues that wait. They are fewer
-    /// than [`MAX_QUEUES`] while the lock is free.
-    queues: [u32; MAX_QUEUES],
-    count: usize,
+    /// Fewer than [`MAX_QUEUES`] while the lock is free. The timer must not poll one before its
+    /// doorbells are suppressed, so that happens under the lock.
+    waiting: Queues,
+    /// Those that had requests in the last wait, if that was a hit.
+    expected: Queues,
 }
 
 #[pin_data]
@@ -50,16 +77,32 @@ impl Cpu {
         }
     }
 
+    /// Lets the expected queues join the wait unasked, which spares each a system call.
+    fn add_expected(&self, state: &mut State) {
+        let guard = BatchGuard::lock();
+        let room = (MAX_QUEUES - 1).saturating_sub(state.waiting.count);
+        for number in state.expected.iter().take(room) {
+            let (qp, tag) = split_number(number);
+            if (self.qps.table.get(qp, &guard)).is_some_and(|qp| qp.suppress_doorbell(tag)) {
+                state.waiting.push(number);
+            }
+        }
+        state.expected.count = 0;
+    }
+
     /// Sends what was posted on the queues that wait.
     fn end_wait(&self, mut state: BhGuard<'_, State>) {
-        let (tx, rcu) = (&mut TxBatch::new(&self.qps.shared.ports), rcu::read_lock());
-        let (queues, count) = (state.queues, core::mem::take(&mut state.count));
+        let tx = &mut TxBatch::new(&self.qps.shared.ports);
+        let waiting = state.waiting;
+        state.waiting.count = 0;
         state.coalescer.end_wait();
         drop(state);
 
-        let mut posted = Some(0u32);
-        for (number, tag) in queues.iter().take(count).map(|&it| split_number(it)) {
-            let Some(qp) = self.qps.table.get(number, &rcu) else {
+        let guard = BatchGuard::lock();
+        let (mut posted, mut active) = (Some(0u32), Queues::NONE);
+        for number in waiting.iter() {
+            let (qp, tag) = split_number(number);
+            let Some(qp) = self.qps.table.get(qp, &guard) else {
                 continue;
             };
             if tx.bytes() >= MAX_BYTES {
@@ -68,13 +111,16 @@ impl Cpu {
                 posted = None;
                 continue;
             }
-            if count > 1 {
-                tx.share();
+            tx.share();
+            if let requests @ 1.. = qp.send_posted(tx, tag) {
+                posted = posted.map(|it| it.saturating_add(requests));
+                active.push(number);
             }
-            let requests = qp.send_posted(tx, tag);
-            posted = posted.map(|it| it.saturating_add(requests));
         }
-        (self.state.lock().coalescer).waited(timer::now(), posted.unwrap_or(0));
+        let mut state = self.state.lock();
+        if state.coalescer.waited(timer::now(), posted.unwrap_or(0)) {
+            state.expected = active;
+        }
     }
 }
 
@@ -95,8 +141,8 @@ impl Doorbells {
         let start = || {
             let state = State {
                 coalescer: DoorbellCoalescer::default(),
-                queues: [0; MAX_QUEUES],
-                count: 0,
+                waiting: Queues::NONE,
+                expected: Queues::NONE,
             };
             let cpu = pin_init!(Cpu {
                 qps: qps.clone(),
@@ -112,7 +158,7 @@ impl Doorbells {
 
     /// Sends what a program has posted on `tag`, now or in a moment.
     ///
-    /// A doorbell that the ring has not asked for ends the wait: the program is about to sleep.
+    /// A doorbell that the ring has not asked for ends the wait: the program has stopped posting.
     pub(crate) fn ring(&self, qp: &QpContext, tag: u8) {
         let cpu = &*self.0.local().0;
         let mut state = cpu.state.lock();
@@ -124,16 +170,16 @@ impl Doorbells {
             drop(tx);
             return cpu.state.lock().coalescer.served(timer::now(), bytes);
         };
-        let (number, count) = (full_number(qp.number, tag), state.count);
-        // The timer must not poll the queue before this, so it happens under the lock.
+        let (number, is_first) = (full_number(qp.number, tag), state.waiting.count == 0);
         let was_asked_for = qp.suppress_doorbell(tag);
-        if was_asked_for || !state.queues.iter().take(count).any(|it| *it == number) {
-            state.queues[count % MAX_QUEUES] = number;
-            state.count += 1;
+        if was_asked_for || !state.waiting.iter().any(|it| it == number) {
+            state.waiting.push(number);
         }
-        if !was_asked_for || state.count >= MAX_QUEUES {
+        if !was_asked_for || state.waiting.count >= MAX_QUEUES {
+            cpu.timer.cancel();
             cpu.end_wait(state);
-        } else if count == 0 {
+        } else if is_first {
+            cpu.add_expected(&mut state);
             cpu.timer.arm(end);
         }
     }

@@ -7,9 +7,9 @@ use crate::{
     engine,
     net::{Batch, TxBatch},
 };
-use kernel::sync::rcu;
 use metaroce_abstractions::{
     rdma::{Gid, QpState},
+    sync::{BatchGuard, ReadGuard},
     timer,
 };
 use metaroce_transport::Counter;
@@ -18,7 +18,7 @@ impl QueuePairs {
     /// Takes every packet of `batch`. Those in a row for one queue pair share one hold of its lock,
     /// and the acks of all may share a burst.
     pub(crate) fn receive(&self, batch: &mut Batch<'_>) {
-        let (rcu, protocol) = (rcu::read_lock(), batch.origin().protocol());
+        let (rcu, protocol) = (BatchGuard::lock(), batch.origin().protocol());
         let (tx, mut is_first) = (&mut TxBatch::new(&self.shared.ports), true);
         while let Some(frame) = batch.peek() {
             let number = engine::destination(protocol, frame);
@@ -70,7 +70,7 @@ impl QueuePairs {
 
     /// Takes one packet that names no queue pair. It may be for the members of a group.
     #[cold]
-    fn receive_without_qp(&self, batch: &mut Batch<'_>, tx: &mut TxBatch<'_>, rcu: &rcu::Guard) {
+    fn receive_without_qp(&self, batch: &mut Batch<'_>, tx: &mut TxBatch<'_>, rcu: &BatchGuard) {
         let mut io = self.io(Some(batch), tx.part(&self.tx_queue));
         io.now = timer::now();
         let datagram = match engine::receive_probe_answer(&mut io) {

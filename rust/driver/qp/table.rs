@@ -8,11 +8,8 @@ use crate::{
     net::{Batch, TxPart, TxQueue},
     queue::{split_number, Wake},
 };
-use kernel::{
-    prelude::*,
-    sync::{rcu, Arc},
-};
-use metaroce_abstractions::sync::RcuTable;
+use kernel::{prelude::*, sync::Arc};
+use metaroce_abstractions::sync::{BatchGuard, RcuTable, ReadGuard};
 
 #[pin_data]
 pub(crate) struct QueuePairs {
@@ -20,7 +17,7 @@ pub(crate) struct QueuePairs {
     pub(crate) shared: Shared,
     /// By number. A tag other than zero only reserves the number by which the core knows it.
     #[pin]
-    pub(crate) table: RcuTable<QpContext>,
+    pub(crate) table: RcuTable<QpContext, BatchGuard>,
     #[pin]
     pub(crate) groups: Groups,
     /// For stateless replies.
@@ -58,7 +55,7 @@ impl QueuePairs {
 
 impl Wake for QueuePairs {
     fn wake(&self, qp_num: u32) {
-        if let Some(qp) = self.table.get(split_number(qp_num).0, &rcu::read_lock()) {
+        if let Some(qp) = self.table.get(split_number(qp_num).0, &BatchGuard::lock()) {
             qp.schedule_work();
         }
     }

@@ -58,7 +58,7 @@ impl From<KernelRequest> for Data {
 
 impl Data {
     /// Copies a list of `count` ranges from `offset` in entry `index`, whose slot has room for it.
-    #[inline]
+    #[inline(always)]
     pub(super) fn read_list(
         &mut self,
         (ring, index, offset): (&Ring, u32, usize),
@@ -125,9 +125,10 @@ impl Data {
     }
 
     /// The number of bytes in all.
-    #[inline]
+    #[inline(always)]
     pub(super) fn length(&self) -> u64 {
         match self.sges() {
+            List::Program([sge]) => sge.length.into(),
             List::Program(sges) => {
                 let ranges = sges.iter().map(|sge| u64::from(sge.length));
                 ranges.fold(self.inline_length.into(), u64::wrapping_add)

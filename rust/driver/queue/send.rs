@@ -137,43 +137,38 @@ impl SendQueue {
         self.consumer.outstanding()
     }
 
-    /// Takes the next request. If there is no memory for a long list, it stays in the queue.
+    /// Builds the next request in `slot`, for it is too large to move about. If there is no memory for
+    /// a long list, it stays in the queue.
     ///
     /// Its form has been checked: the queue pair's type allows its operation, only outgoing data is
     /// inline, and an atomic has room for exactly one word.
     #[inline(always)]
-    pub(crate) fn fetch(&mut self) -> Result<Option<(Request, Work, Destination)>, AllocError> {
-        let Some((index, wqe)) = self.peek() else {
-            return Ok(None);
-        };
-        let (operation, local) = self.decode(index, &wqe)?;
-        self.consumer.advance();
-
-        let length = match (&local, operation) {
-            (Local::Key(_), _) | (_, Operation::Invalid(_)) => 0,
-            (Local::Data(data), _) => data.length() as u32,
-        };
+    pub(crate) fn fetch(&mut self, slot: &mut Option<(Request, Work)>) -> Option<Destination> {
+        let (index, wqe) = self.peek()?;
         let request = Request {
-            operation,
-            length,
+            operation: Operation::Invalid(Status::LocalOperation),
+            length: 0,
             // A retransmission reads memory again, so a key must outlive all earlier requests.
             fence: wqe.flags & abi::WQE_FENCE != 0 || wqe.opcode == abi::OP_LOCAL_INV,
             completion_fence: wqe.flags & abi::WQE_COMPLETION_FENCE != 0,
             solicited: wqe.flags & abi::WQE_SOLICITED != 0,
         };
-        let destination = Destination {
+        let work = Work {
+            wr: self.wr_info(&wqe),
+            local: Local::Data(Data::default()),
+        };
+        let (request, work) = slot.insert((request, work));
+        if self.limits.admit(&wqe) && self.decode(index, &wqe, request, &mut work.local).is_err() {
+            *slot = None;
+            return None;
+        }
+        work.wr.length = request.length;
+        self.consumer.advance();
+        Some(Destination {
             ah_num: wqe.ah_num,
             qpn: wqe.remote_qpn,
             qkey: wqe.remote_qkey,
-        };
-        Ok(Some((
-            request,
-            Work {
-                wr: self.wr_info(&wqe, length),
-                local,
-            },
-            destination,
-        )))
+        })
     }
 
     /// Leaves the request that was fetched last, and has not completed, to be fetched again.
@@ -194,63 +189,80 @@ impl SendQueue {
     }
 
     #[inline]
-    fn wr_info(&self, wqe: &SendWqe, length: u32) -> WrInfo {
+    fn wr_info(&self, wqe: &SendWqe) -> WrInfo {
         WrInfo {
             wr_id: wqe.wr_id,
-            length,
+            length: 0,
             opcode: wqe.opcode,
             signalled: self.signal_all || wqe.flags & abi::WQE_SIGNALED != 0,
         }
     }
 
-    /// Checks the copy of an entry's fixed part, and copies the rest of it.
+    /// Copies the rest of an entry whose fixed part is well formed. `request` stays invalid if that
+    /// is not.
     #[inline(always)]
-    fn decode(&self, index: u32, wqe: &SendWqe) -> Result<(Operation, Local), AllocError> {
-        let ring: &Ring = self.consumer.ring();
-        let (rest, mut data) = ((ring, index, size_of::<SendWqe>()), Data::default());
-        let on_key = |operation: Option<KeyOperation>| {
-            let malformed = (
-                Operation::Invalid(Status::LocalOperation),
-                Local::Data(Data::default()),
-            );
-            Ok(operation.map_or(malformed, |it| (Operation::Local, Local::Key(it))))
+    fn decode(
+        &self,
+        index: u32,
+        wqe: &SendWqe,
+        request: &mut Request,
+        local: &mut Local,
+    ) -> Result<(), AllocError> {
+        if matches!(wqe.opcode, abi::OP_LOCAL_INV | abi::OP_BIND_MW | REGISTER) {
+            if let Some(operation) = self.key_operation(index, *wqe) {
+                (request.operation, *local) = (Operation::Local, Local::Key(operation));
+            }
+            return Ok(());
+        }
+        let Local::Data(data) = local else {
+            return Ok(());
         };
+        let rest = (&**self.consumer.ring(), index, size_of::<SendWqe>());
         match wqe.opcode {
-            _ if !self.limits.admit(wqe) => return on_key(None),
-            abi::OP_LOCAL_INV => {
-                let fast = self
-                    .sink
-                    .request(wqe.wr_id)
-                    .map(KeyOperation::InvalidateFast);
-                return on_key(fast.or(Some(KeyOperation::Invalidate(wqe.rkey))));
-            }
-            abi::OP_BIND_MW => {
-                let bind = ring.read::<Bind>(index, size_of::<SendWqe>()).ok();
-                let bind = bind.filter(|bind| bind.reserved == 0);
-                return on_key(bind.map(|bind| KeyOperation::BindWindow(wqe.rkey, bind)));
-            }
-            REGISTER => return on_key(self.sink.request(wqe.wr_id).map(KeyOperation::Register)),
             abi::OP_FLUSH => {}
             _ if wqe.flags & abi::WQE_INLINE != 0 => {
                 data.read_inline(rest, wqe.inline_length as u16, &self.account)?
             }
             _ => match self.sink.request(wqe.wr_id) {
-                Some(request) => data = request.into(),
+                Some(request) => *data = request.into(),
                 None => data.read_list(rest, wqe.num_sge.into(), &self.account)?,
             },
         }
+        let length = data.length();
         let fits = match wqe.opcode {
             abi::OP_COMPARE_SWAP..=abi::OP_FETCH_OR | abi::OP_ATOMIC_WRITE => {
-                data.length() == size_of::<u64>() as u64
+                length == size_of::<u64>() as u64
             }
-            _ => data.length() <= MAX_MESSAGE.into(),
+            _ => length <= MAX_MESSAGE.into(),
         };
-        let operation = if fits {
-            decode(wqe)
-        } else {
-            Operation::Invalid(Status::LocalLength)
+        request.operation = match fits {
+            true => decode(wqe),
+            false => Operation::Invalid(Status::LocalLength),
         };
-        Ok((operation, Local::Data(data)))
+        if !matches!(request.operation, Operation::Invalid(_)) {
+            request.length = length as u32;
+        }
+        Ok(())
+    }
+
+    #[inline(never)]
+    fn key_operation(&self, index: u32, wqe: SendWqe) -> Option<KeyOperation> {
+        let fast = self.sink.request(wqe.wr_id);
+        match wqe.opcode {
+            abi::OP_LOCAL_INV => Some(fast.map_or(
+                KeyOperation::Invalidate(wqe.rkey),
+                KeyOperation::InvalidateFast,
+            )),
+            abi::OP_BIND_MW => {
+                let bind = self
+                    .consumer
+                    .ring()
+                    .read::<Bind>(index, size_of::<SendWqe>());
+                let bind = bind.ok().filter(|bind| bind.reserved == 0)?;
+                Some(KeyOperation::BindWindow(wqe.rkey, bind))
+            }
+            _ => fast.map(KeyOperation::Register),
+        }
     }
 
     /// Ends a fetched request. A failure is reported whether it was signalled or not.
@@ -280,7 +292,7 @@ impl SendQueue {
             let Some((_, wqe)) = self.peek() else { break };
             self.consumer.advance();
             // An overflow raises its own event, and the queue pair has failed already.
-            let _ = self.complete(self.wr_info(&wqe, 0), Status::Flushed);
+            let _ = self.complete(self.wr_info(&wqe), Status::Flushed);
         }
         count
     }

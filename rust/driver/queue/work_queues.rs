@@ -229,8 +229,19 @@ impl QueueSet {
     }
 
     /// Takes a tag's next request. If there is none, the next post rings the doorbell.
-    #[inline(always)]
     pub(crate) fn next_request(&mut self, tag: u8) -> Option<(Request, Work, Destination)> {
+        let mut slot = None;
+        let destination = self.fetch_request(tag, &mut slot)?;
+        slot.map(|(request, work)| (request, work, destination))
+    }
+
+    /// The same into `slot`, which is empty.
+    #[inline(always)]
+    pub(crate) fn fetch_request(
+        &mut self,
+        tag: u8,
+        slot: &mut Option<(Request, Work)>,
+    ) -> Option<Destination> {
         let queues = self.slots.get_mut(usize::from(tag))?.as_deref_mut()?;
         if !self.sending
             || queues.failed
@@ -244,9 +255,9 @@ impl QueueSet {
         }
         self.deferred.fetched += 1;
         queues.send.suppress_doorbell();
-        let request = queues.send.fetch().ok().flatten();
-        self.deferred.short_of_memory |= request.is_none();
-        request
+        let destination = queues.send.fetch(slot);
+        self.deferred.short_of_memory |= destination.is_none();
+        destination
     }
 
     /// Takes a tag's next receive. If there is none, the next post rings the doorbell.

@@ -10,13 +10,14 @@ use crate::{
 };
 use kernel::{
     prelude::*,
-    sync::{rcu, Arc, UniqueArc},
+    sync::{Arc, UniqueArc},
 };
 use metaroce_abstractions::{
     error::EOPNOTSUPP,
     random,
     rdma::{CreateQp, Mapping, QpType, Udata},
     ring::abi::RingInfo,
+    sync::{BatchGuard, ReadGuard},
     uapi,
 };
 use metaroce_transport::TagConfig;
@@ -161,7 +162,7 @@ impl QueuePair {
                 let context: Arc<QpContext> = device
                     .qps
                     .table
-                    .get(parent, &rcu::read_lock())
+                    .get(parent, &BatchGuard::lock())
                     .ok_or(EINVAL)?
                     .into();
                 context.add_tag((parts.pd, init.qp_type, profile), queues)?;

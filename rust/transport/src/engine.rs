@@ -105,7 +105,7 @@ pub trait Engine<P: Platform> {
     /// Sends the retransmissions that are due, and at most `budget` new packets.
     fn transmit(&mut self, host: &mut impl Host<P>, now: Nanos, budget: u32) -> Stop;
 
-    /// When to send [`Input::Timer`]. It may be early, and only that input makes it later.
+    /// When to send [`Input::Timer`]. It may be early.
     fn deadline(&self) -> Option<Nanos>;
 
     /// The state of its connection, if it has one.

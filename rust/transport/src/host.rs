@@ -51,6 +51,12 @@ pub trait WorkQueues<P: Platform> {
     /// [`Input::RequestPosted`](crate::Input::RequestPosted) before it asks again.
     fn next_request(&mut self, tag: u8) -> Option<(Request, P::Work)>;
 
+    /// The same into `slot`, which is empty. A host can spare the request some copies that way.
+    #[inline]
+    fn fetch_request(&mut self, tag: u8, slot: &mut Option<(Request, P::Work)>) {
+        *slot = self.next_request(tag);
+    }
+
     /// Whether [`Self::next_request`] has one to give.
     fn has_requests(&mut self, tag: u8) -> bool;
 

@@ -30,6 +30,13 @@ pub struct Invariant {
     pub dont_fragment: bool,
 }
 
+/// The IPv4 address in an IPv4-mapped one. `to_ipv4_mapped` compares byte by byte.
+#[inline]
+fn mapped(address: Ipv6Addr) -> Option<u32> {
+    let bits = address.to_bits();
+    (bits >> 32 == 0xffff).then_some(bits as u32)
+}
+
 impl Invariant {
     /// The ICRC of `packet`, which runs from the BTH to the padding, unless no packet has its length.
     ///
@@ -43,7 +50,7 @@ impl Invariant {
         // Ones stand for InfiniBand's local route header, and for each field that may change.
         let mut masked = Header::new();
         masked.u64(u64::MAX);
-        match (self.source.to_ipv4_mapped()).zip(self.destination.to_ipv4_mapped()) {
+        match mapped(self.source).zip(mapped(self.destination)) {
             Some((source, destination)) => masked
                 .put([0x45, u8::MAX])
                 .u16(udp_len.checked_add(IPV4_LEN)?)
@@ -51,8 +58,8 @@ impl Invariant {
                 .u16(if self.dont_fragment { DONT_FRAGMENT } else { 0 })
                 .put([u8::MAX, PROTOCOL_UDP])
                 .u16(u16::MAX)
-                .put(source.octets())
-                .put(destination.octets()),
+                .u32(source)
+                .u32(destination),
             None => masked
                 .u32(0x6fff_ffff)
                 .u16(udp_len)

@@ -15,11 +15,16 @@ const LONGEST_STREAK: u32 = 4096;
 /// A doorbell that sends this many bytes has amortised its system call.
 const FULL_DOORBELL: usize = 32 << 10;
 
-/// The most that a request is delayed, unless a doorbell alone takes longer.
-const LONGEST_WAIT: Nanos = 50 * US;
+/// The first wait lasts as long as two doorbells, but no longer than this or than one.
+const FIRST_WAIT: Nanos = 50 * US;
 
-/// The same in any case. A doorbell may have been preempted.
-const WAIT_LIMIT: Nanos = 400 * US;
+/// The next is longer by a doorbell for each so many requests that it gathered, up to a number of
+/// doorbells. A program thus gets the time to post again all that has completed.
+const REQUESTS_PER_DOORBELL: u32 = 8;
+const MOST_DOORBELLS: u32 = 16;
+
+/// The most that a request is delayed.
+const LONGEST_WAIT: Nanos = 400 * US;
 
 /// The fewest requests posted during a wait for it to count as a hit.
 const MIN_BATCH: u32 = 8;
@@ -37,6 +42,8 @@ pub struct DoorbellCoalescer {
     required: u32,
     /// The last wait was a hit, so a doorbell before this time starts another.
     repeat_until: Nanos,
+    /// The requests that it gathered.
+    posted: u32,
     wait: Option<Nanos>,
 }
 
@@ -53,9 +60,13 @@ impl DoorbellCoalescer {
             true => self.streak.saturating_add(1),
             false => 0,
         };
-        if now < self.repeat_until || self.streak >= self.required.max(SHORTEST_STREAK) {
-            let longest = self.cost.clamp(LONGEST_WAIT, WAIT_LIMIT);
-            self.wait = Some(now.saturating_add(self.cost.saturating_mul(2).min(longest)));
+        let repeats = now < self.repeat_until;
+        if repeats || self.streak >= self.required.max(SHORTEST_STREAK) {
+            let first = self.cost.saturating_mul(2).min(self.cost.max(FIRST_WAIT));
+            let gathered = if repeats { self.posted } else { 0 };
+            let doorbells = (gathered / REQUESTS_PER_DOORBELL).min(MOST_DOORBELLS);
+            let wait = first.saturating_add(self.cost.saturating_mul(doorbells.into()));
+            self.wait = Some(now.saturating_add(wait.min(LONGEST_WAIT)));
         }
         self.wait
     }
@@ -82,16 +93,19 @@ impl DoorbellCoalescer {
         (self.streak, self.repeat_until, self.wait) = (0, 0, None);
     }
 
-    /// Notes that the requests `posted` during a wait have been sent.
-    pub fn waited(&mut self, now: Nanos, posted: u32) {
+    /// Notes that the requests `posted` during a wait have been sent. Returns whether it was a hit,
+    /// in which case the same queues are likely to ring in the next.
+    pub fn waited(&mut self, now: Nanos, posted: u32) -> bool {
         if posted >= MIN_BATCH {
             // Their acks and completions take about as long again as they did.
             let patience = now.saturating_sub(self.began).saturating_mul(4);
             (self.required, self.repeat_until) = (0, now.saturating_add(patience));
+            self.posted = posted;
         } else {
             let doubled = self.required.max(SHORTEST_STREAK).saturating_mul(2);
             self.required = doubled.min(LONGEST_STREAK);
         }
+        posted >= MIN_BATCH
     }
 }
 
@@ -117,11 +131,12 @@ mod tests {
         (0..100).take_while(ring).count()
     }
 
-    fn finish(it: &mut DoorbellCoalescer, now: &mut Nanos, posted: u32) {
-        *now += 2 * COST;
-        assert_eq!(it.wait(), Some(*now));
+    /// Lets the wait end, and returns its length.
+    fn finish(it: &mut DoorbellCoalescer, now: &mut Nanos, posted: u32) -> Nanos {
+        let began = core::mem::replace(now, it.wait().unwrap_or(0));
         it.end_wait();
         it.waited(*now, posted);
+        *now - began
     }
 
     #[test]
@@ -135,9 +150,11 @@ mod tests {
     fn hit_repeats_the_wait_only_while_the_program_goes_on() {
         let (it, now) = (&mut DoorbellCoalescer::default(), &mut 0);
         assert_eq!(served(it, now, US, 64), 4);
-        finish(it, now, MIN_BATCH);
+        assert_eq!(finish(it, now, MIN_BATCH), 2 * COST);
         assert_eq!(served(it, now, US, 64), 0);
-        finish(it, now, MIN_BATCH);
+        assert_eq!(finish(it, now, 1000), 3 * COST);
+        assert_eq!(served(it, now, US, 64), 0);
+        assert_eq!(finish(it, now, MIN_BATCH), 18 * COST);
         assert_eq!(it.doorbell(*now + MS), None);
     }
 

@@ -20,6 +20,9 @@ pub(crate) struct Cx<'a, H> {
     /// No timer of the connection is due before this time. Only expiry moves it later, so that the
     /// host need not reprogram its own timer for each packet.
     pub(crate) wake: &'a mut Nanos,
+    /// The same for the timers of the flows and of a delayed ack. A burst that finds nothing
+    /// outstanding starts these anew, so that short exchanges need not run into the expiry.
+    pub(crate) flow_wake: &'a mut Nanos,
 }
 
 impl<H> Cx<'_, H> {
@@ -42,6 +45,22 @@ impl<H> Cx<'_, H> {
     pub(crate) fn is_due(&mut self, time: Nanos) -> bool {
         if time > self.now {
             self.wake_at(time);
+        }
+        time <= self.now
+    }
+
+    /// Like [`Self::wake_at`], for a timer of [`Self::flow_wake`]. Returns `time`.
+    #[inline]
+    pub(crate) fn wake_flow_at(&mut self, time: Nanos) -> Nanos {
+        *self.flow_wake = time.min(*self.flow_wake);
+        time
+    }
+
+    /// Like [`Self::is_due`], for such a timer.
+    #[inline]
+    pub(crate) fn is_flow_due(&mut self, time: Nanos) -> bool {
+        if time > self.now {
+            self.wake_flow_at(time);
         }
         time <= self.now
     }

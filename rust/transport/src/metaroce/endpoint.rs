@@ -6,7 +6,7 @@ use super::{connection::Connection, stateless, unreliable, wire};
 use crate::{
     metaroce::{
         peer::{History, Peer},
-        wire::{Body, Greeting},
+        wire::{Body, Greeting, Packet},
     },
     Address, Config, ConnectionStatus, Counter, Datagram, DeviceHost, Engine, FlowStatus, Frame,
     Header, Host, Input, Nanos, Path, Platform, Stop, TagConfig,
@@ -96,9 +96,12 @@ impl<P: Platform> Endpoint<P> {
                 connection.receive_predicted(host, now);
                 continue;
             }
-            let (parsed, trimmed) = (stateless::parse(frame), frame.trimmed);
+            // The packet is too large to move into another kind of result.
+            let parsed = Packet::parse(frame.head, frame.length);
+            let trimmed = frame.trimmed;
             match (&parsed, self.connection_mut()) {
-                (Err(counter), _) => host.count(*counter, 1),
+                (Err(_), _) if trimmed => host.count(Counter::DropCrc, 1),
+                (Err(reason), _) => host.count(reason.counter(), 1),
                 (Ok(packet), Some(connection))
                     if !is_from_peer || packet.base.source != connection.remote_qp() =>
                 {
@@ -133,7 +136,8 @@ impl<P: Platform> Endpoint<P> {
             }
             host.advance();
         }
-        if let Some(connection) = self.connection_mut() {
+        // A delayed ack must not answer a stranger.
+        if let Some(connection) = self.connection_mut().filter(|_| is_from_peer) {
             connection.end_batch(host, now);
         }
     }

@@ -126,6 +126,12 @@ impl<P: Platform> Connection<P> {
         roles.close_if_failed(cx);
     }
 
+    /// Whether [`Self::transmit`] has nothing to do. So it is between the packets of a message.
+    #[inline]
+    pub(super) fn is_idle(&self) -> bool {
+        self.roles.requester.is_idle() && self.roles.responder.is_idle()
+    }
+
     /// Sends at most `budget` packets, and the acks that are due.
     #[inline(never)]
     pub(super) fn transmit(&mut self, host: &mut impl Host<P>, now: Nanos, budget: u32) -> Stop {

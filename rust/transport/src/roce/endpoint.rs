@@ -135,7 +135,11 @@ impl<P: Platform> Engine<P> for Endpoint<P> {
 
     #[inline]
     fn transmit(&mut self, host: &mut impl Host<P>, now: Nanos, budget: u32) -> Stop {
-        let connection = self.connection.as_mut();
+        let is_traced = host.is_congestion_traced();
+        let connection = self
+            .connection
+            .as_mut()
+            .filter(|it| is_traced || !it.is_idle());
         connection.map_or(Stop::Idle, |it| it.transmit(host, now, budget))
     }
 

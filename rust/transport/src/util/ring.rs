@@ -133,6 +133,22 @@ impl<P: Platform, T> Ring<P, T> {
         element
     }
 
+    /// Like [`Self::pop`], but drops the element where it is. A large one would cost a copy.
+    #[inline]
+    pub(crate) fn discard_front(&mut self) {
+        self.clear(self.head);
+        self.head = self.head.wrapping_add(1);
+        self.len = self.len.saturating_sub(1);
+    }
+
+    /// The same for [`Self::take`].
+    #[inline]
+    pub(crate) fn clear(&mut self, index: u32) {
+        if let Some(slot) = self.slot(index) {
+            *slot = None;
+        }
+    }
+
     /// Exchanges two slots of the queue.
     pub(crate) fn swap(&mut self, a: u32, b: u32) {
         let first = self.take(a);

@@ -31,6 +31,7 @@ const IDLE: Nanos = 1000 * MS;
 pub(crate) struct Connection<P: Platform> {
     config: Config,
     wake: Nanos,
+    flow_wake: Nanos,
     grant: Grant<P>,
     peer: Peer,
     layers: Layers<P>,
@@ -68,13 +69,14 @@ impl<P: Platform> Connection<P> {
         if !config.has_profile && paths.len() == 1 {
             host.device().limit_flows(&mut config.settings);
         }
-        let mut wake = Nanos::MAX;
+        let (mut wake, mut flow_wake) = (Nanos::MAX, Nanos::MAX);
         let cx = &mut Cx {
             host,
             now,
             config: &config,
             peer: &mut peer,
             wake: &mut wake,
+            flow_wake: &mut flow_wake,
         };
         let sender = Sender::new(cx, paths)?;
         let (aggregates, [_, remote]) = (sender.aggregates(), addresses.first()?);
@@ -94,6 +96,7 @@ impl<P: Platform> Connection<P> {
             grant: Grant::open(host, *remote, &config, aggregates)?,
             config,
             wake,
+            flow_wake,
             peer,
         }))
     }
@@ -283,7 +286,7 @@ impl<P: Platform> Connection<P> {
 
     #[inline]
     pub(crate) fn deadline(&self) -> Option<Nanos> {
-        (self.wake != Nanos::MAX).then_some(self.wake)
+        Some(self.wake.min(self.flow_wake)).filter(|it| *it != Nanos::MAX)
     }
 
     /// Its state as a whole.
@@ -309,6 +312,7 @@ impl<P: Platform> Connection<P> {
             config: &self.config,
             peer: &mut self.peer,
             wake: &mut self.wake,
+            flow_wake: &mut self.flow_wake,
         };
         (&mut self.layers, cx)
     }
@@ -454,7 +458,7 @@ impl<P: Platform> Layers<P> {
     }
 
     fn timer(&mut self, cx: &mut Cx<'_, impl Host<P>>) {
-        (*cx.wake, self.prediction) = (Nanos::MAX, None);
+        (*cx.wake, *cx.flow_wake, self.prediction) = (Nanos::MAX, Nanos::MAX, None);
         if self.receiver.has_ack() && !self.receiver.ack_waits(cx) {
             self.receiver.delayed.missed();
             self.send_delayed_ack(cx, false);

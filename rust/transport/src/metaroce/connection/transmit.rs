@@ -26,6 +26,7 @@ impl<P: Platform> Connection<P> {
             config,
             peer,
             wake,
+            flow_wake,
             grant,
             layers,
         } = self;
@@ -35,6 +36,7 @@ impl<P: Platform> Connection<P> {
             config,
             peer,
             wake,
+            flow_wake,
         };
         if !layers.has_greeted(cx) {
             layers.greet_if_due(cx);

@@ -76,16 +76,28 @@ impl<P: Platform, T> Outbound<P, T> {
     /// Removes an item and leaves a gap.
     #[inline]
     pub(crate) fn remove(&mut self, index: u32) -> Option<T> {
-        let sent = self.sent(index);
         let item = self.items.take(index)?;
-        self.backlog = self
-            .backlog
-            .saturating_sub(item.packets.saturating_sub(sent));
+        self.removed(index, item.packets);
+        Some(item.value)
+    }
+
+    /// The same, without moving the item.
+    #[inline]
+    pub(crate) fn discard(&mut self, index: u32) {
+        if let Some(packets) = self.items.get(index).map(|item| item.packets) {
+            self.items.clear(index);
+            self.removed(index, packets);
+        }
+    }
+
+    #[inline]
+    fn removed(&mut self, index: u32, packets: u32) {
+        let unsent = packets.saturating_sub(self.sent(index));
+        self.backlog = self.backlog.saturating_sub(unsent);
         self.skip_sent();
         while !self.items.is_empty() && self.items.front().is_none() {
-            self.items.pop();
+            self.items.discard_front();
         }
-        Some(item.value)
     }
 
     /// How many of an item's packets have been sent at least once.

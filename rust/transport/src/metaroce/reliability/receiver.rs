@@ -239,7 +239,7 @@ impl<P: Platform> Receiver<P> {
     pub(crate) fn ack_waits<H>(&self, cx: &mut Cx<'_, H>) -> bool {
         self.pending.is_some_and(|it| it.is_lone)
             && cx.peer.confirmed
-            && (self.delayed.deadline(&cx.config.settings)).is_some_and(|due| !cx.is_due(due))
+            && (self.delayed.deadline(&cx.config.settings)).is_some_and(|due| !cx.is_flow_due(due))
     }
 
     /// Whether an ack is pending.

@@ -124,6 +124,12 @@ impl<P: Platform> Requester<P> {
         outcomes.find_map(Result::err).unwrap_or(Stop::Budget)
     }
 
+    /// Whether it has no request, and the host has none for it.
+    #[inline]
+    pub(super) fn is_idle(&self) -> bool {
+        !self.posted && self.queue.is_empty()
+    }
+
     /// Whether the oldest request has failed.
     #[inline]
     pub(super) fn has_failed(&self) -> bool {

@@ -125,6 +125,12 @@ impl<P: Platform> Responder<P> {
         !self.responses.is_empty()
     }
 
+    /// Whether it has nothing to send, and has not failed.
+    #[inline]
+    pub(super) fn is_idle(&self) -> bool {
+        !(self.ack_due || self.nak_due.is_some() || self.has_responses() || self.failure.is_some())
+    }
+
     /// Sends the responses that the rate and the budget allow.
     #[inline]
     pub(super) fn respond(&mut self, cx: &mut Cx<'_, impl Host<P>>) -> Stop {

@@ -53,7 +53,7 @@ pub(crate) struct Requester<P: Platform> {
     tag: u8,
     unordered: bool,
     queue: Outbound<P, Work<P>>,
-    /// A request that a fence or a limit keeps out of the queue.
+    /// The request that was fetched last, while a fence or a limit keeps it out of the queue.
     waiting: Option<(Request, P::Work)>,
     /// Whether the host may have requests. False until the tag starts.
     posted: bool,
@@ -189,16 +189,29 @@ impl<P: Platform> Requester<P> {
         cx: &mut Cx<'_, impl Host<P>>,
         limits: &mut RequesterLimits,
     ) -> bool {
+        (self.posted || self.waiting.is_some())
+            && self.queue.backlog() < LOOKAHEAD
+            && self.take_requests(cx, limits)
+    }
+
+    #[inline(never)]
+    fn take_requests(
+        &mut self,
+        cx: &mut Cx<'_, impl Host<P>>,
+        limits: &mut RequesterLimits,
+    ) -> bool {
         let mut finished = false;
         while self.queue.backlog() < LOOKAHEAD && self.failure.is_none() {
-            let Some((request, local)) = self.waiting.take().or_else(|| self.fetch(cx)) else {
-                break;
-            };
-            if !self.has_room(cx, &request, limits) {
-                self.waiting = Some((request, local));
+            if self.waiting.is_none() && self.posted {
+                self.fetch(cx);
+            }
+            let request = self.waiting.as_ref().map(|(request, _)| *request);
+            if !request.is_some_and(|request| self.has_room(cx, &request, limits)) {
                 break;
             }
-            finished |= self.admit(cx, request, local, limits);
+            if let Some((request, local)) = self.waiting.take() {
+                finished |= self.admit(cx, request, local, limits);
+            }
         }
         finished
     }
@@ -386,14 +399,17 @@ impl<P: Platform> Requester<P> {
             (self.head_since, self.confirmed) = (cx.now, self.confirmed.saturating_sub(1));
             self.probe.restart(cx.now);
             self.accepted_probe(head);
-            let work = self.queue.remove(head);
-            match &work {
-                Some(work) if !self.queue.items.is_empty() => self.credit.completed(work.csn),
-                _ => self.credit.clear(),
+            let is_last = self.queue.items.len() == 1;
+            if let Some(Item { value: work, .. }) = self.queue.items.get_mut(head) {
+                match is_last {
+                    true => self.credit.clear(),
+                    false => self.credit.completed(work.csn),
+                }
+                if let Some(local) = work.local.take() {
+                    cx.host.complete_request(self.tag, local, Status::Success);
+                }
             }
-            if let Some(local) = work.and_then(|work| work.local) {
-                cx.host.complete_request(self.tag, local, Status::Success);
-            }
+            self.queue.discard(head);
         }
     }
 
@@ -452,10 +468,12 @@ impl<P: Platform> Requester<P> {
     }
 
     #[inline(always)]
-    fn fetch(&mut self, cx: &mut Cx<'_, impl Host<P>>) -> Option<(Request, P::Work)> {
-        let next = self.posted.then(|| cx.host.next_request(self.tag))?;
-        self.posted = next.is_some();
-        next.map(|(request, local)| (request.adapted(), local))
+    fn fetch(&mut self, cx: &mut Cx<'_, impl Host<P>>) {
+        cx.host.fetch_request(self.tag, &mut self.waiting);
+        self.posted = self.waiting.is_some();
+        if let Some((request, _)) = &mut self.waiting {
+            request.adapt();
+        }
     }
 
     #[inline]
@@ -487,15 +505,10 @@ impl<P: Platform> Requester<P> {
         &mut self,
         cx: &mut Cx<'_, impl Host<P>>,
         request: Request,
-        mut local: P::Work,
+        local: P::Work,
         limits: &mut RequesterLimits,
     ) -> bool {
         let index = self.queue.items.end();
-        let outcome = match request.operation {
-            Operation::Local => cx.host.execute(self.tag, &mut local),
-            Operation::Invalid(status) => Err(status),
-            _ => Ok(()),
-        };
         if self.queue.items.is_empty() {
             self.head_since = cx.now;
             self.probe.restart(cx.now);
@@ -517,6 +530,15 @@ impl<P: Platform> Requester<P> {
         self.next_msn = self.next_msn.plus(shape.messages);
         self.next_csn = self.next_csn.plus(shape.consumes_receive.into());
         limits.reads = limits.reads.saturating_add(request.is_answered().into());
+        let outcome = match request.operation {
+            Operation::Local => {
+                let item = self.queue.items.get_mut(index);
+                let local = item.and_then(|item| item.value.local.as_mut());
+                local.map_or(Ok(()), |local| cx.host.execute(self.tag, local))
+            }
+            Operation::Invalid(status) => Err(status),
+            _ => Ok(()),
+        };
         match outcome {
             Ok(()) => self.complete_early(cx, index),
             Err(status) => self.fail(index, status),

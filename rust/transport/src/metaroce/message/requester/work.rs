@@ -49,8 +49,8 @@ pub(super) enum Unplaced {
 impl Request {
     /// Rewrites a request that the wire cannot carry as an equivalent one, or as an error.
     #[inline]
-    pub(super) fn adapted(self) -> Self {
-        let operation = match self.operation {
+    pub(super) fn adapt(&mut self) {
+        self.operation = match self.operation {
             // Spec 8.3 forbids an empty write, and an empty read has the same effect.
             Operation::Write(rdma) if self.length == 0 && rdma.immediate.is_none() => {
                 Operation::Read(Rdma {
@@ -64,9 +64,8 @@ impl Request {
             // A packet is placed in whole words.
             Operation::AtomicWrite(rdma) => Operation::Write(rdma),
             Operation::Atomic(_) if self.length < 8 => Operation::Invalid(Status::LocalLength),
-            operation => operation,
+            _ => return,
         };
-        Self { operation, ..self }
     }
 
     /// Its error status, if it needs an extension and the peer has none.

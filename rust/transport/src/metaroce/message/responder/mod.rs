@@ -219,10 +219,17 @@ impl<P: Platform> Responder<P> {
             cx.host.count(Counter::DropMsnRange, 1);
             return Err(Refusal::NotReady);
         }
+        if offset == 0 && self.deliver_whole_send(cx, packet).is_some() {
+            return Ok(());
+        }
         let index = self.messages.index(offset);
-        let taken = match packet.is_forbidden(cx) {
-            true => Err(Refusal::Forbidden),
-            false => self.take_packet(cx, index, packet, usage),
+        let taken = match self.next_whole_write(cx.config, offset, packet) {
+            Some(remote) => match self.place_whole_write(cx, remote, packet.offset) {
+                Ok(()) => return Ok(()),
+                refused => refused,
+            },
+            None if packet.is_forbidden(cx) => Err(Refusal::Forbidden),
+            None => self.take_packet(cx, index, packet, usage),
         };
         if let Err(refusal) = taken {
             let receive = self.messages.get(index).and_then(|message| message.receive);
@@ -519,7 +526,7 @@ impl<P: Platform> Responder<P> {
                 Err(Refusal::NotPresent) => return self.stall(cx, usage),
                 _ => {}
             }
-            self.messages.pop();
+            self.messages.discard_front();
             self.end_timer = None;
         }
     }

@@ -77,6 +77,32 @@ impl<P: Platform> Receives<P> {
         Ok(index)
     }
 
+    /// Has `fill` place a whole message in the host's next receive, and completes that, if it is
+    /// the one for `csn`. Otherwise, or if `fill` fails, leaves all to [`Self::claim`].
+    #[inline]
+    pub(super) fn deliver<H: Host<P>>(
+        &mut self,
+        host: &mut H,
+        csn: Serial,
+        fill: impl FnOnce(&mut H, &Receive, &P::Buffer) -> Option<Arrival>,
+    ) -> Option<()> {
+        let is_next = self.wqes.is_empty() && csn == self.csn(self.wqes.head());
+        (is_next && self.wqes.reserve_one(host)).then_some(())?;
+        let (receive, buffer) = host.next_receive(self.tag)?;
+        let Some(arrival) = fill(host, &receive, &buffer) else {
+            self.wqes.push(ReceiveWqe {
+                receive,
+                buffer,
+                claimed: false,
+                outcome: None,
+            });
+            return None;
+        };
+        self.wqes.discard_front();
+        host.complete_receive(self.tag, buffer, Ok(arrival));
+        Some(())
+    }
+
     #[inline]
     pub(super) fn get(&self, index: u32) -> Option<&ReceiveWqe<P>> {
         self.wqes.get(index)

@@ -7,9 +7,13 @@
 //! MTU is smaller. Such an end is accepted only from a peer that is known to omit Send Last: by its
 //! greeting, or because nothing more of such a message arrived for a while.
 
-use super::{receives::ReceiveWqe, Refusal};
+use super::{receives::ReceiveWqe, Refusal, Responder};
 use crate::{
-    metaroce::{context::Cx, message::Incoming, wire::Nak},
+    metaroce::{
+        context::Cx,
+        message::Incoming,
+        wire::{DataKind, Nak},
+    },
     Arrival, ArrivalKind, Config, Counter, Host, Platform, Source, Status, Target, Trailer,
 };
 
@@ -138,5 +142,38 @@ impl Send {
             trailer: self.end.map_or(Trailer::None, |end| end.trailer),
             solicited,
         }
+    }
+}
+
+impl<P: Platform> Responder<P> {
+    /// Delivers `packet`, which has the expected MSN, if it is all of a plain send and nothing stands
+    /// in its way. Such a send needs no state.
+    #[inline]
+    pub(super) fn deliver_whole_send(
+        &mut self,
+        cx: &mut Cx<'_, impl Host<P>>,
+        packet: &Incoming<'_>,
+    ) -> Option<()> {
+        let (data, length) = (packet.data, packet.length);
+        let is_whole = matches!(data.kind, DataKind::Send(Some(Trailer::None)))
+            && packet.posn == 0
+            && (1..=cx.config.mtu).contains(&length);
+        (is_whole && self.messages.is_empty()).then_some(())?;
+        let arrival = Arrival {
+            kind: ArrivalKind::Send,
+            length,
+            trailer: Trailer::None,
+            solicited: data.solicited || !cx.uses(cx.config.settings.solicited_bit),
+        };
+        self.receives
+            .deliver(cx.host, data.csn, |host, receive, buffer| {
+                (length <= receive.length).then_some(())?;
+                let (source, target) = (Source::Packet(packet.offset), Target::Buffer(buffer, 0));
+                host.place(data.tag, source, target, length).ok()?;
+                Some(arrival)
+            })?;
+        self.messages.discard_front();
+        self.send_last = SendLast::Used;
+        Some(())
     }
 }

@@ -11,9 +11,9 @@ use crate::{
     metaroce::{
         context::Cx,
         message::Incoming,
-        wire::{Nak, WriteEnd},
+        wire::{DataKind, Nak, WriteEnd},
     },
-    Config, Counter, Fault, Host, Location, Platform, Reth, Source, Target,
+    Access, Config, Counter, Fault, Host, Location, Platform, Reth, Source, Target,
 };
 use core::ops::Range;
 
@@ -168,6 +168,46 @@ impl<P: Platform> Write<P> {
 }
 
 impl<P: Platform> Responder<P> {
+    /// The range of `packet`, if it is all of a plain write, and no other message is under way. Such
+    /// a write needs no state. `offset` is that of its MSN from the one expected.
+    #[inline]
+    pub(super) fn next_whole_write<'p>(
+        &self,
+        config: &Config,
+        offset: u32,
+        packet: &Incoming<'p>,
+    ) -> Option<&'p Reth> {
+        let DataKind::Write(remote, WriteEnd::Plain) = &packet.data.kind else {
+            return None;
+        };
+        let is_whole = packet.posn == 0
+            && packet.length == remote.length
+            && (1..=config.mtu).contains(&remote.length);
+        (is_whole && offset == 0 && self.messages.is_empty()).then_some(remote)
+    }
+
+    /// Delivers that write, whose `payload` begins at this offset of the current packet.
+    #[inline]
+    pub(super) fn place_whole_write(
+        &mut self,
+        cx: &mut Cx<'_, impl Host<P>>,
+        remote: &Reth,
+        payload: u32,
+    ) -> Result<(), Refusal> {
+        if !cx.host.permits(Access::Write) {
+            return Err(Refusal::invalid());
+        }
+        let target = Target::Remote {
+            key: remote.key,
+            address: remote.address,
+        };
+        cx.host
+            .place(self.tag, Source::Packet(payload), target, remote.length)
+            .map_err(|fault| Refusal::access().or_not_present(fault))?;
+        self.messages.discard_front();
+        Ok(())
+    }
+
     /// Handles a packet of the write with this index.
     #[inline]
     pub(super) fn write(

@@ -47,7 +47,7 @@ impl TailProbe {
         self.due = cx.now.saturating_add(self.interval);
         (self.due < self.end)
             .then_some(self)
-            .inspect(|tail| cx.wake_at(tail.due))
+            .inspect(|tail| _ = cx.wake_flow_at(tail.due))
     }
 }
 
@@ -71,6 +71,8 @@ pub(crate) struct SendFlow<P: Platform> {
     pub(crate) port: Option<u16>,
     /// The port of another flow, which it uses in place of its own for short messages.
     pub(crate) borrowed: Option<u16>,
+    /// It takes no new data until it is empty, and then goes back to its own port.
+    pub(crate) returning: bool,
     /// It takes no new data until it is empty, and then another port. Its packets thus stay in order.
     pub(crate) moving: bool,
     pub(crate) totals: Totals,
@@ -96,6 +98,7 @@ impl<P: Platform> Default for SendFlow<P> {
             path: 0,
             port: None,
             borrowed: None,
+            returning: false,
             moving: false,
             totals: Totals::default(),
             traced_window: 0,
@@ -114,7 +117,7 @@ impl<P: Platform> SendFlow<P> {
     #[inline]
     pub(crate) fn room(&self, window: u32) -> u32 {
         let in_flight = self.scoreboard.in_flight();
-        let paused = self.stalled || self.moving || self.backoff.is_some();
+        let paused = self.stalled || self.moving || self.returning || self.backoff.is_some();
         if in_flight != 0 && (paused || self.scoreboard.missing() != 0) {
             return 0;
         }
@@ -189,7 +192,8 @@ impl<P: Platform> SendFlow<P> {
     /// Restarts its timers after new packets.
     #[inline]
     pub(crate) fn sent<H>(&mut self, cx: &mut Cx<'_, H>, shared: &Rtt, probe_early: bool) {
-        self.expiry = cx.wake_after(self.rto(shared, &cx.config.settings));
+        let rto = self.rto(shared, &cx.config.settings);
+        self.expiry = cx.wake_flow_at(cx.now.saturating_add(rto));
         self.tail = None;
         self.arm_tail_probe(cx, shared, probe_early);
     }
@@ -250,7 +254,7 @@ impl<P: Platform> SendFlow<P> {
     pub(crate) fn arm_tail_probe_in<H>(&mut self, cx: &mut Cx<'_, H>, interval: Nanos) {
         if cx.config.settings.eager_tail != 0 && self.backoff.is_none() {
             self.tail = Some(TailProbe {
-                due: cx.wake_after(interval),
+                due: cx.wake_flow_at(cx.now.saturating_add(interval)),
                 interval,
                 sent: 0,
                 end: self.expiry,
@@ -286,7 +290,7 @@ impl<P: Platform> SendFlow<P> {
     pub(crate) fn shorten_timer<H>(&mut self, cx: &mut Cx<'_, H>, rto: Nanos) {
         if self.scoreboard.in_flight() != 0 {
             self.expiry = self.expiry.min(cx.now.saturating_add(rto));
-            cx.wake_at(self.expiry);
+            cx.wake_flow_at(self.expiry);
         }
     }
 
@@ -294,10 +298,10 @@ impl<P: Platform> SendFlow<P> {
     pub(crate) fn expired_timer<H>(&mut self, cx: &mut Cx<'_, H>) -> Option<Expired> {
         if self.scoreboard.in_flight() == 0 {
             None
-        } else if cx.is_due(self.expiry) {
+        } else if cx.is_flow_due(self.expiry) {
             Some(Expired::Timeout)
         } else {
-            let tail = self.tail.as_mut().filter(|tail| cx.is_due(tail.due))?;
+            let tail = self.tail.as_mut().filter(|tail| cx.is_flow_due(tail.due))?;
             tail.due = Nanos::MAX;
             Some(Expired::TailProbe)
         }

@@ -11,6 +11,7 @@ mod paths;
 mod recovery;
 mod retry;
 mod schedule;
+mod shared_burst;
 mod trace;
 
 use crate::{
@@ -167,10 +168,9 @@ impl<P: Platform> Sender<P> {
     /// Those that are believed to be in the network. After a timeout, a flow's are not.
     #[inline]
     pub(crate) fn in_network(&self) -> u32 {
-        let live = self.flows.iter().filter(|flow| flow.timeouts() == 0);
-        live.fold(0, |sum, flow| {
-            sum.saturating_add(flow.scoreboard.in_flight())
-        })
+        let counts = self.flows.iter().map(|it| (it.scoreboard.in_flight(), it));
+        let live = counts.filter(|(count, flow)| *count != 0 && flow.timeouts() == 0);
+        live.fold(0, |sum, (count, _)| sum.saturating_add(count))
     }
 
     /// Goes by `rtt` until it has measured its own.
@@ -364,7 +364,7 @@ impl<P: Platform> Sender<P> {
             });
         }
         (flow.path, flow.port, flow.moving) = (path, Some(port), false);
-        flow.borrowed = None;
+        (flow.borrowed, flow.returning) = (None, false);
     }
 
     /// Takes flows off unusable paths at once, and lets others return to their own.

@@ -5,7 +5,7 @@
 //! New data leaves in bursts: packets of one queue on one flow, which the host can send as one
 //! batch and the peer answer with one ack.
 
-use super::Sender;
+use super::{shared_burst::is_short, Sender};
 use crate::{
     cc::{BURST_TIME, LONG_BURST},
     framing::{CRC_LEN, MAX_PAYLOAD_HEADER},
@@ -13,11 +13,14 @@ use crate::{
         context::Cx,
         message::{Outgoing, PacketId, Tags, LOOKAHEAD},
         peer::Dialect,
-        reliability::{fast_start::FastStart, flow::Cause},
+        reliability::{
+            fast_start::FastStart,
+            flow::{Cause, SendFlow},
+        },
         wire::{Data, DataKind, DataRun},
     },
     util::{nanos, MS, US},
-    Config, Counter, Fault, Header, Host, Nanos, Payload, Platform, Serial, Steering, Stop,
+    Config, Counter, Fault, Host, Nanos, Payload, Platform, Serial, Steering, Stop,
 };
 use core::ops::Range;
 
@@ -28,8 +31,9 @@ const BURST_BYTES: u32 = 65_000;
 /// Every packet asks for an ack if its flow's window is below this (4.2.1).
 const SMALL_WINDOW: u32 = 4;
 
-/// The longest message that may share a burst with those of other connections.
-const SHORT_MESSAGE: u32 = 1024;
+/// The probes of paths and responders begin at an expiry of the timer, so one must come this soon,
+/// or else within a timeout.
+const LONGEST_WITHOUT_TIMER: Nanos = 20 * MS;
 
 /// What decides whether new data may go, and on which flow.
 #[derive(Default)]
@@ -37,7 +41,7 @@ pub(super) struct Scheduler {
     /// In fast start, the time since when data has been waiting.
     pub(super) fast_start: Option<Nanos>,
     /// The flow that the round robin tries first.
-    next_flow: u16,
+    pub(super) next_flow: u16,
     /// Whether data is waiting, and whether for the window.
     pub(super) pending: bool,
     pub(super) limited: bool,
@@ -302,9 +306,15 @@ impl<P: Platform> Sender<P> {
         self.scheduler.lone = matches!(first, (PacketId { packet: 0, .. }, 1));
         let (recovering, probe_early) =
             (self.recovery.is_active(cx.now), self.probes_early(cx.now));
+        let is_empty = |flow: &SendFlow<P>| flow.scoreboard.outstanding() == 0;
+        let was_idle = self.flows.iter().all(is_empty);
         let flow = self.flows.get_mut(usize::from(id))?;
         if !flow.scoreboard.reserve(cx.host, packets) {
             return None;
+        }
+        if was_idle {
+            *cx.flow_wake = Nanos::MAX;
+            cx.wake_after(LONGEST_WITHOUT_TIMER.max(flow.rto(&shared, &cx.config.settings)));
         }
 
         let (mut next, mut sent) = (Some(first), 0u32);
@@ -314,13 +324,17 @@ impl<P: Platform> Sender<P> {
             let most = most.min(packets.saturating_sub(sent));
             // Fast start's first packet asks for an ack of its own.
             let opens = self.scheduler.fast_start.is_some() && window == 0 && sent == 0;
-            let run = tags.advance(cx.host, packet_id, if opens { 1 } else { most });
+            let is_single = opens || flow.borrowed.is_some();
+            let run = tags.advance(cx.host, packet_id, if is_single { 1 } else { most });
             let following = tags.next_of(cx, packet_id.queue);
             let Some(packet) = tags.packet(cx.config, packet_id) else {
                 break;
             };
             let length = packet.payload.length();
             bytes_left = bytes_left.saturating_sub(length.saturating_mul(run));
+            if flow.borrowed.is_some() && !is_short(cx.config, length) {
+                (flow.returning, bytes_left) = (true, 0);
+            }
             next = following.filter(|_| bytes_left != 0 && sent.saturating_add(run) < packets);
             let eager = match self.scheduler.fast_start {
                 Some(_) => opens,
@@ -373,52 +387,6 @@ impl<P: Platform> Sender<P> {
             self.scheduler.may_exceed_window,
         ) = (id.wrapping_add(1), cx.now, false);
         Some(sent)
-    }
-
-    /// The source port of a burst that starts with `first`.
-    ///
-    /// Short messages that leave with those of other connections take the port of the first, so that
-    /// one trip through the host's stack serves them all. A flow changes ports only when it is empty,
-    /// and after a loss keeps to its own: the shared one may lead nowhere.
-    #[inline]
-    fn choose_port(
-        &mut self,
-        cx: &mut Cx<'_, impl Host<P>>,
-        tags: &Tags<P>,
-        id: u16,
-        first: PacketId,
-    ) -> Option<u16> {
-        let is_short = |packet: Outgoing<'_, P>| {
-            packet.posn == 0 && packet.payload.length() < SHORT_MESSAGE.min(cx.config.mtu)
-        };
-        let may_borrow =
-            !self.recovery.is_active(cx.now) && tags.packet(cx.config, first).is_some_and(is_short);
-        let flow = self.flows.get_mut(usize::from(id))?;
-        let port = flow.borrowed.or(flow.port)?;
-        match (may_borrow, flow.scoreboard.outstanding() == 0) {
-            (true, true) if cx.host.shares_bursts() => {
-                flow.borrowed = Some(cx.host.shared_port(port))
-            }
-            (true, _) => {}
-            (false, true) => flow.borrowed = None,
-            (false, false) => flow.moving |= flow.borrowed.is_some(),
-        }
-        flow.borrowed.or(flow.port)
-    }
-
-    /// Whether the latest burst was a lone message, on a path that loses none.
-    #[inline]
-    pub(crate) fn sent_lone_message(&self, now: Nanos) -> bool {
-        self.scheduler.lone && !self.recovery.is_active(now)
-    }
-
-    /// Sends a packet that is all header behind the latest burst, as a part of that.
-    #[inline]
-    pub(crate) fn append_to_burst(&mut self, cx: &mut Cx<'_, impl Host<P>>, header: &Header) {
-        if let Some(steering) = self.steering(cx, self.scheduler.next_flow.saturating_sub(1)) {
-            // Only a payload can fail.
-            let _ = cx.host.transmit(steering, (header, Payload::None));
-        }
     }
 
     /// Sends a flow's missing packets again, as far as it may.

@@ -1,0 +1,64 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Bursts that carry more than one flow's data: short messages of several flows, or a delayed ack.
+
+use super::Sender;
+use crate::{
+    metaroce::{
+        context::Cx,
+        message::{Outgoing, PacketId, Tags},
+    },
+    Config, Header, Host, Nanos, Payload, Platform,
+};
+
+/// A message of this many bytes does not share a burst with those of other flows.
+const SHORT_MESSAGE: u32 = 1024;
+
+/// Whether a packet with this payload is short enough to do so.
+#[inline]
+pub(super) fn is_short(config: &Config, length: u32) -> bool {
+    length < SHORT_MESSAGE.min(config.mtu)
+}
+
+impl<P: Platform> Sender<P> {
+    /// The source port of a burst that starts with `first`.
+    ///
+    /// Short messages that leave together with others take the port of the first, so that
+    /// one trip through the host's stack serves them all. A flow changes ports only when it is empty,
+    /// and after a loss keeps to its own: the shared one may lead nowhere.
+    #[inline]
+    pub(super) fn choose_port(
+        &mut self,
+        cx: &mut Cx<'_, impl Host<P>>,
+        tags: &Tags<P>,
+        id: u16,
+        first: PacketId,
+    ) -> Option<u16> {
+        let suits = |it: Outgoing<'_, P>| it.posn == 0 && is_short(cx.config, it.payload.length());
+        let may_borrow =
+            !self.recovery.is_active(cx.now) && tags.packet(cx.config, first).is_some_and(suits);
+        let flow = self.flows.get_mut(usize::from(id))?;
+        if flow.scoreboard.outstanding() == 0 {
+            let own = flow.port.filter(|_| may_borrow && cx.host.shares_bursts());
+            (flow.borrowed, flow.returning) = (own.map(|own| cx.host.shared_port(own)), false);
+        } else {
+            flow.returning |= flow.borrowed.is_some() && !may_borrow;
+        }
+        flow.borrowed.or(flow.port)
+    }
+
+    /// Whether the latest burst was a lone message, on a path that loses none.
+    #[inline]
+    pub(crate) fn sent_lone_message(&self, now: Nanos) -> bool {
+        self.scheduler.lone && !self.recovery.is_active(now)
+    }
+
+    /// Sends a packet that is all header behind the latest burst, as a part of that.
+    #[inline]
+    pub(crate) fn append_to_burst(&mut self, cx: &mut Cx<'_, impl Host<P>>, header: &Header) {
+        if let Some(steering) = self.steering(cx, self.scheduler.next_flow.saturating_sub(1)) {
+            // Only a payload can fail.
+            let _ = cx.host.transmit(steering, (header, Payload::None));
+        }
+    }
+}
