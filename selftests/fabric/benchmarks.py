@@ -96,7 +96,8 @@ def main() -> None:
         if not (runs := experiment(benchmark, chosen, arguments.directory)):
             failed.append(benchmark.scenario)
             continue
-        goals = (goal for goal in benchmark.goals if runs.keys() >= {*goal.runs})
+        is_whole = chosen == variants(benchmark)
+        goals = (goal for goal in benchmark.goals if is_whole or runs.keys() >= {*goal.runs})
         lines += [f"{benchmark.scenario:17}{goal.line(runs)}" for goal in goals]
         if benchmark.scenario == "random-loss":
             plot_loss(runs, arguments.directory / "goodput-loss.svg")

@@ -137,8 +137,8 @@ RESILIENCE = [
         "delay",
         "queueing-delay",
         [
-            _goodput(180, "swift"),
-            Goal("swift: round trip, ms", ("swift",), _round_trip_ms, None, 5),
+            _goodput(180, "cc=swift"),
+            Goal("swift: round trip, ms", ("cc=swift",), _round_trip_ms, None, 5),
         ],
     ),
 ]

@@ -189,8 +189,8 @@ def test_a_queue_pair_that_gives_up_is_a_result():
 def test_switches_hash_or_spray():
     """Some hashed flows meet the dead link, and the rest fill the path. All sprayed ones do."""
     runs = typed("spines", HEAD + SPINES)
-    assert sum(runs["hash"].column("queues", "drops", to="spine0"))
-    assert runs["hash"].mbps > FULL / 2 > 2 * runs["spray"].mbps
+    assert sum(runs["balance=hash"].column("queues", "drops", to="spine0"))
+    assert runs["balance=hash"].mbps > FULL / 2 > 2 * runs["balance=spray"].mbps
 
 
 def test_commands():

@@ -211,13 +211,14 @@ class Results:
         variant = self._variant
         times = [sample.time_ns for sample in self._recording.samples]
         warm = max(n for n in self._replies if times[n] <= variant.warm_up_ns)
-        if len(variant.workloads) > 1 and times[warm] < times[-1]:
+        if len(variant.workloads) > 1:
             totals = dict.fromkeys((series.workload for series in self._series), 0)
             for interval, series, count in self._log.delivered:
                 totals[self._series[series].workload] += count * (interval >= warm)
             for workload, total in totals.items():
-                rate = total * 8 * NS / (times[-1] - times[warm])
-                yield f"{variant.workloads[workload].name} goodput", rate, "b/s"
+                own = variant.workloads[workload]
+                if (span := times[-1] - max(times[warm], own.start_ns)) > 0:
+                    yield f"{own.name} goodput", total * 8 * NS / span, "b/s"
         sent = self._counters[len(times) - 1] - self._counters[warm]
         if sent["data_sent"]:
             yield "resent", 100 * sent["retransmits"] / sent["data_sent"], "%"
