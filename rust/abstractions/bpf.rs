@@ -86,6 +86,11 @@ impl Offer<'_> {
         self.ops().version
     }
 
+    /// Its member `replace`.
+    pub fn replaces(&self) -> bool {
+        self.ops().replace != 0
+    }
+
     /// Accepts it.
     pub fn accept(self) -> Program {
         self.accepted.set(true);
@@ -228,16 +233,49 @@ extern "C" fn init(_: *mut bindings::btf) -> c_int {
     0
 }
 
+/// Whether an instruction calls a kfunc, or is a `may_goto`. Every struct_ops program is offered
+/// the kernel's generic kfuncs, whatever its helpers are, and either can make loops of any length.
+fn is_forbidden(insn: &bindings::bpf_insn) -> bool {
+    match u32::from(insn.code) ^ bindings::BPF_JMP {
+        bindings::BPF_CALL => u32::from(insn.src_reg()) == bindings::BPF_PSEUDO_KFUNC_CALL,
+        operation => operation == bindings::BPF_JCOND,
+    }
+}
+
 /// # Safety
 ///
-/// `prog` must be a live program.
+/// Unless `count` is zero, `first` must point to that many elements that do not change during `'a`.
+unsafe fn elements<'a, T>(first: *const T, count: u32) -> &'a [T] {
+    match count {
+        0 => &[],
+        // SAFETY: By the function's contract.
+        _ => unsafe { core::slice::from_raw_parts(first, count as usize) },
+    }
+}
+
+/// Refuses a program that could sleep, or run for longer than the verifier follows it.
+///
+/// # Safety
+///
+/// `prog` must be a program that this thread is verifying, and whose BTF it has checked.
 unsafe extern "C" fn check_member(
     _: *const bindings::btf_type,
     _: *const bindings::btf_member,
     prog: *const bindings::bpf_prog,
 ) -> c_int {
-    // SAFETY: By the function's contract.
-    match unsafe { bindings::bpf_prog_is_sleepable(prog) } {
+    let mut count = 0;
+    // SAFETY: By the function's contract both arrays are complete, and nothing changes them now.
+    let (insns, functions, is_sleepable) = unsafe {
+        (
+            elements(bindings::bpf_prog_insns(prog, &mut count), count),
+            elements(bindings::bpf_prog_functions(prog, &mut count), count),
+            bindings::bpf_prog_is_sleepable(prog),
+        )
+    };
+    // The verifier follows a global function only once, however often a loop calls it.
+    let mut called = functions.iter().skip(1).map(|it| u32::from(it.linkage));
+    let calls_global = called.any(|linkage| linkage != bindings::btf_func_linkage_BTF_FUNC_STATIC);
+    match is_sleepable || calls_global || insns.iter().any(is_forbidden) {
         true => EINVAL.to_errno(),
         false => 0,
     }
@@ -264,6 +302,7 @@ unsafe extern "C" fn init_member(
         match (*member).offset as usize / 8 {
             at if at == offset_of!(metaroce_cc_ops, name) => (*kernel).name = (*user).name,
             at if at == offset_of!(metaroce_cc_ops, version) => (*kernel).version = (*user).version,
+            at if at == offset_of!(metaroce_cc_ops, replace) => (*kernel).replace = (*user).replace,
             _ => return 0,
         }
     }

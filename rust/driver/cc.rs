@@ -77,18 +77,15 @@ fn refuse(error: Error, reason: impl Display) -> Error {
     error
 }
 
-/// The entry for an algorithm that is to be loaded.
-fn vacant(table: &mut KVec<Entry>, name: Name) -> Result<&mut Entry> {
+/// The entry for an algorithm that is to be loaded. It has a program only if that is to be `replaced`.
+fn entry_for(table: &mut KVec<Entry>, name: Name, replaced: bool) -> Result<&mut Entry> {
     let known = table.iter().position(|entry| entry.name == name);
-    if table
-        .iter()
-        .any(|entry| entry.name == name && entry.program.is_some())
-    {
+    let loaded = table.iter().filter(|entry| entry.program.is_some());
+    if !replaced && loaded.clone().any(|entry| entry.name == name) {
         return Err(EEXIST);
     }
-    let loaded = table.iter().filter(|entry| entry.program.is_some()).count();
     let index = known.unwrap_or(table.len());
-    if loaded == MAX_LOADED || index == MAX_NAMES {
+    if loaded.filter(|entry| entry.name != name).count() == MAX_LOADED || index == MAX_NAMES {
         return Err(ENOSPC);
     }
     if known.is_none() {
@@ -107,8 +104,9 @@ impl bpf::Registry for Algorithms {
             ));
         }
         let name = Name::new(offer.name()).map_err(|reason| refuse(EINVAL, reason))?;
+        let replaces = offer.replaces();
         let insert = |entry: &mut Entry| entry.program = Some(offer.accept());
-        let inserted = with_table(|table| Some(vacant(table, name).map(insert)));
+        let inserted = with_table(|table| Some(entry_for(table, name, replaces).map(insert)));
         inserted
             .unwrap_or(Err(ENODEV))
             .map_err(|error| match error == EEXIST {

@@ -31,7 +31,7 @@ def own(name: str) -> Path:
 
 def names() -> list[str]:
     """The algorithms that are loaded."""
-    return re.findall(r"^(\S+) \d+$", LIST.read_text(), re.MULTILINE)
+    return re.findall(r"^(\S+) \d+$", LIST.read_text(), re.MULTILINE) if LIST.exists() else []
 
 
 @contextmanager

@@ -10,11 +10,12 @@ from statistics import median
 
 from cc.algorithms import connections, example, loaded, own
 from fabric import topology
-from fabric.stream import streaming
+from fabric.stream import KIB, streaming
 from lib import fabric, ktap
 from lib.fabric import Faults
 from lib.host import configure
 
+WRITE = 64 * KIB
 # Four packets of 4 KiB in 10 ms.
 FIXED_MBIT = 13.1
 # The payload that a link of 200 Mb/s has room for.
@@ -22,11 +23,12 @@ LINK_MBIT = 195.5
 
 
 def goodput(stream, seconds):
-    begin = time.monotonic()
+    """In Mb/s, between the first and the last completion of the next `seconds` or a little more."""
+    first = stream.count
     time.sleep(seconds)
-    end = time.monotonic()
     stream.advance(2)
-    return stream.mbit(begin, end)
+    times = [when for _, when in stream.completions()[first:]]
+    return (len(times) - 1) * WRITE * 8 / (times[-1] - times[0]) / 1e6
 
 
 @ktap.mark("quick", "bound", least=0)
@@ -34,7 +36,7 @@ def goodput(stream, seconds):
 def test_fixed(least):
     with loaded(example("fixed")), fabric.routed(Faults(delay_ms=5)) as net:
         configure(net.a, cc="fixed")
-        with streaming(net) as stream:
+        with streaming(net, size=WRITE) as stream:
             stream.reach(2)
             mbit = goodput(stream, 1)
     ktap.log(f"{mbit:.2f} Mb/s")
@@ -46,7 +48,7 @@ def test_fixed(least):
 def test_pacing(least):
     with loaded(own("paced")), fabric.direct() as net:
         configure(net.a, cc="paced")
-        with streaming(net) as stream:
+        with streaming(net, size=WRITE) as stream:
             stream.reach(2)
             assert connections(net.a)[0]["pacing_kbps"] == "8000"
             mbit = goodput(stream, 1)
@@ -67,7 +69,7 @@ def test_full_link_and_short_queue(name, longest_ms):
             "qdisc add dev to_b parent 1: codel limit 1000 target 1s interval 2s ce_threshold 2ms",
         )
         configure(net.a, cc=name)
-        with streaming(net, depth=64) as stream:
+        with streaming(net, size=WRITE, depth=64) as stream:
             stream.reach(64)
             mbit = goodput(stream, 1)
             rtt_ms = median(int(connections(net.a)[0]["srtt_us"]) / 1000 for _ in range(5))

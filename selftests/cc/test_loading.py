@@ -64,9 +64,11 @@ def test_the_verifiers_message_is_shown():
     for name, *words in [
         ("writes_signal", rule, "cc->flow.timed_out = 1"),
         ("writes_beyond", rule),
-        ("writes_task", rule),
         ("calls_helper", "bpf_get_current_pid_tgid"),
-        ("sleeps", "unsupported member ack"),
+        *(
+            (name, "may not sleep")
+            for name in ("sleeps", "calls_kfunc", "calls_global", "may_goto")
+        ),
     ]:
         expect(text(HERE, f"cc load {own(name)}", 1), "the kernel refuses it", *words)
     assert not names()
@@ -166,18 +168,20 @@ def test_reloading_while_queue_pairs_connect():
         configure(*net.hosts, cc="chaos")
         with HERE.spawn(["sh", "-ec", again]) as loader:
             while loader.status is None:
-                transfer(net, 4)
+                assert chosen(net) == "chaos"
             assert loader.wait().count("loaded chaos") == 20
+        wait_for(lambda: run("bpftool map show").count("name chaos ") == 1, "the old maps to go")
 
 
 @ktap.mark("long")
 def test_a_module_without_btf_says_so():
-    with tempfile.NamedTemporaryFile(suffix=".ko") as bare:
+    with tempfile.TemporaryDirectory() as directory:
+        bare = Path(directory, "metaroce.ko")
         module = run("modinfo -n metaroce").strip()
-        run(["objcopy", "--remove-section=.BTF*", module, bare.name])
+        run(["objcopy", "--remove-section=.BTF*", module, bare])
         wait_for(remove_module, "the module to be free")
         try:
-            run(["insmod", bare.name])
+            run(["insmod", bare])
             expect(text(HERE, f"cc load {own('paced')}", 1), "built without BTF")
             with fabric.direct() as net:
                 transfer(net, 4)

@@ -54,7 +54,7 @@ struct metaroce_cc_qp {
 
 	__u64 window;		/* QWND */
 	__u64 max_window;	/* the most that the flows and the rate hint allow */
-	__u64 least_flow_window; /* of the flows that have one */
+	__u64 least_flow_window; /* of the flows that have one; only in `flow` and `round` */
 	__u64 in_flight;	/* not yet acknowledged */
 	__u64 backlog;		/* waiting to be sent, of the requests that have been taken up */
 	__u64 burst;		/* what a flow should send at once, for its host to be efficient */
@@ -173,6 +173,8 @@ typedef void (*metaroce_cc_event_fn)(struct metaroce_cc *cc);
 struct metaroce_cc_ops {
 	char name[METAROCE_CC_NAME_SIZE];
 	__u64 version;
+	/* A loader sets this to have it take the place of one of its name, with no gap. */
+	__u64 replace;
 
 	/* The queue pair connects, or has been idle for fast_start_idle_ms. */
 	metaroce_cc_event_fn start;

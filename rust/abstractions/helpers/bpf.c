@@ -51,6 +51,19 @@ bool rust_helper_bpf_prog_is_sleepable(const struct bpf_prog *prog)
 	return prog->sleepable;
 }
 
+const struct bpf_insn *rust_helper_bpf_prog_insns(const struct bpf_prog *prog, u32 *count)
+{
+	*count = prog->len;
+	return prog->insnsi;
+}
+
+const struct bpf_func_info_aux *rust_helper_bpf_prog_functions(const struct bpf_prog *prog,
+							       u32 *count)
+{
+	*count = prog->aux->func_info_cnt;
+	return prog->aux->func_info_aux;
+}
+
 void rust_helper_bpf_log_line(struct bpf_verifier_log *log, const char *line)
 {
 	bpf_log(log, "%s\n", line);

@@ -6,8 +6,8 @@ use elf::{abi, endian::LittleEndian, symbol::Symbol, ElfBytes, ParseError};
 use metaroce_transport::cc::{Event, Name, NAME_SIZE, VERSION};
 use std::collections::BTreeMap;
 
-/// Where `struct metaroce_cc_ops` has its first function.
-const FUNCTIONS: usize = NAME_SIZE + size_of::<u64>();
+/// Where `struct metaroce_cc_ops` has its first function: after its version and another word.
+const FUNCTIONS: usize = NAME_SIZE + 2 * size_of::<u64>();
 
 /// The index of a section, and an offset in it.
 pub type Place = (usize, u64);
@@ -76,7 +76,7 @@ impl<'a> File<'a> {
         let index = (sections.iter().position(|it| it.name == ".struct_ops"))
             .ok_or("it has no METAROCE_CC_ALGORITHM")?;
         let ops = sections[index].bytes;
-        if ops.get(NAME_SIZE..FUNCTIONS) != Some(&VERSION.to_le_bytes()) {
+        if ops.get(NAME_SIZE..NAME_SIZE + size_of::<u64>()) != Some(&VERSION.to_le_bytes()) {
             return Err("it was not compiled with this version of metaroce-cc.h".into());
         }
         let function = |event| {

@@ -34,13 +34,15 @@ const FUEL: u64 = 1_000_000;
 #[derive(Clone)]
 pub struct Object {
     name: Name,
-    /// For each event, the instructions of its function.
-    functions: Arc<[Option<Vec<u8>>]>,
+    /// For each event, the instructions of its function. They are never freed, because the
+    /// interpreter borrows them for as long as it lives.
+    functions: Arc<[Option<&'static [u8]>]>,
     machine: Arc<Mutex<Machine>>,
 }
 
 struct Machine {
     memory: Memory,
+    vm: EbpfVmMbuff<'static>,
     /// What the program did wrong. It runs no more after that.
     fault: Option<String>,
 }
@@ -71,15 +73,19 @@ impl Object {
     pub fn load(path: &Path) -> Result<Self, String> {
         with_file(path, |file| {
             let memory = Memory::new(file)?;
-            let link =
-                |place: &Option<_>| place.map(|it| link::link(file, &memory, it)).transpose();
+            let link = |place| link::link(file, &memory, place).map(|code| &*code.leak());
+            let functions = file.events.iter().map(|place| place.map(link).transpose());
+            let functions = functions.collect::<Result<_, String>>()?;
+
+            let mut vm = EbpfVmMbuff::new(None).expect("there is no program to refuse");
+            vm.set_verifier(|_| Ok(()))
+                .expect("linking has checked each function");
+            vm.register_allowed_memory(&memory.addresses());
+            let fault = None;
             Ok(Self {
                 name: file.name,
-                functions: file.events.iter().map(link).collect::<Result<_, _>>()?,
-                machine: Arc::new(Mutex::new(Machine {
-                    memory,
-                    fault: None,
-                })),
+                functions,
+                machine: Arc::new(Mutex::new(Machine { memory, vm, fault })),
             })
         })
     }
@@ -109,14 +115,15 @@ impl fmt::Debug for Object {
 }
 
 /// Calls a function, and returns the words that it leaves.
-fn call(function: &[u8], memory: &mut Memory, words: &Words) -> Result<Words, &'static str> {
+fn call(
+    machine: &mut Machine,
+    function: &'static [u8],
+    words: &Words,
+) -> Result<Words, &'static str> {
+    let Machine { memory, vm, .. } = machine;
     memory.prepare(words, FUEL);
-    let outcome = EbpfVmMbuff::new(None).and_then(|mut vm| {
-        // Linking has checked it.
-        vm.set_verifier(|_| Ok(()))?;
-        vm.set_program(function)?;
-        memory.lend(|bytes| vm.execute_program(&[], bytes))
-    });
+    let outcome =
+        (vm.set_program(function)).and_then(|()| memory.lend(|| vm.execute_program(&[], &[])));
     let after = memory.context();
     if outcome.is_err() {
         Err("reaches outside its context, stack and global variables")
@@ -136,10 +143,10 @@ impl Program for Object {
 
     fn run(&self, event: Event, words: &mut Words) {
         let machine = &mut *self.machine();
-        let (Some(function), None) = (&self.functions[event as usize], &machine.fault) else {
+        let (Some(function), None) = (self.functions[event as usize], &machine.fault) else {
             return;
         };
-        match call(function, &mut machine.memory, words) {
+        match call(machine, function, words) {
             Ok(after) => *words = after,
             Err(what) => {
                 let (_, name) = Event::ALL[event as usize];

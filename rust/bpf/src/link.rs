@@ -7,7 +7,7 @@
 
 use crate::{
     file::{File, Place},
-    memory::{self, Memory, FUEL, MAX_DEPTH, NOW, RANDOM, SPILL},
+    memory::{self, Memory, ARGUMENT, FUEL, MAX_DEPTH, NOW, RANDOM, SPILL},
 };
 use rbpf::{
     ebpf::{self, Insn, INSN_SIZE},
@@ -53,6 +53,7 @@ pub fn link(file: &File<'_>, memory: &Memory, place: Place) -> Result<Vec<u8>, S
         depth: 0,
     };
     linker.set_frame();
+    linker.constant(1, memory.address(ARGUMENT));
     linker.function(place)?;
     linker.emit(ebpf::EXIT, 0, 0, 0, 0);
     let code: Vec<_> = linker.code.iter().flat_map(Insn::to_array).collect();

@@ -9,7 +9,7 @@ use std::collections::BTreeMap;
 
 /// The slots: the program's one argument, the jumps that it has left, its random state, the time, and
 /// room for a register.
-const ARGUMENT: usize = 0;
+pub const ARGUMENT: usize = 0;
 pub const FUEL: usize = 8;
 pub const RANDOM: usize = 16;
 pub const NOW: usize = 24;
@@ -23,7 +23,10 @@ const STACK_SIZE: usize = 512;
 /// A function's stack, and above that the four registers that it must preserve.
 const FRAME: usize = STACK_SIZE + 4 * size_of::<u64>();
 
-const MAX_GLOBALS: u64 = 1 << 20;
+const MAX_GLOBALS: u64 = 1 << 16;
+
+/// rbpf checks only the first byte of an access.
+const PADDING: usize = 7;
 
 pub struct Memory {
     bytes: Vec<u8>,
@@ -48,7 +51,7 @@ impl Memory {
                 .any(|it| section.name.starts_with(it))
             {
                 room = (room.checked_sub(section.size))
-                    .ok_or("the simulator takes at most 1 MiB of global variables")?;
+                    .ok_or("the simulator takes at most 64 KiB of global variables")?;
                 let start = bytes.len();
                 sections.insert(index, start);
                 bytes.extend(section.bytes);
@@ -56,7 +59,7 @@ impl Memory {
             }
         }
         let context = bytes.len();
-        bytes.resize(context + size_of::<Words>(), 0);
+        bytes.resize(context + size_of::<Words>() + PADDING, 0);
         let mut memory = Self {
             bytes,
             sections,
@@ -96,12 +99,16 @@ impl Memory {
         }
     }
 
-    /// Lends it to the interpreter, which points the first register at its start.
-    pub fn lend<R>(&mut self, run: impl FnOnce(&[u8]) -> R) -> R {
-        let result = run(&self.bytes);
-        // rbpf writes through a shared slice, so the compiler must be told to expect changes.
-        std::hint::black_box(self.bytes.as_mut_slice());
-        result
+    /// Each address that a program may use.
+    pub fn addresses(&self) -> Vec<u64> {
+        (self.address(0)..self.address(self.bytes.len() - PADDING)).collect()
+    }
+
+    /// Lets `run` read and write at those addresses. rbpf would take a slice only as a shared one,
+    /// and then write to it.
+    pub fn lend<R>(&mut self, run: impl FnOnce() -> R) -> R {
+        self.bytes.as_mut_ptr().expose_provenance();
+        run()
     }
 
     pub fn context(&self) -> Words {

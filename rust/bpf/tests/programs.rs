@@ -58,7 +58,7 @@ fn functions_call_each_other_and_keep_their_frames() {
             while (r < 100 && (r + 1) * (r + 1) <= n) r++;
             return r;
         }
-        __attribute__((noinline)) int both(__u64 n) {
+        static __attribute__((noinline)) int both(__u64 n) {
             volatile __u64 first = root(n);
             return 100 * first + root(4 * n) + first;
         }";

@@ -25,12 +25,24 @@ fn remember(_: PrintLevel, message: String) {
     }
 }
 
+/// Where `struct metaroce_cc_ops` has its member `replace`.
+const REPLACE: usize = NAME_SIZE + size_of::<u64>();
+
+/// What the verifier says when the module finds one of these in a program.
+const UNSUPPORTED: &str = "attach to unsupported member";
+const FORBIDDEN: &str = "an algorithm may not sleep, use may_goto, or call a kfunc or a function \
+                         that is not static";
+
 /// An error of libbpf's, with its messages.
 fn explain(error: libbpf_rs::Error) -> anyhow::Error {
     let messages = MESSAGES
         .lock()
         .map(|mut messages| std::mem::take(&mut *messages));
-    anyhow!("{error:#}\n{}", messages.unwrap_or_default().trim_end())
+    let mut messages = messages.unwrap_or_default();
+    if messages.contains(UNSUPPORTED) {
+        messages += FORBIDDEN;
+    }
+    anyhow!("{error:#}\n{}", messages.trim_end())
 }
 
 /// libbpf's complaints would be about anything else.
@@ -81,8 +93,8 @@ impl Object {
     }
 
     /// Gives it to the module, which it loads first if need be. It takes the place of another of its
-    /// name only if it may `replace` that, and once the verifier has passed it.
-    pub fn load(self, replace: bool) -> Result<()> {
+    /// name only if it may `replace` that.
+    pub fn load(mut self, replace: bool) -> Result<()> {
         need_root()?;
         if !Path::new("/sys/module/metaroce").exists() {
             system::run("modprobe", &["metaroce"])?;
@@ -94,20 +106,27 @@ impl Object {
              CONFIG_DEBUG_INFO_BTF_MODULES"
         );
         let name = self.name.as_str();
-        let is_taken = names::map_of(name)?.is_some();
+        let old = names::map_of(name)?;
         ensure!(
-            replace || !is_taken,
+            replace || old.is_none(),
             "{name} is loaded already; --replace takes its place"
         );
+        let old = old.map(registration).transpose()?;
+        for mut map in self
+            .inner
+            .maps_mut()
+            .filter(|map| map.map_type() == MapType::StructOps)
+        {
+            if let Some(member) = map.initial_value_mut().and_then(|ops| ops.get_mut(REPLACE)) {
+                *member = replace.into();
+            }
+        }
 
         let mut object = self
             .inner
             .load()
             .map_err(explain)
             .context("the kernel refuses it")?;
-        if is_taken {
-            unload(name)?;
-        }
         for mut map in object
             .maps_mut()
             .filter(|map| map.map_type() == MapType::StructOps)
@@ -116,8 +135,22 @@ impl Object {
             link.context("the module refuses it, and its log in `dmesg` says why")?
                 .disconnect();
         }
-        Ok(())
+        old.map_or(Ok(()), unregister)
     }
+}
+
+/// The BPF map of a loaded algorithm, if this program can unregister it.
+fn registration(id: u32) -> Result<MapHandle> {
+    let map = MapHandle::from_map_id(id)?;
+    ensure!(
+        map.info()?.info.map_flags & BPF_F_LINK == 0,
+        "a BPF link holds it; `bpftool link` shows which has the map {id}"
+    );
+    Ok(map)
+}
+
+fn unregister(map: MapHandle) -> Result<()> {
+    Ok(map.delete(&0u32.to_ne_bytes())?)
 }
 
 pub fn unload(name: &str) -> Result<()> {
@@ -130,10 +163,5 @@ pub fn unload(name: &str) -> Result<()> {
         }
     };
     need_root()?;
-    let map = MapHandle::from_map_id(id)?;
-    ensure!(
-        map.info()?.info.map_flags & BPF_F_LINK == 0,
-        "a BPF link holds it; `bpftool link` shows which has the map {id}"
-    );
-    Ok(map.delete(&[0; 4])?)
+    unregister(registration(id)?)
 }

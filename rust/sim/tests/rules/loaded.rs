@@ -4,7 +4,7 @@
 
 use crate::bench::{setup, Bench, Sent, MTU, RTT};
 use metaroce_sim::{
-    endpoint::{write, Local},
+    endpoint::{write, Endpoint, Local},
     time::{Nanos, MS},
     trial,
 };
@@ -12,7 +12,7 @@ use metaroce_transport::{
     cc::{Context, Event, Program, Words, FIRST_LOADED},
     Counter, Status,
 };
-use std::cell::RefCell;
+use std::{cell::RefCell, rc::Rc};
 
 /// An algorithm that is called for every event.
 struct Closure<F>(F);
@@ -200,6 +200,23 @@ fn unloaded_algorithm_gives_way_to_the_default() {
     let mut setup = setup("");
     setup.config.settings.cc = FIRST_LOADED;
     assert_eq!(Bench::of(&setup).status().cc, Some(0));
+}
+
+#[test]
+fn only_those_that_ask_for_the_aggregate_window_share_it() {
+    let device = Rc::default();
+    let connect = |number, aggregate| {
+        let mut setup = setup("");
+        setup.config.local_qp = number;
+        setup.load(Closure(move |_, cc: &mut Context| {
+            cc.control.aggregate = aggregate
+        }));
+        Endpoint::new(MS, &setup, Rc::clone(&device))
+    };
+    let is_bound = |endpoint: &Endpoint| endpoint.status().aggregate_window.is_some();
+    let ends = [connect(10, 0), connect(11, 0), connect(12, 1)];
+    assert_eq!(ends.each_ref().map(is_bound), [false; 3]);
+    assert!(is_bound(&connect(13, 1)) && is_bound(&ends[2]));
 }
 
 /// Writes extreme and random values to everything, its signals too.

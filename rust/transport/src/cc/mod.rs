@@ -55,6 +55,15 @@ pub(crate) struct Counts {
     pub(crate) timed_out: u32,
 }
 
+/// What decides with whom a connection shares an aggregate window.
+#[derive(Clone, Copy, Eq, PartialEq)]
+pub(crate) struct Sharing {
+    /// The value of `cc` for the algorithm that it runs.
+    pub(crate) algorithm: u32,
+    /// Whether that asks for the aggregate window.
+    pub(crate) aggregates: bool,
+}
+
 /// A queue pair's algorithm, with its state.
 pub(crate) enum Algorithm<P: Platform> {
     Tolerant(Tolerant),
@@ -106,8 +115,8 @@ impl<P: Platform> Algorithm<P> {
         }
     }
 
-    /// Whether it may read `in_flight`, `backlog` and `timed_out`, which take a walk over the flows
-    /// or the tags. No built-in one does.
+    /// Whether it may read `in_flight`, `backlog` and the flows' counts, which take a walk over the
+    /// flows or the tags. No built-in one does.
     #[inline]
     pub(crate) fn reads_sums(&self) -> bool {
         matches!(self, Self::Loaded(..))

@@ -7,7 +7,7 @@
 
 use super::{destination::DestinationKey, SharedState};
 use crate::{
-    cc::{AggregateWindow, Delivery, BURST_TIME},
+    cc::{AggregateWindow, Delivery, Sharing, BURST_TIME},
     util::{Ring, Rtt, MS},
     Address, Allocator, Config, Lock as _, Nanos, Platform,
 };
@@ -213,9 +213,9 @@ impl<P: Platform> Grant<P> {
         host: &mut (impl SharedState<P> + Allocator<P>),
         address: Address,
         config: &Config,
-        aggregates: bool,
+        sharing: Sharing,
     ) -> Option<Self> {
-        let key = DestinationKey::new(address, &config.settings);
+        let key = DestinationKey::new(address, &config.settings, sharing);
         let arbiter = host.with_destinations(|table, host| table.join(host, key))?;
         host.device().connections.fetch_add(1, Relaxed);
         arbiter.with(|arbiter| {
@@ -229,7 +229,7 @@ impl<P: Platform> Grant<P> {
                 qp_num: config.local_qp,
                 state: State::Idle,
                 in_flight: 0,
-                aggregates,
+                aggregates: sharing.aggregates,
                 exempt_until: 0,
                 peak: 0,
             },

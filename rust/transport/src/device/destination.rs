@@ -4,22 +4,23 @@
 //! one destination share their state, and those to different ones never wait for each other.
 
 use super::arbiter::Arbiter;
-use crate::{util::lengthen, Address, Allocator, Platform, Settings};
+use crate::{cc::Sharing, util::lengthen, Address, Allocator, Platform, Settings};
 
-/// What connections must have in common to share: a switch queues each class apart.
+/// What connections must have in common to share. A switch queues each class apart, and one that the
+/// aggregate window does not bind would starve one that it does.
 #[derive(Clone, Copy, Eq, PartialEq)]
 pub(crate) struct DestinationKey {
     address: Address,
     dscp: u32,
-    algorithm: u32,
+    algorithm: Sharing,
 }
 
 impl DestinationKey {
-    pub(crate) fn new(address: Address, settings: &Settings) -> Self {
+    pub(crate) fn new(address: Address, settings: &Settings, algorithm: Sharing) -> Self {
         Self {
             address,
             dscp: settings.data_dscp,
-            algorithm: settings.cc,
+            algorithm,
         }
     }
 }

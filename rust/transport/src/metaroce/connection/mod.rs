@@ -79,7 +79,7 @@ impl<P: Platform> Connection<P> {
             flow_wake: &mut flow_wake,
         };
         let sender = Sender::new(cx, paths)?;
-        let (aggregates, [_, remote]) = (sender.aggregates(), addresses.first()?);
+        let (sharing, [_, remote]) = (sender.sharing(), addresses.first()?);
         Some(slot.insert(Self {
             layers: Layers {
                 tags: Tags::new(cx.host, tags, &config.settings)?,
@@ -93,7 +93,7 @@ impl<P: Platform> Connection<P> {
                 hrnr_sent: false,
             },
             // Nothing may fail after this.
-            grant: Grant::open(host, *remote, &config, aggregates)?,
+            grant: Grant::open(host, *remote, &config, sharing)?,
             config,
             wake,
             flow_wake,

@@ -53,12 +53,15 @@ struct Round {
     length: u32,
     /// The peer's rate hint in Gb/s, lowered to the own link's speed. Zero is none.
     rate: u16,
+    /// The packets of a burst, now and when the previous round ended.
     burst: u32,
+    last_burst: u32,
     backlog: u32,
     limited: bool,
     delivered: u32,
     marked: u32,
     lost: u32,
+    timed_out: u32,
     srtt: Nanos,
     deviation: Nanos,
     min_rtt: Nanos,
@@ -250,8 +253,9 @@ impl<P: Platform> Windows<P> {
     }
 
     /// Reacts to the loss of a packet.
-    pub(crate) fn lost(&mut self, cx: &mut Cx<'_, impl Host<P>>, flow: u16) {
+    pub(crate) fn lost(&mut self, cx: &mut Cx<'_, impl Host<P>>, flow: u16, timed_out: bool) {
         self.round.lost = self.round.lost.saturating_add(1);
+        self.round.timed_out = self.round.timed_out.saturating_add(timed_out.into());
         match self.parameters.lambda {
             0 if self.is_held() => {}
             0 => cx.host.count(Counter::CcLossIgnored, 1),

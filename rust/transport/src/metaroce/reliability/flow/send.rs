@@ -159,12 +159,6 @@ impl<P: Platform> SendFlow<P> {
         add(&mut counts.timed_out, new.timed_out, old.timed_out);
     }
 
-    /// The `timed_out` that the next [`Self::report`] will add.
-    #[inline]
-    pub(crate) fn unreported_timed_out(&self) -> u32 {
-        self.timed_out.wrapping_sub(self.reported.timed_out)
-    }
-
     /// Its own estimate of the round trip, or else its connection's.
     #[inline]
     pub(crate) fn estimate(&self, shared: &Rtt) -> Rtt {

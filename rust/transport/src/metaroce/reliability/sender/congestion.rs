@@ -4,7 +4,7 @@
 
 use super::Sender;
 use crate::{
-    cc::{Event, EventSignals, LossCause},
+    cc::{Event, EventSignals, LossCause, Sharing},
     metaroce::{
         context::Cx,
         message::{Tag, Tags},
@@ -20,9 +20,11 @@ pub(super) struct Withheld {
 }
 
 impl<P: Platform> Sender<P> {
-    /// Whether the algorithm asks for its destination's aggregate window.
-    pub(crate) fn aggregates(&self) -> bool {
-        self.windows.aggregates()
+    pub(crate) fn sharing(&self) -> Sharing {
+        Sharing {
+            algorithm: self.windows.algorithm(),
+            aggregates: self.windows.aggregates(),
+        }
     }
 
     /// Starts the algorithm, and fast start too unless that holds the window.
@@ -87,7 +89,7 @@ impl<P: Platform> Sender<P> {
             Cause::TailProbe => LossCause::Probe,
             _ => LossCause::Gap,
         };
-        self.windows.lost(cx, flow);
+        self.windows.lost(cx, flow, cause == LossCause::Timeout);
         self.observe(tags);
         self.notify(cx, Event::Loss, flow, loss(cause));
         if self.windows.is_round_over() {

@@ -110,6 +110,9 @@ impl<P: Platform> Windows<P> {
     #[inline(never)]
     pub(crate) fn end_round(&mut self, cx: &Cx<'_, impl Host<P>>, flows: &mut [SendFlow<P>]) {
         let cc = &mut self.context(cx, flows);
+        // Less one, a closed flow's window is the largest of all.
+        let windows = self.shares.iter().map(|share| share.window.wrapping_sub(1));
+        cc.qp.least_flow_window = windows.fold(u32::MAX, u32::min).wrapping_add(1).into();
         if self.algorithm.handles(Event::Flow) {
             (0..self.flows).for_each(|flow| self.show_flow(flows, Event::Flow, flow, cc));
             cc.flow = FlowSignals::default();
@@ -120,18 +123,20 @@ impl<P: Platform> Windows<P> {
         self.control = cc.control;
 
         if self.algorithm.reads_sums() {
-            for (share, flow) in self.shares.iter_mut().zip(flows.iter_mut()) {
+            let both = self.shares.iter_mut().zip(flows.iter_mut());
+            for (share, flow) in both.filter(|(_, flow)| flow.port.is_some()) {
                 flow.report(&mut Counts::default());
                 share.counts = Counts::default();
             }
         }
         self.shares.iter_mut().for_each(|share| share.marks = 0);
         let round = &mut self.round;
-        (round.delivered, round.marked, round.lost) = (0, 0, 0);
+        (round.delivered, round.marked, round.lost, round.timed_out) = (0, 0, 0, 0);
         (round.start, round.length, round.best_rtt) = (cx.now, 0, None);
         (self.rounds, self.undoable) = (self.rounds.wrapping_add(1), [0, self.undoable[0]]);
-        // The size of a burst may have changed.
-        self.divided = 0;
+        if core::mem::replace(&mut round.last_burst, round.burst) != round.burst {
+            self.divided = 0;
+        }
         self.obey(cx, flows);
     }
 
@@ -153,20 +158,13 @@ impl<P: Platform> Windows<P> {
     #[inline(always)]
     fn context(&self, cx: &Cx<'_, impl Host<P>>, flows: &[SendFlow<P>]) -> Context {
         let (settings, round) = (&cx.config.settings, &self.round);
-        let (mut in_flight, mut timed_out) = (0u32, 0u32);
-        if self.algorithm.reads_sums() {
-            for (share, flow) in self.shares.iter().zip(flows) {
-                let resent = share
-                    .counts
-                    .timed_out
-                    .wrapping_add(flow.unreported_timed_out());
-                in_flight = in_flight.wrapping_add(flow.scoreboard.outstanding());
-                timed_out = timed_out.wrapping_add(resent);
-            }
-        }
-        // Less one, a closed flow's window is the largest of all.
-        let windows = self.shares.iter().map(|share| share.window.wrapping_sub(1));
-        let least_flow_window = windows.fold(u32::MAX, u32::min).wrapping_add(1);
+        let walked = if self.algorithm.reads_sums() {
+            flows
+        } else {
+            &[]
+        };
+        let outstanding = walked.iter().map(|flow| flow.scoreboard.outstanding());
+        let in_flight = outstanding.fold(0, u32::wrapping_add);
         Context {
             settings: Constants {
                 mtu: cx.config.mtu.into(),
@@ -187,7 +185,7 @@ impl<P: Platform> Windows<P> {
                 rate_hint: GIGA.saturating_mul(round.rate.into()),
                 window: self.total.into(),
                 max_window: self.largest_window(settings).into(),
-                least_flow_window: least_flow_window.into(),
+                least_flow_window: 0,
                 in_flight: in_flight.into(),
                 backlog: round.backlog.into(),
                 burst: round.burst.into(),
@@ -200,7 +198,7 @@ impl<P: Platform> Windows<P> {
                 delivered: round.delivered.into(),
                 marked: round.marked.into(),
                 lost: round.lost.into(),
-                timed_out: timed_out.into(),
+                timed_out: round.timed_out.into(),
             },
             event: EventSignals::default(),
             flow: FlowSignals::default(),
