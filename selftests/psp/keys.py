@@ -60,7 +60,7 @@ def encrypted(faults: Faults | None = None, mtu: int = MTU) -> Iterator[tuple[Fa
     """A cable, or a router with `faults`. Nothing may cross it in plaintext."""
     with fabric.routed(faults, mtu=mtu) if faults else fabric.direct(mtu=mtu) as net:
         yield net, Keys.new().encrypt(*net.hosts)
-        assert not any(count(host, "drop_plaintext") for host in net.hosts if host.sysfs.exists())
+        assert not any(count(host, "drop_plaintext") for host in net.hosts)
 
 
 @contextmanager

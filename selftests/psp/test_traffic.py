@@ -2,7 +2,9 @@
 # SPDX-License-Identifier: GPL-2.0
 """Programs run unchanged with encryption on, and changes of keys lose nothing."""
 
+from contextlib import contextmanager
 from functools import partial
+from unittest.mock import patch
 
 from apps import programs, storage
 from fabric import connect, topology
@@ -127,6 +129,25 @@ def test_device_goes_under_traffic():
         net.b.add_device()
 
 
+@ktap.mark("long", "clean", faults=None)
+@ktap.mark("long", "lossy", faults=programs.LOSSY)
+def test_nvme(faults):
+    """Kernel clients work only in the initial namespace, where the hosts get new devices."""
+    move = storage.in_initial_namespace
+
+    @contextmanager
+    def move_and_encrypt(net):
+        with move(net) as hosts, rises(hosts[1], "psp_challenges"):
+            Keys.new().encrypt(*hosts)
+            yield hosts
+
+    with (
+        fabric.routed(faults, mtu=MTU) if faults else fabric.direct(mtu=MTU) as net,
+        patch.object(storage, "in_initial_namespace", move_and_encrypt),
+    ):
+        storage.nvme(net)
+
+
 def over(program, faults):
     if faults and getattr(program, "unreliable", False):
         faults = fabric.Faults(reorder=faults.reorder, delay_ms=faults.delay_ms)
@@ -138,7 +159,7 @@ def c_cases(name, net):
     harness.run(f"verbs_{name}", net)
 
 
-PROGRAMS = {**programs.PAIRS, "nvme": storage.nvme, "transfer": partial(c_cases, "transfer")}
+PROGRAMS = {**programs.PAIRS, "transfer": partial(c_cases, "transfer")}
 
 ktap.main(
     ktap.Case(f"{name}/{link}", partial(over, program, faults), "long")
