@@ -10,8 +10,9 @@ from lib import ktap
 from lib.ktap import expect
 from lib.process import Process, run
 
-RDMA = ["INFINIBAND", "INFINIBAND_USER_ACCESS", "INFINIBAND_VIRT_DMA"]
-USABLE = ["RUST", "INET", "IPV6", "CONFIGFS_FS", "CRC32", *RDMA]
+RDMA = ["INFINIBAND", "INFINIBAND_USER_ACCESS", "INFINIBAND_VIRT_DMA", "INFINIBAND_ON_DEMAND_PAGING"]
+CRYPTO = ["CRC32", "CRYPTO_AEAD2", "CRYPTO_LIB_AES_CBC_MACS"]
+USABLE = ["RUST", "INET", "IPV6", "CONFIGFS_FS", "BPF_SYSCALL", "BPF_JIT", *CRYPTO, *RDMA]
 
 
 def refusal(*variables):
