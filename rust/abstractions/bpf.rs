@@ -203,6 +203,8 @@ static VERIFIER_OPS: bindings::bpf_verifier_ops = bindings::bpf_verifier_ops {
 /// Lets user space register algorithms with `T`, for as long as the module is loaded.
 ///
 /// It also succeeds if the module has no BTF, and none can then be loaded.
+// The description takes kilobytes of stack.
+#[inline(never)]
 pub fn register<T: Registry>(module: &'static ThisModule) -> Result {
     if IS_REGISTERED.xchg(1, Relaxed) != 0 {
         return Err(EEXIST);
