@@ -75,8 +75,10 @@ impl DoorbellCoalescer {
     #[inline]
     pub fn served(&mut self, now: Nanos, bytes: usize) {
         self.returned = now;
-        self.cost = match bytes < FULL_DOORBELL {
-            true => now.saturating_sub(self.began),
+        let cost = now.saturating_sub(self.began);
+        // A read's doorbell sends little, and is slow if its response comes back within it.
+        self.cost = match bytes < FULL_DOORBELL && cost < LONGEST_WAIT {
+            true => cost,
             false => 0,
         };
     }
@@ -144,6 +146,15 @@ mod tests {
         let (it, now) = (&mut DoorbellCoalescer::default(), &mut 0);
         assert_eq!(served(it, now, COST, 64), 100);
         assert_eq!(served(it, &mut (*now + MS), US, FULL_DOORBELL), 100);
+    }
+
+    #[test]
+    fn slow_doorbells_never_wait() {
+        let it = &mut DoorbellCoalescer::default();
+        for began in (0..100).map(|doorbell| doorbell * MS) {
+            assert_eq!(it.doorbell(began), None);
+            it.served(began + MS - US, 64);
+        }
     }
 
     #[test]
