@@ -219,6 +219,10 @@ def _connect(spaces: list[Namespace], cables: list[tuple[_End, _End]], mtu: int)
         )
         if isinstance(space, Host):
             space.ports = [near.port for near, _ in own]
+    # The kernel may take a second to act on a carrier, and IPv6 takes no multicast until it has.
+    # Asking about a link makes it act now.
+    for host in (space for space in spaces if isinstance(space, Host)):
+        host.batch("ip", *(f"link show dev {port.netdev}" for port in host.ports))
 
 
 def each_end(driver: str) -> tuple[str, str]:
