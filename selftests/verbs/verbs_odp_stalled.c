@@ -99,6 +99,10 @@ TEST(other_users_do_not_wait)
 		connect_ends(&from, &to);
 		POST(&from, IBV_WR_RDMA_WRITE, .length = 64);
 		advise(register_part(&b, 0, setup.size, ON_DEMAND));
+		/* The fetch stays. The retries of so many would keep a slow host from all else. */
+		pause_for(0.01);
+		OK(ibv_destroy_qp(from.qp));
+		OK(ibv_destroy_qp(to.qp));
 	}
 	CHECK((child = fork()) >= 0);
 	if (!child) {

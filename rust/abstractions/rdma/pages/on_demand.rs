@@ -12,7 +12,7 @@
 //! address. It also dirties a page that is looked up for writing, and nothing cleans such a page
 //! without telling the notifier.
 //!
-//! Lock order: `fetcher`, the program's `mmap_lock`, memory reclaim, `state`.
+//! Lock order: `fetcher` or the program's `mmap_lock`, memory reclaim, `state`.
 //!
 //! C headers: `include/linux/mm.h`, `include/linux/mmu_notifier.h`
 
@@ -49,15 +49,19 @@ use kernel::{
         Mm,
         MmWithUser, //
     },
-    new_mutex,
+    new_condvar, new_mutex,
     page::PAGE_SIZE,
     prelude::*,
     sync::{
         aref::ARef,
         Arc,
+        CondVar,
         Mutex, //
     },
-    types::Opaque,
+    types::{
+        Opaque,
+        ScopeGuard, //
+    },
 };
 
 /// How often a page is looked up before it is left absent, if it is invalidated each time. Breaking
@@ -86,6 +90,13 @@ struct State {
     span: Pages,
 }
 
+/// Who may use the notifier and [`State::fetching`]. A fetch may never end, so it holds no mutex, on
+/// which the next would count as a hung task and could not be killed.
+struct Fetcher {
+    is_subscribed: bool,
+    is_busy: bool,
+}
+
 /// A range of a program's addresses, whose pages are fetched on demand.
 ///
 /// The program can make [`Self::fetch`] and [`Self::unsubscribe`] sleep for as long as it likes, and
@@ -93,17 +104,19 @@ struct State {
 ///
 /// # Invariants
 ///
-/// `range` is not empty, and has only untagged user addresses. If `fetcher` is true, `notifier`
-/// watches its pages in `mm`. Otherwise the table is empty.
+/// `range` is not empty, and has only untagged user addresses. If `fetcher` is subscribed,
+/// `notifier` watches its pages in `mm`. Otherwise the table is empty, and `fetcher` is not busy.
 #[pin_data(PinnedDrop)]
 pub struct OnDemandMemory {
     #[pin]
     notifier: Opaque<bindings::mmu_interval_notifier>,
     #[pin]
     state: BhLock<State>,
-    /// Held by the one who uses [`State::fetching`]. Tells whether the notifier is inserted.
     #[pin]
-    fetcher: Mutex<bool>,
+    fetcher: Mutex<Fetcher>,
+    /// Notified when `fetcher` ceases to be busy.
+    #[pin]
+    idle: CondVar,
     mm: ARef<Mm>,
     /// The program's. A file system decides by them whether a fault may take a block.
     credentials: ARef<Credential>,
@@ -148,6 +161,10 @@ impl UserMemory<'_> {
             fetching: 0..0,
             span: Pages::with_capacity(pages.len().min(OnDemandMemory::SPAN_PAGES))?,
         };
+        let fetcher = Fetcher {
+            is_subscribed: false,
+            is_busy: false,
+        };
         let task = current!();
         let mm = task.mm().ok_or(EINVAL)?;
         // SAFETY: Only this task can change its own credentials, and it takes a reference at once.
@@ -156,7 +173,8 @@ impl UserMemory<'_> {
         let memory = pin_init!(OnDemandMemory {
             notifier: Opaque::zeroed(),
             state <- new_bh_lock!(state, "OnDemandMemory::state"),
-            fetcher <- new_mutex!(false, "OnDemandMemory::fetcher"),
+            fetcher <- new_mutex!(fetcher, "OnDemandMemory::fetcher"),
+            idle <- new_condvar!("OnDemandMemory::idle"),
             mm: ARef::from(&**mm),
             credentials,
             account: Account::current(),
@@ -175,7 +193,7 @@ impl UserMemory<'_> {
             )
         })?;
         // INVARIANT: It was inserted above.
-        *memory.fetcher.lock() = true;
+        memory.fetcher.lock().is_subscribed = true;
         Ok(memory)
     }
 }
@@ -265,8 +283,13 @@ impl OnDemandMemory {
     pub fn unsubscribe(&self) {
         // INVARIANT: The table is empty from here on.
         self.close();
-        let mut subscribed = self.fetcher.lock();
-        if mem::take(&mut *subscribed) {
+        let mut fetcher = self.fetcher.lock();
+        while fetcher.is_busy {
+            if self.idle.wait_interruptible(&mut fetcher) && fetcher.is_busy {
+                self.idle.wait(&mut fetcher);
+            }
+        }
+        if mem::take(&mut fetcher.is_subscribed) {
             // SAFETY: By the invariant the notifier is inserted, and this is not its callback.
             unsafe { bindings::mmu_interval_notifier_remove(self.notifier.get()) };
         }
@@ -292,9 +315,22 @@ impl OnDemandMemory {
     /// Makes some of the first of `pages` present, which are in range and share a leaf. Returns
     /// their number, which is zero only if the first was invalidated meanwhile.
     fn fetch_leaf(&self, mm: &MmWithUser, pages: Range<usize>, how: Fetch) -> Result<usize> {
-        let subscribed = self.fetcher.lock();
+        let mut fetcher = self.fetcher.lock();
+        while fetcher.is_busy {
+            if self.idle.wait_interruptible(&mut fetcher) {
+                return Err(ERESTARTSYS);
+            }
+        }
+        fetcher.is_subscribed.then_some(()).ok_or(ENOENT)?;
+        fetcher.is_busy = true;
+        drop(fetcher);
+        let _busy = ScopeGuard::new(|| {
+            self.fetcher.lock().is_busy = false;
+            self.idle.notify_all();
+        });
+
         let mut state = self.state.lock();
-        (*subscribed && !state.closed).then_some(()).ok_or(ENOENT)?;
+        (!state.closed).then_some(()).ok_or(ENOENT)?;
         let present = state.table.present(pages.clone(), how.write).count();
         if present != 0 {
             return Ok(present);
