@@ -47,7 +47,7 @@ fn a_gap_gets_one_nak_until_it_is_filled() {
 fn half_of_the_psns_are_duplicates() {
     let mut bench = Bench::new();
     let oldest = bench.receive(write(PSNS / 2 + 1));
-    assert_eq!(acks(oldest), [(ACK, PSNS - 1)]);
+    assert_eq!(acks(oldest), [(ACK, PSNS / 2 + 1)]);
     assert_eq!(acks(bench.receive(write(PSNS / 2 - 1))), [(SEQUENCE, 0)]);
     assert_eq!(placed(&bench), 0);
 }
@@ -60,9 +60,20 @@ fn a_duplicate_is_acknowledged_and_not_executed() {
     for duplicate in [packet(SEND_ONLY, 0, 4), write(1)] {
         let answer = bench.receive(duplicate);
         assert_eq!(answer[0].msn, 2);
-        assert_eq!(acks(answer), [(ACK, 1)]);
+        assert_eq!(acks(answer), [(ACK, duplicate.psn)]);
     }
     assert_eq!((placed(&bench), received(&bench)), (2, 1));
+}
+
+#[test]
+fn a_message_that_comes_again_is_not_acknowledged_before_its_end() {
+    let mut bench = Bench::new();
+    bench.post_receive(3 * MTU);
+    let opcodes = [SEND_FIRST, SEND_MIDDLE, SEND_LAST];
+    let message = Vec::from_iter((0..).zip(opcodes).map(|(psn, it)| packet(it, psn, MTU)));
+    assert_eq!(acks(bench.receive_all(&message, false)), [(ACK, 2)]);
+    assert_eq!(acks(bench.receive_all(&message[..2], false)), [(ACK, 1)]);
+    assert_eq!(acks(bench.receive(message[2])), [(ACK, 2)]);
 }
 
 #[test]

@@ -48,6 +48,9 @@ pub(super) struct Responder<P: Platform> {
     /// Whether that is news to the requester, and whether it has asked.
     unacknowledged: bool,
     ack_due: bool,
+    /// A duplicate that is to be acknowledged by its own PSN. If rxe is told twice of the end of a
+    /// message that it is still sending again, it completes that early, and its send queue stalls.
+    duplicate: Option<u32>,
     /// A NAK for `expected` that is to be sent.
     nak_due: Option<Syndrome>,
     /// `expected` was refused or missed, and nothing is said about later PSNs until it comes.
@@ -73,6 +76,7 @@ impl<P: Platform> Responder<P> {
             ackable: tag.receive_psn.wrapping_sub(1),
             unacknowledged: false,
             ack_due: false,
+            duplicate: None,
             nak_due: None,
             out_of_sequence: false,
             fault_since: None,
@@ -128,7 +132,12 @@ impl<P: Platform> Responder<P> {
     /// Whether it has nothing to send, and has not failed.
     #[inline]
     pub(super) fn is_idle(&self) -> bool {
-        !(self.ack_due || self.nak_due.is_some() || self.has_responses() || self.failure.is_some())
+        !(self.is_ack_due() || self.has_responses() || self.failure.is_some())
+    }
+
+    #[inline]
+    fn is_ack_due(&self) -> bool {
+        self.ack_due || self.duplicate.is_some() || self.nak_due.is_some()
     }
 
     /// Sends the responses that the rate and the budget allow.
@@ -139,6 +148,7 @@ impl<P: Platform> Responder<P> {
         }
         self.responses.transmit(cx).unwrap_or_else(|psn| {
             (self.expected, self.unacknowledged, self.ack_due) = (psn, false, false);
+            self.duplicate = None;
             self.fail(Failure::ACCESS);
             Stop::Idle
         })
@@ -147,12 +157,15 @@ impl<P: Platform> Responder<P> {
     /// Sends the ack and the NAK that are due, unless they would overtake a response.
     #[inline]
     pub(super) fn acknowledge(&mut self, cx: &mut Cx<'_, impl Host<P>>) {
-        if !self.ack_due && self.nak_due.is_none() || self.has_responses() || !cx.config.reliable {
+        if !self.is_ack_due() || self.has_responses() || !cx.config.reliable {
             return;
         }
+        let duplicate = self.duplicate.take();
         // A NAK implies this ack. But after one sequence error, rxe ignores more until it has an ack.
         if core::mem::take(&mut self.ack_due) | core::mem::take(&mut self.unacknowledged) {
             self.send_ack(cx, self.ackable, Syndrome::Ack);
+        } else if let Some(psn) = duplicate {
+            self.send_ack(cx, psn, Syndrome::Ack);
         }
         if let Some(syndrome) = self.nak_due.take() {
             self.send_ack(cx, self.expected, syndrome);
@@ -181,7 +194,7 @@ impl<P: Platform> Responder<P> {
     pub(super) fn close(&mut self, cx: &mut Cx<'_, impl Host<P>>) -> Option<Event> {
         self.acknowledge(cx);
         self.responses = Responses::new();
-        (self.ack_due, self.unacknowledged) = (false, false);
+        (self.ack_due, self.unacknowledged, self.duplicate) = (false, false, None);
         (self.nak_due, self.nak_deferred) = (None, false);
         let report = self.failure.map(|it| it.report);
         let status = report.and_then(Result::ok).unwrap_or(Status::Flushed);
@@ -242,7 +255,9 @@ impl<P: Platform> Responder<P> {
         let psn = self.expected.wrapping_sub(behind);
         let answer = match packet.body {
             Body::Send(..) | Body::Write(..) => {
-                self.ack_due |= self.expected.wrapping_sub(self.ackable) <= behind;
+                if self.expected.wrapping_sub(self.ackable) <= behind {
+                    self.duplicate = Some(psn);
+                }
                 None
             }
             Body::Read(range) if cx.config.packets(range.length) <= behind => {
