@@ -109,6 +109,14 @@ fn a_dead_plane_is_left_and_used_again() {
 }
 
 #[test]
+fn a_dead_spine_is_not_taken_for_congestion() {
+    for seed in 0..5 {
+        let it = first(run("spine-failure", "MetaRoCE", &[&format!("seed={seed}")]));
+        assert!(it.of_ideal >= 0.55, "{} with seed {seed}", it.of_ideal);
+    }
+}
+
+#[test]
 fn a_healed_plane_gets_a_share_of_a_small_window() {
     for (mbps, plane) in (0..16).map(|case| (8 + 4 * (case / 4), case % 4)) {
         let after = outage(mbps, plane, ["4s", "4500ms"]).of_ideal;

@@ -88,6 +88,10 @@ pub(crate) struct SendFlow<P: Platform> {
     /// Only a timeout can repair its oldest packet. New data would put that off, as every
     /// transmission restarts the timer.
     stalled: bool,
+    /// It has had no ack since an eager retransmission.
+    probed: bool,
+    /// When it last left a route that delivered nothing.
+    left_dead_route: Nanos,
 }
 
 impl<P: Platform> Default for SendFlow<P> {
@@ -108,6 +112,8 @@ impl<P: Platform> Default for SendFlow<P> {
             tail: None,
             backoff: None,
             stalled: false,
+            probed: false,
+            left_dead_route: 0,
         }
     }
 }
@@ -212,7 +218,7 @@ impl<P: Platform> SendFlow<P> {
             self.timed_out = self.timed_out.wrapping_add(1);
         }
         if cause == Cause::TailProbe {
-            self.tail = tail.and_then(|tail| tail.again(cx));
+            (self.tail, self.probed) = (tail.and_then(|tail| tail.again(cx)), true);
         }
         if let Some(backoff) = &mut self.backoff {
             backoff.retransmits_left = backoff.retransmits_left.saturating_sub(1);
@@ -269,6 +275,7 @@ impl<P: Platform> SendFlow<P> {
         if early {
             self.scoreboard.undo_timeout();
         }
+        self.probed = false;
         self.rtt.update(sample, settings.rtt_gain_flow);
         let rto = self.rtt.timeout(settings, 0);
         self.stalled = self
@@ -316,6 +323,22 @@ impl<P: Platform> SendFlow<P> {
         self.totals.timeouts = self.totals.timeouts.saturating_add(1);
         self.scoreboard.expire(Cause::Timeout, |_| true);
         since
+    }
+
+    /// Notes that its route is dead, so that what it has sent so far says nothing of congestion.
+    pub(crate) fn leave_dead_route(&mut self, now: Nanos) {
+        self.left_dead_route = now;
+    }
+
+    /// Whether a packet sent `age` ago went before it left a dead route.
+    #[inline]
+    pub(crate) fn took_dead_route(&self, now: Nanos, age: Nanos) -> bool {
+        now.saturating_sub(age) < self.left_dead_route
+    }
+
+    /// Whether it has had no ack since a retransmission that a timer caused.
+    pub(crate) fn is_unanswered(&self) -> bool {
+        self.probed || self.backoff.is_some()
     }
 
     /// Forgets its timeouts, because the peer has answered or the flow has a fresh path.

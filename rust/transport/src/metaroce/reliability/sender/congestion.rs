@@ -19,6 +19,30 @@ pub(super) struct Withheld {
     rate: u64,
 }
 
+/// A leaky bucket of the packets that were lost on routes that work.
+#[derive(Default)]
+pub(super) struct RecentLosses(u32);
+
+impl RecentLosses {
+    /// The deliveries that make up for one.
+    const WEIGHT: u32 = 32;
+
+    fn lost(&mut self, packets: u32) {
+        let level = self.0.saturating_add(packets.saturating_mul(Self::WEIGHT));
+        self.0 = level.min(4 * Self::WEIGHT);
+    }
+
+    #[inline]
+    pub(super) fn delivered(&mut self, packets: u32) {
+        self.0 = self.0.saturating_sub(packets);
+    }
+
+    /// Whether they may well have taken all of a flow's packets by chance, as a policer does.
+    fn are_frequent(&self) -> bool {
+        self.0 >= 2 * Self::WEIGHT
+    }
+}
+
 impl<P: Platform> Sender<P> {
     pub(crate) fn sharing(&self) -> Sharing {
         Sharing {
@@ -95,6 +119,21 @@ impl<P: Platform> Sender<P> {
         if self.windows.is_round_over() {
             self.windows.end_round(cx, &mut self.flows);
         }
+    }
+
+    /// Tells the aggregate window of lost `packets`, the newest of them `sent` at that timestamp.
+    ///
+    /// Congestion takes some packets of every flow, and a dead route all packets of some. To slow
+    /// down for that would only starve the routes that work.
+    #[cold]
+    pub(super) fn report_losses<H>(&mut self, cx: &Cx<'_, H>, flow: u16, packets: u32, sent: u32) {
+        let (age, flow) = (cx.age(sent), self.flows.get(usize::from(flow)));
+        if !flow.is_some_and(|flow| flow.took_dead_route(cx.now, age)) {
+            self.recent_losses.lost(packets);
+        } else if !self.recent_losses.are_frequent() {
+            return;
+        }
+        self.delivery.add_losses(packets, age);
     }
 
     /// Gives it a packet that a switch has trimmed, which the baseline takes for a mark.

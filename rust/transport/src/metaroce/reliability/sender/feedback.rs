@@ -259,11 +259,12 @@ impl<P: Platform> Sender<P> {
             delivery.packets.saturating_add(packets),
             cx.age(ack.timestamp),
         );
-        if let Some(first_sent) = repairs.first_sent {
-            delivery.add_losses(repairs.needed, cx.age(first_sent));
-        }
         if ack.marks != 0 && self.windows.total() <= cx.config.settings.qwnd_min {
             delivery.marks = delivery.marks.saturating_add(ack.marks.into());
+        }
+        self.recent_losses.delivered(packets);
+        if let Some(first_sent) = repairs.first_sent {
+            self.report_losses(cx, id, repairs.needed, first_sent);
         }
         if repairs.spurious != 0 {
             cx.host

@@ -26,6 +26,7 @@ use crate::{
     Bitmap, Class, Config, ConnectionStatus, Counter, FlowStatus, Header, Host, Limits, Nanos,
     Path, Payload, Platform, Settings, Steering, Trace,
 };
+use congestion::RecentLosses;
 use paths::Paths;
 use recovery::Recovery;
 use retry::RetryTimer;
@@ -51,6 +52,7 @@ pub(crate) struct Sender<P: Platform> {
     rtt: RttEstimator,
     scheduler: Scheduler,
     recovery: Recovery,
+    recent_losses: RecentLosses,
     retry: RetryTimer,
     /// What the TX arbiter has yet to hear of.
     pub(crate) delivery: Delivery,
@@ -96,6 +98,7 @@ impl<P: Platform> Sender<P> {
             },
             scheduler: Scheduler::new(cx.now),
             recovery: Recovery::default(),
+            recent_losses: RecentLosses::default(),
             retry: RetryTimer::new(cx.now),
             delivery: Delivery::default(),
         };
@@ -382,6 +385,7 @@ impl<P: Platform> Sender<P> {
                 }
                 Some(flow) if usable.len() != 0 => {
                     flow.clear_timeouts();
+                    flow.leave_dead_route(cx.now);
                     self.recovery.flows.insert(id.into());
                     self.reroute(cx, id);
                 }

@@ -123,6 +123,9 @@ impl<P: Platform> Sender<P> {
         }
 
         let rto = flow.rto(&shared, settings);
+        if flow.is_unanswered() {
+            flow.leave_dead_route(cx.now);
+        }
         let fsn = flow.scoreboard.una().0;
         cx.trace(Trace::Timeout { flow: id, fsn, rto });
         cx.host.count(Counter::Timeouts, 1);

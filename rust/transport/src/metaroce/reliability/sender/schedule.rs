@@ -442,14 +442,14 @@ impl<P: Platform> Sender<P> {
             let probe_early = self.probes_early(cx.now);
             let flow = self.flows.get_mut(usize::from(id))?;
             let lost_again = flow.scoreboard.resent(fsn, cx.timestamp(), cause);
-            // In a queue that is always full, the ack that would confirm the loss may be long in coming.
-            if let Some(sent) = lost_again.filter(|_| self.rtt.measured.known().is_some()) {
-                self.delivery.add_losses(1, cx.age(sent));
-            }
             self.delivery.resent = self.delivery.resent.saturating_add(1);
             let unanswered_probe = cause == Cause::TailProbe && flow.has_probed();
             flow.resent(cx, &shared, probe_early, cause);
             self.retry.last_activity = cx.now;
+            // In a queue that is always full, the ack that would confirm the loss may be long in coming.
+            if let Some(sent) = lost_again.filter(|_| self.rtt.measured.known().is_some()) {
+                self.report_losses(cx, id, 1, sent);
+            }
 
             cx.host.count(Counter::Retransmits, 1);
             let counter = match cause {
