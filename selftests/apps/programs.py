@@ -23,10 +23,11 @@ UCX = f"env {UCX_TRANSPORTS} UCX_NET_DEVICES={{dev}}:1"
 # These errors are right. UCX's default fence is a remote flush, which needs a key that it makes
 # only for mlx5. On any other device, rxe too, it logs an error, posts nothing and carries on.
 COMPLAINT = re.compile(r"invalid data|mismatch|corrupt| ERROR (?!.*flush.* ([Uu]n|not )supported)")
+NO_LISTENER = "RDMA_CM_EVENT_REJECTED; error: 8."
 
 
 class Stranded(CommandError):
-    """One end finished, and the other kept waiting for it."""
+    """One end went on, while the other still waited for an acknowledgment."""
 
 
 @dataclass(frozen=True)
@@ -48,7 +49,8 @@ class Pair:
         """Run both ends.
 
         These programs exit without a handshake, so on any device, losing the very last
-        acknowledgment strands one end. That earns a single second try.
+        acknowledgment strands one end. And with -R, perftest's server listens only after an
+        exchange: if that ends late, its client is rejected. Either earns a single second try.
         """
         try:
             self._run(net)
@@ -79,6 +81,8 @@ def _finish(server: Process, client: Process) -> None:
         first.wait()
     except CommandError as error:
         error.add_note(f"The other end's output:\n{last.output[-4000:]}")
+        if NO_LISTENER in first.output:
+            raise Stranded(str(error)) from None
         raise
     try:
         last.wait(LINGER)
