@@ -266,6 +266,27 @@ fn a_fence_waits_for_earlier_reads() {
 }
 
 #[test]
+fn an_empty_read_goes_alone() {
+    let mut bench = Bench::new();
+    let start = Rdma {
+        address: 0,
+        key: 7,
+        immediate: None,
+    };
+    let empty = request(Operation::Read(start), 0);
+    assert_eq!(psns(&post_all(&mut bench, &[read(4), empty, read(4)])), [0]);
+    let sent = bench.receive(packet(READ_RESPONSE_ONLY, 0, 4));
+    assert_eq!((psns(&sent), sent[0].remote.key), (vec![1], 0));
+    assert_eq!(psns(&bench.receive(packet(READ_RESPONSE_ONLY, 1, 0))), [2]);
+}
+
+#[test]
+fn an_empty_write_waits_only_for_reads() {
+    let requests = [write(4), write(0), read(4), write(0)];
+    assert_eq!(psns(&post_all(&mut Bench::new(), &requests)), [0, 1, 2]);
+}
+
+#[test]
 fn an_ack_that_counts_no_message_completes_none() {
     let mut bench = Bench::new();
     post_all(&mut bench, &[send(), send()]);

@@ -227,7 +227,11 @@ impl<P: Platform> Requester<P> {
         let next = cx.host.next_request(cx.tag);
         self.posted = next.is_some();
         let (request, local) = next.ok_or(Stop::Idle)?;
-        let work = Work::new(cx.config, request, local, self.fresh);
+        let mut work = Work::new(cx.config, request, local, self.fresh);
+        if self.reads != 0 {
+            let previous = self.queue.get(self.queue.end().wrapping_sub(1));
+            work.request.fence |= work.upsets_repeated_reads(previous);
+        }
         self.fresh = self.fresh.wrapping_add(work.packets);
         self.queue.push(work);
         Ok(())

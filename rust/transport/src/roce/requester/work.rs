@@ -106,6 +106,20 @@ impl<P: Platform> Work<P> {
         )
     }
 
+    /// Whether rxe, once it has executed this, may be unable to repeat the response to an earlier read.
+    /// It tells an empty read from another by the length of its latest request, not by the read's own.
+    #[inline]
+    pub(super) fn upsets_repeated_reads(&self, previous: Option<&Self>) -> bool {
+        let is_empty_write =
+            self.request.length == 0 && matches!(self.request.operation, Operation::Write(_));
+        is_empty_write || self.is_empty_read() || previous.is_some_and(Self::is_empty_read)
+    }
+
+    #[inline]
+    fn is_empty_read(&self) -> bool {
+        self.request.length == 0 && matches!(self.request.operation, Operation::Read(_))
+    }
+
     /// The payload of the packet at `psn`, and how many from it on have one as long.
     #[inline]
     pub(super) fn payload(&self, config: &Config, tag: u8, psn: u32) -> (Payload<'_, P>, u32) {
@@ -140,6 +154,8 @@ impl<P: Platform> Work<P> {
         let body = match self.request.operation {
             Operation::Send(trailer) => Body::Send(at, trailer),
             Operation::Write(rdma) => Body::Write(at, range(rdma, 0, total), rdma.immediate),
+            // No responder checks its key, and rxe answers it a second time only if that is zero.
+            Operation::Read(rdma) if total == 0 => Body::Read(range(Rdma { key: 0, ..rdma }, 0, 0)),
             Operation::Read(rdma) => {
                 let (offset, _) = config.part(total, index);
                 let most = self.left_in_segment(bth.psn).saturating_mul(config.mtu);
