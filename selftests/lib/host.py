@@ -58,6 +58,10 @@ class Namespace:
         with self.entered():
             Path("/proc/sys", name.replace(".", "/")).write_text(str(value))
 
+    def keep_order(self, netdev: str) -> None:
+        """Receive on one CPU. A veth reorders the packets that two CPUs send into it."""
+        self.run(["tee", f"/sys/class/net/{netdev}/queues/rx-0/rps_cpus"], stdin="1")
+
     def tcp_listeners(self) -> set[int]:
         """The TCP ports that have a listener."""
         with self.entered():

@@ -4,6 +4,7 @@
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 
 from lib import ktap, traffic
@@ -27,11 +28,24 @@ def driver(role: str) -> str:
     return os.environ.get("SELFTEST_DRIVER", ROLES[role])
 
 
+def toward(receiver: str, faults: Faults) -> Faults:
+    """The faults on the way to a driver.
+
+    If a read's response overtakes an ack, rxe fails its queue pair and its kernel warns.
+    """
+    return replace(faults, reorder=0) if receiver == "rxe" else faults
+
+
 @contextmanager
 def link(role: str, faults: Faults | None = None, ipv6: bool = False) -> Iterator[Fabric]:
     """The fabric of `traffic.over` for a role."""
     with traffic.over(faults, driver=driver(role)) as net:
         net.ipv6 = ipv6
+        for host, way_in in ((net.a, "to_b"), (net.b, "to_a")):
+            if faults and host.driver == "rxe":
+                net.set_faults(toward(host.driver, faults), toward=host)
+                net.routers[0].keep_order(way_in)
+                host.keep_order(host.netdev)
         yield net
 
 

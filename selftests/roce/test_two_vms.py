@@ -11,6 +11,7 @@ from functools import partial
 
 from apps import parallel, programs, rds, scsi, storage, two_vms
 from lib import ktap
+from lib.fabric import each_end
 from lib.traffic import crossing
 from roce import links
 
@@ -72,8 +73,14 @@ SUBJECTS = {
 # in again, and SRP takes too long to.
 LEFT_OUT = ("srp", "lossy", "from_rxe")
 
+
+def run(test, faults, driver):
+    peer = each_end(driver)[not two_vms.SERVING]
+    test(faults and links.toward(peer, faults), driver)
+
+
 ktap.main(
-    ktap.Case(f"{name}/{link}/{role}", partial(test, faults, links.driver(role)), "pair")
+    ktap.Case(f"{name}/{link}/{role}", partial(run, test, faults, links.driver(role)), "pair")
     for role in links.WITH_RXE
     for name, test in SUBJECTS.items()
     for link, faults in (("clean", None), ("lossy", links.LOSSY))

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from functools import partial
 
 from fabric import topology
-from lib import fabric, harness, ktap, process
+from lib import fabric, harness, ktap
 from lib.fabric import Faults
 from lib.traffic import crossing, over
 
@@ -55,9 +55,7 @@ def hostile(protocol: str) -> None:
 def backpressure(protocol: str) -> None:
     with fabric.direct(protocol) as net:
         net.a.batch("tc", "qdisc add dev eth0 root tbf rate 50mbit burst 16kb limit 400kb")
-        # A veth would reorder the packets that two CPUs take from that queue.
-        steer = "echo 1 >/sys/class/net/eth0/queues/rx-0/rps_cpus"
-        process.run(["ip", "netns", "exec", str(net.b.netns), "sh", "-c", steer])
+        net.b.keep_order("eth0")
         harness.run(PROGRAM, net, SLOW)
 
 
