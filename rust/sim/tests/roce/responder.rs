@@ -77,6 +77,18 @@ fn a_message_that_comes_again_is_not_acknowledged_before_its_end() {
 }
 
 #[test]
+fn the_ack_of_a_duplicate_waits_for_a_later_read() {
+    let (mut bench, read) = (Bench::new(), rdma(READ_REQUEST, 1, 0, 2 * MTU));
+    bench.receive_all(&[write(0), read], false);
+    assert_eq!(bench.receive(write(0)), []);
+    assert_eq!(psns(&bench.receive(read)), [1, 2]);
+    assert_eq!(bench.wait(10 * MS), []);
+
+    assert_eq!(bench.receive(write(0)), []);
+    assert_eq!(acks(bench.wait(5 * MS)), [(ACK, 0)]);
+}
+
+#[test]
 fn an_rnr_nak_has_the_timer_and_silences_what_follows() {
     for (code, time) in [
         (1, 10 * US),

@@ -238,6 +238,7 @@ impl<P: Platform> Roles<P> {
     fn timer(&mut self, cx: &mut Cx<'_, impl Host<P>>) {
         *cx.wake = Nanos::MAX;
         self.requester.timer(cx);
+        self.responder.timer(cx);
         self.close_if_failed(cx);
         let is_idle = |used: &mut Nanos| cx.is_due(used.saturating_add(IDLE));
         if self.used.take_if(is_idle).is_some() {

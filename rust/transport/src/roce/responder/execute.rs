@@ -275,10 +275,14 @@ impl<P: Platform> Responder<P> {
         };
         cx.host.count(Counter::DataReceived, 1);
         self.msn = self.msn.wrapping_add(1);
+        if let Body::Read(_) = packet.body {
+            self.duplicate.read_executed(self.expected);
+        }
         self.responses.push(self.expected, self.msn, answer);
         self.expected = self.expected.wrapping_add(answer.packets(cx.config));
         // The response acknowledges all that precedes it.
-        (self.ack_due, self.unacknowledged, self.duplicate) = (false, false, None);
+        (self.ack_due, self.unacknowledged) = (false, false);
+        self.duplicate.cancel();
         Ok(())
     }
 

@@ -2,6 +2,7 @@
 
 //! The responder: checks the order of requests, and decides what to say about each.
 
+mod duplicate;
 mod execute;
 mod responses;
 
@@ -12,6 +13,7 @@ use super::{
 use crate::{
     util::MS, Class, Counter, Event, Host, Nanos, Platform, Receive, Status, Stop, TagConfig,
 };
+use duplicate::DuplicateAck;
 use execute::{Message, Refusal};
 use responses::{Answer, Responses};
 
@@ -48,9 +50,7 @@ pub(super) struct Responder<P: Platform> {
     /// Whether that is news to the requester, and whether it has asked.
     unacknowledged: bool,
     ack_due: bool,
-    /// A duplicate that is to be acknowledged by its own PSN. If rxe is told twice of the end of a
-    /// message that it is still sending again, it completes that early, and its send queue stalls.
-    duplicate: Option<u32>,
+    duplicate: DuplicateAck,
     /// A NAK for `expected` that is to be sent.
     nak_due: Option<Syndrome>,
     /// `expected` was refused or missed, and nothing is said about later PSNs until it comes.
@@ -76,7 +76,7 @@ impl<P: Platform> Responder<P> {
             ackable: tag.receive_psn.wrapping_sub(1),
             unacknowledged: false,
             ack_due: false,
-            duplicate: None,
+            duplicate: DuplicateAck::default(),
             nak_due: None,
             out_of_sequence: false,
             fault_since: None,
@@ -117,6 +117,10 @@ impl<P: Platform> Responder<P> {
         }
     }
 
+    pub(super) fn timer<H>(&mut self, cx: &mut Cx<'_, H>) {
+        self.duplicate.timer(cx);
+    }
+
     pub(super) fn pages_present(&mut self) {
         self.responses.resume();
         if core::mem::take(&mut self.nak_deferred) && self.failure.is_none() {
@@ -137,7 +141,7 @@ impl<P: Platform> Responder<P> {
 
     #[inline]
     fn is_ack_due(&self) -> bool {
-        self.ack_due || self.duplicate.is_some() || self.nak_due.is_some()
+        self.ack_due || self.duplicate.is_due() || self.nak_due.is_some()
     }
 
     /// Sends the responses that the rate and the budget allow.
@@ -148,7 +152,7 @@ impl<P: Platform> Responder<P> {
         }
         self.responses.transmit(cx).unwrap_or_else(|psn| {
             (self.expected, self.unacknowledged, self.ack_due) = (psn, false, false);
-            self.duplicate = None;
+            self.duplicate.cancel();
             self.fail(Failure::ACCESS);
             Stop::Idle
         })
@@ -194,7 +198,8 @@ impl<P: Platform> Responder<P> {
     pub(super) fn close(&mut self, cx: &mut Cx<'_, impl Host<P>>) -> Option<Event> {
         self.acknowledge(cx);
         self.responses = Responses::new();
-        (self.ack_due, self.unacknowledged, self.duplicate) = (false, false, None);
+        (self.ack_due, self.unacknowledged) = (false, false);
+        self.duplicate.cancel();
         (self.nak_due, self.nak_deferred) = (None, false);
         let report = self.failure.map(|it| it.report);
         let status = report.and_then(Result::ok).unwrap_or(Status::Flushed);
@@ -256,7 +261,7 @@ impl<P: Platform> Responder<P> {
         let answer = match packet.body {
             Body::Send(..) | Body::Write(..) => {
                 if self.expected.wrapping_sub(self.ackable) <= behind {
-                    self.duplicate = Some(psn);
+                    self.duplicate.receive(cx, psn, self.expected);
                 }
                 None
             }
@@ -270,6 +275,7 @@ impl<P: Platform> Responder<P> {
             _ => None,
         };
         if let Some(answer) = answer {
+            self.duplicate.cancel();
             self.responses.repeat(cx, psn, self.msn, answer);
         }
         // Nothing may overtake a response that waits for a page, so the retries would run out.
