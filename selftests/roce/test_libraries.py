@@ -4,6 +4,7 @@
 """The libraries of parallel programs, qperf and mckey, with rxe at one end."""
 
 import os
+import re
 from functools import partial
 
 from apps import parallel, tools
@@ -17,15 +18,16 @@ os.environ |= links.UCX_ON_RXE
 def under_loss(program, net):
     """rxe repeats its last-WQE event for a packet that comes as a queue pair closes.
 
-    UCX then aborts on that host, which earns a single second try.
+    UCX then aborts on that host, after every rank has checked its results.
     """
     try:
         program(net)
     except CommandError as error:
-        if "wait_ctx->cb_id" not in str(error):
+        ranks = re.search(r"of (\d+) checked", str(error))
+        if not ranks or "wait_ctx->cb_id" not in str(error):
             raise
-        ktap.log(f"trying again: {error}")
-        program(net)
+        parallel.expect_ranks(str(error), int(ranks[1]))
+        ktap.log("UCX aborted as it closed")
 
 
 # When rxe sends, mckey's receiver waits for ever, even on rxe.
