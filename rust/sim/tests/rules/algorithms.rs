@@ -61,6 +61,28 @@ fn tolerant_ignores_loss_unless_it_is_heavy() {
     assert!(after_losses("tolerant", 50).0 < 20);
 }
 
+/// The window after rounds whose acks take turns at these round trips, in ms. The least is 1 ms.
+fn after_delays(rtts: [u64; 2]) -> u32 {
+    let mut bench = Bench::new("cc=tolerant initial_window=64 fwnd_max=128");
+    bench.rtt = MS;
+    let mut sent = bench.start();
+    sent = bench.round(&sent);
+    for _ in 0..16 {
+        let ack = |(packet, rtt)| {
+            bench.rtt = rtt * MS;
+            bench.ack(packet)
+        };
+        sent = sent.iter().zip(rtts.iter().cycle()).flat_map(ack).collect();
+    }
+    bench.window()
+}
+
+#[test]
+fn tolerant_yields_to_a_queue_and_not_to_jitter() {
+    assert!(after_delays([6, 6]) <= 48);
+    assert!(after_delays([3, 9]) >= 64);
+}
+
 #[test]
 fn swift_ignores_marks() {
     let mut bench = Bench::new("cc=swift");

@@ -10,7 +10,7 @@ use super::{
     cubic::{Cubic, PACKET},
     loss::{LossClassifier, Observation, Response},
     tolerant::DELAY_FLOOR,
-    BaseRtt,
+    BaseRtt, Jitter,
 };
 use crate::{
     util::{nanos, Rtt, MS, US},
@@ -103,6 +103,7 @@ pub(crate) struct AggregateWindow {
     min_rtt: Nanos,
     peak_rtt: RecentMax,
     base: BaseRtt,
+    jitter: Jitter,
     target_delay: Nanos,
     last_ack: Nanos,
     /// The end of this round trip, its least sample, and the most packets that it had in flight.
@@ -259,7 +260,7 @@ impl AggregateWindow {
             best,
             self.min_rtt,
             window <= floor.saturating_add(PACKET),
-            self.target_delay,
+            self.jitter.widen(self.target_delay, self.rtt.deviation),
         );
         if shared && best > limit && window > floor {
             let kept = (window / 1024)

@@ -21,7 +21,7 @@ mod tolerant;
 
 use crate::{
     settings::{CcAlgorithm, UNIT},
-    util::US,
+    util::{blend, US},
     Allocator, Host, Nanos, Platform,
 };
 use loaded::Loaded;
@@ -173,6 +173,21 @@ impl Growth {
         };
         let half = cc.qp.window.saturating_mul(UNIT.into()) / 2;
         cc.control.epsilon = cc.settings.epsilon.max(wanted.min(half));
+    }
+}
+
+/// The delay that comes and goes, and so is no queue that a smaller window would drain.
+///
+/// A host that is not scheduled holds packets back, and then lets them go all at once. So does a
+/// link that holds acks behind the peer's data. A window must last for that time too.
+#[derive(Default)]
+struct Jitter(Nanos);
+
+impl Jitter {
+    /// Takes in the mean deviation of a round's samples, and returns `target` with room for that.
+    fn widen(&mut self, target: Nanos, deviation: Nanos) -> Nanos {
+        self.0 = blend(self.0, deviation, 2);
+        target.saturating_add(self.0.min(target).saturating_mul(4))
     }
 }
 

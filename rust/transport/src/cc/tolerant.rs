@@ -2,7 +2,7 @@
 
 //! The default algorithm: loss counts as congestion only beside marks or delay, or when heavy.
 
-use super::{BaseRtt, Context, Growth, LONG_BURST};
+use super::{BaseRtt, Context, Growth, Jitter, LONG_BURST};
 use crate::{settings::UNIT, util::blend};
 
 /// Loss rates are in parts of this.
@@ -19,6 +19,7 @@ pub(super) const DELAY_FLOOR: u32 = 32;
 pub(crate) struct Tolerant {
     growth: Growth,
     base: BaseRtt,
+    jitter: Jitter,
     loss: u64,
     /// Whether any packet has been marked or lost.
     warned: bool,
@@ -31,7 +32,9 @@ impl Tolerant {
         let lost = WHOLE.saturating_mul(cc.qp.lost);
         self.loss = blend(self.loss, lost.checked_div(packets).unwrap_or(0), 2);
 
-        let target = cc.settings.target_delay;
+        let target = self
+            .jitter
+            .widen(cc.settings.target_delay, cc.qp.rtt_deviation);
         let queued = cc.qp.queueing() > target
             || cc.qp.standing_queue() > cc.qp.min_rtt / 2 && cc.qp.window > DELAY_FLOOR.into();
         let congested = cc.qp.marked != 0 || self.loss > TOLERATED_LOSS || queued;
