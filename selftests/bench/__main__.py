@@ -37,6 +37,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--repeat", type=positive, default=1, metavar="N", help="take the median of N runs")
     add("--counted", action="store_true", help="the clock is the counted one: judge the goals")
     add("--json", type=Path, metavar="FILE", help="write the results there as well")
+    add("--rps", action="store_true", help="spread the veth pair's flows over two CPUs")
     add("--netdev", help="use this netdev and another host, instead of a veth pair")
     add("--peer", metavar="ADDRESS", help="the other host's IPv4 address")
     add("--serve", action="store_true", help="be the host that waits for the other")
@@ -51,6 +52,8 @@ def parse_arguments() -> argparse.Namespace:
             arguments.serve = os.environ["LAB_NODE"] == "1"
         if bool(arguments.netdev) != bool(arguments.peer) or arguments.serve > bool(arguments.peer):
             parser.error("a run between two hosts needs both --netdev and --peer")
+        if arguments.rps and (arguments.netdev or os.cpu_count() == 1):
+            parser.error("--rps needs a veth pair and two CPUs: try `make bench-wall`")
     if os.geteuid() != 0:
         parser.error("making RDMA devices needs root")
     return arguments
@@ -64,7 +67,7 @@ def with_references(names: list[str]) -> list[Case]:
 
 def compare(arguments: argparse.Namespace) -> None:
     """The command `speed`."""
-    bed: Testbed = Veth()
+    bed: Testbed = Veth(arguments.rps)
     if arguments.netdev:
         bed = TwoHosts(arguments.netdev, arguments.peer, arguments.serve)
     cases = with_references(arguments.cases)

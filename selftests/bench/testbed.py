@@ -61,9 +61,11 @@ def algorithm(link: Link, *hosts: Host) -> Iterator[None]:
 
 
 class Veth:
-    """Two namespaces and a veth pair."""
+    """Two namespaces and a veth pair. The CPU that sends a packet receives it, unless `rps`."""
 
-    description = "one veth pair"
+    def __init__(self, rps: bool = False) -> None:
+        self.description = "one veth pair, with RPS" if rps else "one veth pair"
+        self._rps = rps
 
     @contextmanager
     def connect(self, driver: str, link: Link) -> Iterator[Runner]:
@@ -71,6 +73,8 @@ class Veth:
         with fabric.direct(driver, mtu=link.mtu) as net, ExitStack() as stack:
             for host in () if link.offloads else net.hosts:
                 stack.enter_context(offloads_off(host))
+            for host in net.hosts if self._rps else ():
+                host.receive_on(host.netdev, 2)
             stack.enter_context(algorithm(link, *net.hosts))
             yield lambda command: net.run_pair(command, timeout=TIMEOUT)[1]
 

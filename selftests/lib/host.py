@@ -58,9 +58,14 @@ class Namespace:
         with self.entered():
             Path("/proc/sys", name.replace(".", "/")).write_text(str(value))
 
+    def receive_on(self, netdev: str, cpus: int) -> None:
+        """Have RPS spread the flows that a netdev receives over the first `cpus` CPUs."""
+        mask = f"{(1 << cpus) - 1:x}"
+        self.run(["tee", f"/sys/class/net/{netdev}/queues/rx-0/rps_cpus"], stdin=mask)
+
     def keep_order(self, netdev: str) -> None:
         """Receive on one CPU. A veth reorders the packets that two CPUs send into it."""
-        self.run(["tee", f"/sys/class/net/{netdev}/queues/rx-0/rps_cpus"], stdin="1")
+        self.receive_on(netdev, 1)
 
     def tcp_listeners(self) -> set[int]:
         """The TCP ports that have a listener."""

@@ -182,7 +182,7 @@ settings! {
     FastStartIdleMs fast_start_idle_ms: Profile, Integer(0, 86_400_000), 0,
         "The idle time after which fast start begins again. Zero is never.";
     TargetDelayUs target_delay_us: Profile, Integer(1, 1_000_000), 3000,
-        "The queueing delay above which `tolerant` and `swift` reduce the window.";
+        "The queueing delay above which `tolerant` and `swift` reduce the window. `tolerant` adds to it for jitter.";
 
     RateHints rate_hints: Profile, Switch, 1,
         "Whether acks tell the sender its share of the link.";
