@@ -53,7 +53,7 @@ impl DerefMut for Bench {
     }
 }
 
-fn data_of(packets: Vec<Outgoing>) -> Vec<Sent> {
+pub fn data_of(packets: Vec<Outgoing>) -> Vec<Sent> {
     let data = |packet: Outgoing| match packet.packet().body {
         Body::Data(data) => Some(Sent {
             steering: packet.steering,

@@ -5,7 +5,10 @@
 //! New data leaves in bursts: packets of one queue on one flow, which the host can send as one
 //! batch and the peer answer with one ack.
 
-use super::{shared_burst::is_short, Sender};
+use super::{
+    shared_burst::{is_short, keeps_turn},
+    Sender,
+};
 use crate::{
     cc::{BURST_TIME, LONG_BURST},
     framing::{CRC_LEN, MAX_PAYLOAD_HEADER},
@@ -40,8 +43,9 @@ const LONGEST_WITHOUT_TIMER: Nanos = 20 * MS;
 pub(super) struct Scheduler {
     /// In fast start, the time since when data has been waiting.
     pub(super) fast_start: Option<Nanos>,
-    /// The flow that the round robin tries first.
+    /// The flow that the round robin tries first, unless it `stays` with the one before.
     pub(super) next_flow: u16,
+    stays: bool,
     /// Whether data is waiting, and whether for the window.
     pub(super) pending: bool,
     pub(super) limited: bool,
@@ -206,7 +210,8 @@ impl<P: Platform> Sender<P> {
             }
         }
         let flows = self.windows.flows();
-        let turn = self.scheduler.next_flow.min(flows);
+        let turn = self.scheduler.next_flow;
+        let turn = turn.saturating_sub(self.scheduler.stays.into()).min(flows);
         let mut short = None;
         for id in (turn..flows).chain(0..turn) {
             let window = self.windows.of(id);
@@ -374,8 +379,9 @@ impl<P: Platform> Sender<P> {
         }
 
         flow.sent(cx, &shared, probe_early);
-        self.pacer
-            .add(full.saturating_mul(cx.config.mtu).wrapping_sub(bytes_left));
+        let bytes = full.saturating_mul(cx.config.mtu).wrapping_sub(bytes_left);
+        self.pacer.add(bytes);
+        self.scheduler.stays = !was_idle && sent == 1 && keeps_turn(cx.config, flow, bytes);
         cx.host.count(Counter::DataSent, sent);
         cx.peer.sent = true;
         if self.scheduler.fast_start.is_some() {

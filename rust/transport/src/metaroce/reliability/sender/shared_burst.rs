@@ -1,12 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Bursts that carry more than one flow's data: short messages of several flows, or a delayed ack.
+//! How short messages come to share a burst: with those of their own flow or of others, or with an ack.
 
 use super::Sender;
 use crate::{
     metaroce::{
         context::Cx,
         message::{Outgoing, PacketId, Tags},
+        reliability::flow::SendFlow,
     },
     Config, Header, Host, Nanos, Payload, Platform,
 };
@@ -18,6 +19,16 @@ const SHORT_MESSAGE: u32 = 1024;
 #[inline]
 pub(super) fn is_short(config: &Config, length: u32) -> bool {
     length < SHORT_MESSAGE.min(config.mtu)
+}
+
+/// Whether a flow that has sent one packet, with this payload, takes the next one too.
+///
+/// The peer's GRO can then merge short messages that were posted one by one, and one ack answers them.
+#[inline]
+pub(super) fn keeps_turn<P: Platform>(config: &Config, flow: &SendFlow<P>, length: u32) -> bool {
+    const LONGEST_TURN: u16 = 32;
+
+    is_short(config, length) && flow.scoreboard.next().0 % LONGEST_TURN != 0
 }
 
 impl<P: Platform> Sender<P> {
