@@ -281,7 +281,7 @@ fn an_empty_read_goes_alone() {
 }
 
 #[test]
-fn an_empty_write_waits_only_for_reads() {
+fn an_empty_write_is_fenced_only_behind_a_read() {
     let requests = [write(4), write(0), read(4), write(0)];
     assert_eq!(psns(&post_all(&mut Bench::new(), &requests)), [0, 1, 2]);
 }

@@ -47,7 +47,7 @@ fn a_gap_gets_one_nak_until_it_is_filled() {
 fn half_of_the_psns_are_duplicates() {
     let mut bench = Bench::new();
     let oldest = bench.receive(write(PSNS / 2 + 1));
-    assert_eq!(acks(oldest), [(ACK, PSNS / 2 + 1)]);
+    assert_eq!(acks(oldest), [(ACK, PSNS - 1)]);
     assert_eq!(acks(bench.receive(write(PSNS / 2 - 1))), [(SEQUENCE, 0)]);
     assert_eq!(placed(&bench), 0);
 }
@@ -63,6 +63,14 @@ fn a_duplicate_is_acknowledged_and_not_executed() {
         assert_eq!(acks(answer), [(ACK, duplicate.psn)]);
     }
     assert_eq!((placed(&bench), received(&bench)), (2, 1));
+}
+
+#[test]
+fn a_psn_before_the_first_is_not_acknowledged_as_its_own() {
+    let mut bench = Bench::new();
+    bench.receive(write(0));
+    assert_eq!(acks(bench.receive(write(PSNS - 1))), [(ACK, 0)]);
+    assert_eq!(placed(&bench), 1);
 }
 
 #[test]

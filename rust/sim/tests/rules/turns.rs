@@ -2,7 +2,7 @@
 
 //! How queue pairs and flows take turns (7.2).
 
-use crate::bench::{data_of, setup, Bench, MTU};
+use crate::bench::{data_of, setup, Bench, MTU, RTT};
 use metaroce_sim::endpoint::{write, Event, Local};
 use metaroce_sim::fabric::{LinkSpec, Topology};
 use metaroce_sim::time::{SECOND, US};
@@ -58,15 +58,19 @@ fn each_of_many_queue_pairs_gets_its_turn() {
 
 #[test]
 fn short_messages_in_a_row_keep_to_one_flow() {
-    let changes_of_flow = |length| {
+    let changes_of_flow = |length, pause| {
         let mut bench = Bench::new("tx_flows=4 initial_window=32 fast_start_burst=8");
         let mut sent = bench.write(64);
         while !sent.is_empty() {
             sent = bench.round(&sent);
         }
-        let post = |_| data_of(bench.post(0, write(length)))[0].steering.flow;
+        let post = |_| {
+            bench.now += pause;
+            data_of(bench.post(0, write(length)))[0].steering.flow
+        };
         let flows = Vec::from_iter((0..6).map(post));
         flows.windows(2).filter(|it| it[0] != it[1]).count()
     };
-    assert_eq!((changes_of_flow(4), changes_of_flow(MTU)), (1, 5));
+    assert_eq!((changes_of_flow(4, 0), changes_of_flow(MTU, 0)), (1, 5));
+    assert_eq!(changes_of_flow(4, 3 * RTT), 3, "with overdue acks");
 }

@@ -33,7 +33,8 @@ struct Failure {
 }
 
 pub(super) struct Responder<P: Platform> {
-    /// The PSN to execute next.
+    /// The connection's first PSN, and the one to execute next.
+    first: u32,
     expected: u32,
     /// The number of messages executed.
     msn: u32,
@@ -44,8 +45,8 @@ pub(super) struct Responder<P: Platform> {
     shared_receives: bool,
     responses: Responses<P>,
 
-    /// The latest PSN of a send or a write. An ack names no other: rxe would take one for a read's
-    /// PSN as its response.
+    /// The latest PSN of a send or a write. An ack never names a read's: rxe would take it for
+    /// the response.
     ackable: u32,
     /// Whether that is news to the requester, and whether it has asked.
     unacknowledged: bool,
@@ -67,6 +68,7 @@ pub(super) struct Responder<P: Platform> {
 impl<P: Platform> Responder<P> {
     pub(super) fn new(tag: &TagConfig) -> Self {
         Self {
+            first: tag.receive_psn,
             expected: tag.receive_psn,
             msn: 0,
             message: None,
@@ -260,7 +262,10 @@ impl<P: Platform> Responder<P> {
         let psn = self.expected.wrapping_sub(behind);
         let answer = match packet.body {
             Body::Send(..) | Body::Write(..) => {
-                if self.expected.wrapping_sub(self.ackable) <= behind {
+                if behind > self.expected.wrapping_sub(self.first) {
+                    // It was never executed, so an ack of its own PSN would report a false success.
+                    self.ack_due = true;
+                } else if self.expected.wrapping_sub(self.ackable) <= behind {
                     self.duplicate.receive(cx, psn, self.expected);
                 }
                 None

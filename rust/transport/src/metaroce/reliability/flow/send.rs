@@ -343,6 +343,6 @@ impl<P: Platform> SendFlow<P> {
 
     /// Forgets its timeouts, because the peer has answered or the flow has a fresh path.
     pub(crate) fn clear_timeouts(&mut self) {
-        self.backoff = None;
+        (self.backoff, self.probed) = (None, false);
     }
 }

@@ -381,7 +381,7 @@ impl<P: Platform> Sender<P> {
         flow.sent(cx, &shared, probe_early);
         let bytes = full.saturating_mul(cx.config.mtu).wrapping_sub(bytes_left);
         self.pacer.add(bytes);
-        self.scheduler.stays = !was_idle && sent == 1 && keeps_turn(cx.config, flow, bytes);
+        self.scheduler.stays = !was_idle && sent == 1 && keeps_turn(cx, flow, &shared, bytes);
         cx.host.count(Counter::DataSent, sent);
         cx.peer.sent = true;
         if self.scheduler.fast_start.is_some() {

@@ -9,6 +9,7 @@ use crate::{
         message::{Outgoing, PacketId, Tags},
         reliability::flow::SendFlow,
     },
+    util::Rtt,
     Config, Header, Host, Nanos, Payload, Platform,
 };
 
@@ -24,11 +25,20 @@ pub(super) fn is_short(config: &Config, length: u32) -> bool {
 /// Whether a flow that has sent one packet, with this payload, takes the next one too.
 ///
 /// The peer's GRO can then merge short messages that were posted one by one, and one ack answers them.
+/// A flow whose ack is overdue takes no more, for each would put off its timers.
 #[inline]
-pub(super) fn keeps_turn<P: Platform>(config: &Config, flow: &SendFlow<P>, length: u32) -> bool {
+pub(super) fn keeps_turn<P: Platform, H>(
+    cx: &Cx<'_, H>,
+    flow: &SendFlow<P>,
+    shared: &Rtt,
+    length: u32,
+) -> bool {
     const LONGEST_TURN: u16 = 32;
 
-    is_short(config, length) && flow.scoreboard.next().0 % LONGEST_TURN != 0
+    let is_timely = |sent| cx.age(sent) < flow.estimate(shared).overdue();
+    is_short(cx.config, length)
+        && flow.scoreboard.next().0 % LONGEST_TURN != 0
+        && flow.scoreboard.oldest().is_some_and(is_timely)
 }
 
 impl<P: Platform> Sender<P> {
