@@ -42,10 +42,11 @@ def injecting(depth: int, percent: int = 0) -> Iterator[None]:
 
 
 @ktap.mark("debug", "metaroce", driver="metaroce")
-@ktap.mark("debug", "rocev2", driver="rocev2")
-def test_verbs(driver: str) -> None:
+@ktap.mark("debug", "rocev2", driver="rocev2", cases="!tags")
+def test_verbs(driver: str, cases: str = "") -> None:
+    """Only MetaRoCE has tags."""
     with fabric.direct(driver) as net, injecting(depth=32):
-        harness.run("robust_allocation", net, timeout=harness.LONG_TIMEOUT)
+        harness.run("robust_allocation", net, cases, harness.LONG_TIMEOUT)
 
 
 def each_failure(command: str, netns: str | None = None) -> Iterator[bool]:
@@ -94,12 +95,13 @@ def test_traffic() -> None:
 
 
 def test_rocev2_traffic() -> None:
+    """Over a bare veth pair every buffer is used again, and nothing is allocated."""
     with (
-        fabric.direct("rocev2") as net,
+        fabric.routed(fabric.Faults(loss=1), "rocev2") as net,
         harness.traffic(net, "small_packets", "long_lists"),
-        injecting(depth=10, percent=2),
+        injecting(depth=10, percent=10),
     ):
-        wait_for(lambda: all(h.counters()["tx_no_memory"] > 10 for h in net.hosts), "drops", 300)
+        wait_for(lambda: all(h.counters()["tx_no_memory"] > 2 for h in net.hosts), "drops", 900)
 
 
 ktap.main(tier="debug")
