@@ -281,8 +281,7 @@ impl<P: Platform> Responder<P> {
         self.responses.push(self.expected, self.msn, answer);
         self.expected = self.expected.wrapping_add(answer.packets(cx.config));
         // The response acknowledges all that precedes it.
-        (self.ack_due, self.unacknowledged) = (false, false);
-        self.duplicate.cancel();
+        self.cancel_acks();
         Ok(())
     }
 

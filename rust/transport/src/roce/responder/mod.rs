@@ -146,6 +146,12 @@ impl<P: Platform> Responder<P> {
         self.ack_due || self.duplicate.is_due() || self.nak_due.is_some()
     }
 
+    #[inline]
+    fn cancel_acks(&mut self) {
+        (self.ack_due, self.unacknowledged) = (false, false);
+        self.duplicate.cancel();
+    }
+
     /// Sends the responses that the rate and the budget allow.
     #[inline]
     pub(super) fn respond(&mut self, cx: &mut Cx<'_, impl Host<P>>) -> Stop {
@@ -153,8 +159,8 @@ impl<P: Platform> Responder<P> {
             return Stop::Idle;
         }
         self.responses.transmit(cx).unwrap_or_else(|psn| {
-            (self.expected, self.unacknowledged, self.ack_due) = (psn, false, false);
-            self.duplicate.cancel();
+            self.expected = psn;
+            self.cancel_acks();
             self.fail(Failure::ACCESS);
             Stop::Idle
         })
@@ -200,8 +206,7 @@ impl<P: Platform> Responder<P> {
     pub(super) fn close(&mut self, cx: &mut Cx<'_, impl Host<P>>) -> Option<Event> {
         self.acknowledge(cx);
         self.responses = Responses::new();
-        (self.ack_due, self.unacknowledged) = (false, false);
-        self.duplicate.cancel();
+        self.cancel_acks();
         (self.nak_due, self.nak_deferred) = (None, false);
         let report = self.failure.map(|it| it.report);
         let status = report.and_then(Result::ok).unwrap_or(Status::Flushed);
